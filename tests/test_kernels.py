@@ -188,10 +188,10 @@ def test_winograd_transforms(rng, dtype, kw):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("axis", range(3))
 def test_interpolate(rng, dtype, axis):
-    x, places = draw(rng, (6, 6, 6), dtype), np.linspace(0, 5, 17)
+    x, places = draw(rng, (26, 26, 26), dtype), np.linspace(0, 25, 77)
     low, high = np.floor(places).astype(int), np.ceil(places).astype(int)
     expected = np.apply_along_axis(
-        lambda v: np.interp(places, range(6), v), axis, wide(x)
+        lambda v: np.interp(places, range(26), v), axis, wide(x)
     )
     check(kernels.interpolate(x, axis, low, high, places - low), expected, dtype)
 
@@ -205,6 +205,62 @@ def test_erf(dtype):
     expected = np.array([math.erf(v) for v in wide(x)])
     actual, info = kernels.erf(x), ml_dtypes.finfo(dtype)
     assert actual.dtype == dtype
-    limits = {"rtol": 40 * float(info.eps), "atol": float(info.smallest_subnormal)}
+    limits = {"rtol": 4 * float(info.eps), "atol": float(info.smallest_subnormal)}
     np.testing.assert_allclose(wide(actual), expected, **limits)
     assert np.signbit(kernels.erf(np.array(-0.0, dtype)))
+
+
+@pytest.fixture(params=[256, 1 << 20], ids=["many blocks", "one block"])
+def block_size(request, monkeypatch):
+    monkeypatch.setattr(kernels.arrays, "BLOCK_BYTES", request.param)
+
+
+@pytest.mark.usefixtures("block_size")
+def test_conv_of_larger_images(rng):
+    for _ in range(30):
+        n, h, w, c, f = rng.integers([1, 13, 13, 1, 1], [6, 50, 50, 4, 12])
+        x = draw(rng, (n, h, w, c), np.float32)
+        filters = draw(rng, (f, *rng.integers(1, 6, 2), c), np.float32)
+        where, taps = geometry(rng), wide(filters).transpose(1, 2, 3, 0)
+        bias = draw(rng, (1, 1, 1, f), np.float32)
+        total = convolve("nhwc,cf->nhwf", wide(x), taps, *where) + bias
+        check(kernels.conv(x, filters, bias, *where), total, np.float32)
+
+
+@pytest.mark.usefixtures("block_size")
+@pytest.mark.parametrize("kw", [1, 3])
+def test_winograd_conv(rng, kw):
+    bt, g, at = (BT, G, AT) if kw == 3 else [np.ones((1, 1))] * 3
+    for _ in range(60):
+        n, h, w, c, f = rng.integers([1, 3, 3, 1, 1], [3, 14, 14, 5, 5])
+        x, taps = draw(rng, (n, h, w, c), np.float64), rng.normal(size=(3, kw, c, f))
+        padding = rng.integers(0, 7, (2, 2)).tolist()
+        u = np.einsum("ai,bj,ijcf->abcf", G, g, taps)
+        expected = convolve("nhwc,cf->nhwf", x, taps, padding=padding)
+        check(
+            kernels.winograd_conv(x, u, (BT, bt), (AT, at), padding),
+            expected,
+            np.float64,
+        )
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (1, 1, 7), (1, 90, 1), (90, 7)])
+def test_by_rows(rng, shape):
+    for _ in range(8):
+        x, y = draw(rng, (70, 90, 7), np.float32), rng.normal(size=shape).astype("f4")
+        check(kernels.by_rows(np.maximum, x, y), np.maximum(x, y), np.float32)
+        out = np.array(x)
+        kernels.by_rows(np.subtract, out, y, out=out)
+        check(out, x - y, np.float32)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int8])
+def test_select(rng, dtype):
+    a, b, condition = (
+        draw(rng, (9, 5), dtype),
+        draw(rng, (5,), dtype),
+        rng.random((9, 5)) < 0.5,
+    )
+    assert (
+        kernels.select(condition, a, b).tobytes() == np.where(condition, a, b).tobytes()
+    )

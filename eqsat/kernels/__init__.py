@@ -6,12 +6,14 @@ are unique across this package. None changes its arguments, and each result is f
 """
 
 from eqsat.kernels.arrays import pad
+from eqsat.kernels.elementwise import by_rows, select
 from eqsat.kernels.products import conv, depthwise_conv, matmul
 from eqsat.kernels.spatial import interpolate, overlap_add, pool
 from eqsat.kernels.special import erf
-from eqsat.kernels.winograd import winograd_input, winograd_output
+from eqsat.kernels.winograd import winograd_conv, winograd_input, winograd_output
 
 __all__ = [
+    "by_rows",
     "conv",
     "depthwise_conv",
     "erf",
@@ -20,6 +22,8 @@ __all__ = [
     "overlap_add",
     "pad",
     "pool",
+    "select",
+    "winograd_conv",
     "winograd_input",
     "winograd_output",
 ]

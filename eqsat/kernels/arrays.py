@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Padding = Sequence[Sequence[int]]
+
+BLOCK_BYTES = 640 * 1024
+# BLAS packs the right operand on each call, which this many rows on the left repay.
+GEMM_ROWS = 192
 
 
 def widened(x: Array) -> Array:
@@ -42,6 +46,18 @@ def narrowed(total: Array, dtype: DTypeLike) -> Array:
     return total.astype(dtype, copy=False)
 
 
+def copy_runs(out: Array, x: Array) -> None:
+    """Copy `x` into `out`, which is of its shape and type.
+
+    NumPy starts its inner loop anew for each run along the last axis, which is slow
+    for short runs. Viewed as single elements, they take one loop for many.
+    """
+    if x.ndim > 1 and x.size and x.strides[-1] == out.strides[-1] == x.itemsize:
+        run = np.dtype((np.void, x.shape[-1] * x.itemsize))
+        out, x = out.view(run), x.view(run)
+    out[...] = x
+
+
 def pad(
     x: Array,
     value: Any,
@@ -51,10 +67,18 @@ def pad(
 ) -> Array:
     """Put `value` before, after and between the elements of each axis."""
     spans = [n + max(n - 1, 0) * gap for n, gap in zip(x.shape, interior, strict=True)]
-    shape = [sum(parts) for parts in zip(low, spans, high, strict=True)]
-    out = np.full(shape, value, x.dtype)
-    places = zip(low, spans, interior, strict=True)
-    out[tuple(slice(at, at + span, gap + 1) for at, span, gap in places)] = x
+    out = np.empty(
+        [sum(parts) for parts in zip(low, spans, high, strict=True)], x.dtype
+    )
+    if any(interior):
+        out[...] = value
+    inside: list[slice] = []
+    for start, span, gap in zip(low, spans, interior, strict=True):
+        if span < out.shape[len(inside)]:
+            out[(*inside, slice(start))] = value
+            out[(*inside, slice(start + span, None))] = value
+        inside.append(slice(start, start + span, gap + 1))
+    out[tuple(inside)] = x
     return out
 
 
@@ -70,11 +94,16 @@ def windows(
     x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Array:
     """View an NHWC image as (N, OH, OW, KH, KW, C)."""
-    spans = [(k - 1) * d + 1 for k, d in zip(window, dilations, strict=True)]
-    if min(window) == 0 or spans[0] > x.shape[1] or spans[1] > x.shape[2]:
-        axes = zip(x.shape[1:3], spans, strides, strict=True)
-        size = [max((n - span) // step + 1, 0) for n, span, step in axes]
-        return np.zeros((len(x), *size, *window, x.shape[3]), x.dtype)
-    view = sliding_window_view(x, (spans[0], spans[1]), (1, 2))
-    view = view[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]]
-    return view.transpose(0, 1, 2, 4, 5, 3)
+    axes = zip(x.shape[1:3], window, strides, dilations, strict=True)
+    size = [max((n - (k - 1) * gap - 1) // step + 1, 0) for n, k, step, gap in axes]
+    image, row, column, channel = x.strides
+    between = row * strides[0], column * strides[1]
+    within = row * dilations[0], column * dilations[1]
+    shape = len(x), *size, *window, x.shape[3]
+    return as_strided(x, shape, (image, *between, *within, channel), writeable=False)
+
+
+def blocks(length: int, item_bytes: int, least: int = 1) -> list[slice]:
+    """Cut a range into even parts that stay in the cache, of `least` items or more."""
+    count = max(min(length * item_bytes // BLOCK_BYTES, length // least), 1)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from eqsat.kernels.arrays import (
+    GEMM_ROWS,
     Array,
     Padding,
+    blocks,
     converted,
+    copy_runs,
     factors,
     narrowed,
     pad_image,
     widened,
     windows,
 )
+from eqsat.kernels.elementwise import by_rows
 
 
 def matmul(a: Array, b: Array, dtype: DTypeLike) -> Array:
@@ -35,8 +40,50 @@ def biased(total: Array, bias: Array) -> Array:
     """Add the bias to a sum of `factors`, in the bias's type."""
     if bias.dtype.kind in "biu":
         total = narrowed(total, bias.dtype)
-    total += widened(bias)
+    by_rows(np.add, total, widened(bias), out=total)
     return total.astype(bias.dtype, copy=False)
+
+
+def copy_patches(out: Array, patches: Array) -> None:
+    """Copy (..., KW, C) patches, a whole row of each at once if it is contiguous."""
+    kw, c = patches.shape[-2:]
+    if patches.strides[-2] == c * patches.strides[-1]:
+        shape = *patches.shape[:-2], kw * c
+        out, patches = out.reshape(shape), patches.reshape(shape)
+    copy_runs(out, patches)
+
+
+def multiply_patches(patches: Array, filters: Array, out: Array) -> None:
+    """Convolve by im2col, a block of images or of rows at a time."""
+    n, height, width = out.shape[:3]
+    row_bytes = width * len(filters) * out.itemsize
+    for images in blocks(n, height * row_bytes, -(-GEMM_ROWS // (height * width))):
+        whole = images.stop - images.start > 1
+        for rows in blocks(
+            height, row_bytes, height if whole else -(-GEMM_ROWS // width)
+        ):
+            part = patches[images, rows]
+            columns: Array = np.empty(part.shape, out.dtype)
+            copy_patches(columns, part)
+            columns = columns.reshape(-1, len(filters))
+            np.matmul(columns, filters, out[images, rows].reshape(len(columns), -1))
+
+
+def multiply_strips(patches: Array, filters: Array, stride: int, out: Array) -> None:
+    """Convolve a wide image, copying KH / stride times less than im2col does.
+
+    The patches of an output column overlap in a strip that is KW pixels wide. With the
+    strips copied out, those of an output row are a strided matrix that BLAS can read.
+    """
+    n, height, width, kh, kw, c = patches.shape
+    for image in range(n):
+        for rows in blocks(height, width * stride * kw * c * out.itemsize, kh):
+            part, count = patches[image, rows], rows.stop - rows.start
+            strips = np.empty((width, (count - 1) * stride + kh, kw, c), out.dtype)
+            copy_patches(strips, as_strided(part, strips.shape, part.strides[1:]))
+            steps = strips.strides[1] * stride, strips.strides[0], out.itemsize
+            matrices = as_strided(strips, (count, width, len(filters)), steps)
+            np.matmul(matrices, filters, out[image, rows])
 
 
 def conv(
@@ -56,9 +103,17 @@ def conv(
         depth,
     )
     patches = windows(pad_image(x, padding), w.shape[1:3], strides, dilations)
-    pixels = patches.shape[:3]
-    total = patches.reshape(math.prod(pixels), depth) @ w.reshape(len(w), depth).T
-    return biased(total.reshape(*pixels, len(w)), bias)
+    out = np.empty((*patches.shape[:3], len(w)), x.dtype)
+    filters = w.reshape(len(w), depth).T
+    width, kh, kw = patches.shape[2:5]
+    if kh == kw == 1 or not patches.size:
+        pixels = math.prod(out.shape[:3])
+        np.matmul(patches.reshape(pixels, depth), filters, out.reshape(pixels, len(w)))
+    elif strides[0] < kh and dilations[0] == 1 and width >= min(4 * len(w), 96):
+        multiply_strips(patches, filters, strides[0], out)
+    else:
+        multiply_patches(patches, filters, out)
+    return biased(out, bias)
 
 
 def depthwise_conv(
@@ -77,4 +132,11 @@ def depthwise_conv(
         math.prod(w.shape[:2]),
     )
     patches = windows(pad_image(x, padding), w.shape[:2], strides, dilations)
-    return biased(np.einsum("nhwijc,ijc->nhwc", patches, w), bias)
+    n, height, width, kh, kw, c = patches.shape
+    if patches.strides[2] == c * patches.strides[5]:
+        # A whole output row is one run of the input, which makes the inner loop long.
+        rows = patches.transpose(0, 1, 3, 4, 2, 5).reshape(n, height, kh, kw, width * c)
+        total = np.einsum("nhijr,ijr->nhr", rows, np.tile(w, width))
+    else:
+        total = np.einsum("nhwijc,ijc->nhwc", patches, w)
+    return biased(total.reshape(n, height, width, c), bias)
