@@ -23,7 +23,7 @@ class Part:
 def reduce(graph: Graph, roots: list[int]) -> tuple[dict[int, int], list[Part]] | None:
     """The e-nodes that need no search and the parts that do; None if infeasible."""
     costless = {c: [option for option in graph[c] if not option[0]] for c in graph}
-    decided = _derivable(costless)
+    decided = derivable(costless)
     free = set(decided)
     graph = {c: _without(graph[c], free) for c in graph if c not in free}
     roots = [root for root in dict.fromkeys(roots) if root not in free]
@@ -40,7 +40,7 @@ def reduce(graph: Graph, roots: list[int]) -> tuple[dict[int, int], list[Part]] 
             return decided, _split(graph, roots, components)
 
 
-def _derivable(graph: Graph) -> dict[int, int]:
+def derivable(graph: Graph) -> dict[int, int]:
     """An e-node for each class that can be computed without a cycle."""
     users = defaultdict(list)
     waiting = {}
@@ -65,7 +65,7 @@ def _derivable(graph: Graph) -> dict[int, int]:
 
 def _feasible(graph: Graph) -> Graph:
     """The classes that can be computed, with the options that need only those."""
-    classes = set(_derivable(graph))
+    classes = set(derivable(graph))
     return {
         eclass: [option for option in options if classes.issuperset(option[1])]
         for eclass, options in graph.items()

@@ -4,18 +4,20 @@ import math
 import time
 
 from eqsat.extract.alternatives import Alternatives
-from eqsat.extract.graph import Picks, options_of, size
+from eqsat.extract.graph import Graph, Picks, options_of, size
 from eqsat.extract.greedy import Greedy
 from eqsat.extract.ilp import ilp
 from eqsat.extract.problem import Choice, Problem, cheaper, program, total
-from eqsat.extract.reduce import Part, reduce
+from eqsat.extract.reduce import Part, derivable, reduce
 from eqsat.extract.sweep import sweep
 
 # Work is bounded by counts, so that the same problem always gives the same choice.
 _SWEEP_STEPS = 100_000
 _LEAST_EFFORT = 4
-_MOST_EFFORT = 500
-_ILP_OPTIONS = 300
+_MOST_EFFORT = 100
+_ILP_OPTIONS = 500
+# Leaving the start costs this factor, so that ties in any one place keep its e-nodes.
+_SURCHARGE = 1 + 1e-9
 
 
 def solve(
@@ -26,7 +28,8 @@ def solve(
     `start` comes back unless another is cheaper. Past `deadline`, a reading of
     `time.monotonic`, the remaining choices are greedy.
     """
-    reduced = reduce(options_of(problem), list(problem.roots))
+    graph = options_of(problem)
+    reduced = reduce(_favouring(graph, start) if start else graph, list(problem.roots))
     if reduced is None:
         return None
     nodes, parts = reduced
@@ -43,7 +46,21 @@ def alternatives(problem: Problem, choice: Choice) -> Alternatives:
     return Alternatives(problem, choice)
 
 
+def _favouring(graph: Graph, start: Choice) -> Graph:
+    """The graph with ties broken towards `start`, whose free classes are fixed."""
+    kept = set(start.values())
+    costless = {c: [o for o in graph[c] if o[2] in kept and not o[0]] for c in start}
+    surcharged = {
+        eclass: [
+            o if o[2] in kept else (o[0] * _SURCHARGE, o[1], o[2]) for o in options
+        ]
+        for eclass, options in graph.items()
+    }
+    return surcharged | {eclass: costless[eclass] for eclass in derivable(costless)}
+
+
 def _solve_parts(parts: list[Part], deadline: float) -> list[Picks]:
+    """Sweep each part. The ILP takes small ones that are too tangled for that."""
     options = sum(size(part.graph) for part in parts)
     effort = min(max(_SWEEP_STEPS / (options or 1), _LEAST_EFFORT), _MOST_EFFORT)
     ilp_options = _ILP_OPTIONS

@@ -137,10 +137,14 @@ def attention_chain(blocks, layouts, merged):
 def test_solve_matches_brute_force(batch):
     for seed in range(50 * batch, 50 * batch + 50):
         problem = random_problem(seed)
-        best = min((cost for cost, _ in programs(problem)), default=None)
-        choice = solve(problem)
-        found = None if choice is None else checked_cost(problem, choice)
-        assert found == pytest.approx(best), seed
+        every = list(programs(problem))
+        if not every:
+            assert solve(problem) is None, seed
+            continue
+        best = min(cost for cost, _ in every)
+        for start in None, every[-1][1]:
+            found = checked_cost(problem, solve(problem, start))
+            assert found == pytest.approx(best), seed
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
@@ -207,6 +211,25 @@ def test_start_is_kept_on_a_tie(cost, kept):
     assert solve(problem, start={0: 1}) == {0: 1 if kept else 0}
 
 
+def test_ties_keep_the_start_beside_a_gain():
+    graph = Builder()
+    graph.add("folded", 0)
+    graph.add("sum", 1, "folded", "x")
+    graph.add("out", 1, "sum")
+    kept = [
+        graph.add("x", 2),
+        graph.add("weights", 0),
+        graph.add("folded", 0, "weights"),
+        graph.add("sum", 1, "x", "folded"),
+    ]
+    slow = graph.add("out", 2, "sum")
+    problem = graph.problem("out")
+    start = {problem.eclass[node]: node for node in [*kept, slow]}
+    choice = solve(problem, start)
+    assert checked_cost(problem, choice) == 4
+    assert set(kept) < set(choice.values())
+
+
 def test_no_roots_need_nothing():
     assert solve(Problem([], [], [], [])) == {}
 
@@ -240,4 +263,9 @@ def test_alternatives_are_costs_of_real_programs():
                 if extra < math.inf:
                     assert pytest.approx(total(problem, choice) + extra) in costs, seed
                 else:
-                    assert not costs, seed
+                    swapped = choice | {eclass: node}
+                    assert not any(
+                        other.get(eclass) == node
+                        and all(swapped.get(c, n) == n for c, n in other.items())
+                        for _, other in every
+                    ), seed
