@@ -1,0 +1,235 @@
+"""Writing neutral terms as MLIR ops, in whichever dialect."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from eqsat.errors import Declined, Unsupported
+from eqsat.ir.data import Data, compact
+from eqsat.ir.edits import Edit, NewOp, Register
+from eqsat.ir.program import Block, MlirType, Operation, Ssa
+from eqsat.ir.types import Array, Element
+from eqsat.ir.value import Value, expand, in_build_order, postorder
+from eqsat.ops.constants import array_of, leaf, literal
+
+#: Constants with more elements than this are written as resources.
+INLINE = 256
+_NAME = re.compile(r"%e\d+\b")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How to write neutral terms in one family of dialects."""
+
+    name: str
+    #: The term itself if `write` takes it, else an equal term that is nearer to that.
+    #: It raises `Unsupported` or `Declined` where the op's definition should be used.
+    #: It is given no leaf and no constant.
+    lower: Callable[[Value], Value]
+    #: Writes one term that `lower` accepted, or a constant.
+    write: Callable[[Emitter, Value], Register]
+    #: Ops, by name, that are written only where they are first used.
+    lazy: frozenset[str] = frozenset()
+
+    def step(self, value: Value) -> Value:
+        try:
+            return self.lower(value)
+        except (Unsupported, Declined):
+            definition = expand(value)
+            if definition is None:
+                raise Unsupported(f"{self.name} has no {value.op.name}") from None
+            return definition
+
+    def legalize(self, value: Value, done: set[Value]) -> Value:
+        """`value`, whose operands are legal, in ops that `write` takes.
+
+        `done` holds the terms known to be legal, and gains the new ones.
+        """
+        if value in done or value.is_constant or value.op is leaf:
+            return value
+        lowered = self.step(value)
+        if lowered is value:
+            done.add(value)
+            return value
+        built: dict[Value, Value] = {}
+        for term in in_build_order(postorder([lowered], done, constants=False)):
+            args = tuple(built.get(a, a) for a in term.args)
+            built[term] = self.legalize(term.op.build(args, term.attrs), done)
+        return built.get(lowered, lowered)
+
+    def can_write(self, value: Value) -> bool:
+        try:
+            self.legalize(value, set(value.args))
+        except (Unsupported, Declined):
+            return False
+        return True
+
+
+def number(value: Array, element: Element) -> str:
+    """One element as an MLIR literal that keeps every bit."""
+    if element.kind == "bool":
+        return "true" if value else "false"
+    if element.kind == "int":
+        return str(int(value))
+    if element.kind == "complex":
+        part = Element(element.name, "float", element.bits // 2, value.real.dtype)
+        return f"({number(value.real, part)}, {number(value.imag, part)})"
+    if np.isfinite(value):
+        return f"{float(value):.17e}"
+    return "0x" + np.asarray(value).tobytes()[::-1].hex().upper()
+
+
+def _nested(array: Array, element: Element) -> str:
+    if not array.ndim:
+        return number(array, element)
+    return f"[{', '.join(_nested(array[i, ...], element) for i in range(len(array)))}]"
+
+
+class Emitter:
+    """Collects the new contents of one block."""
+
+    def __init__(
+        self, block: Block, dialect: Dialect, sources: Mapping[int, Ssa]
+    ) -> None:
+        self.dialect = dialect
+        self.place = block.operations[0]  #: the op whose location new ops take
+        self.edit = Edit(block, [])
+        self.registers: dict[Value, Register] = {}
+        self._sources = sources
+        self._top: dict[str, NewOp] = {}
+        self._inputs: dict[Ssa, Register] = {}
+        self._conversions: dict[tuple[Register, str], Register] = {}
+        self._names: Iterator[str] = (f"%e{i}" for i in itertools.count())
+        self._resources: dict[Value, str] = {}
+
+    def __call__(self, value: Value) -> Register:
+        """Where `value` is, in whatever type it has there. Writes it if need be."""
+        if value not in self.registers:
+            if value.op is leaf:
+                return self.existing(value.key)
+            self.registers[value] = self.dialect.write(self, value)
+        return self.registers[value]
+
+    def existing(self, ssa: Ssa | int) -> Register:
+        """A value of the input, or the one with this id."""
+        ssa = self._sources[ssa] if isinstance(ssa, int) else ssa
+        if ssa not in self._inputs:
+            self._inputs[ssa] = Register(next(self._names), ssa.type, ssa)
+        return self._inputs[ssa]
+
+    def emit_all(self, text: str, types: Sequence[MlirType]) -> tuple[Register, ...]:
+        """Append the op `results = text`."""
+        made = self._new(text, types)
+        self.edit.operations.append(made)
+        return made.results
+
+    def emit(self, text: str, type_: MlirType) -> Register:
+        return self.emit_all(text, [type_])[0]
+
+    def hoist(self, text: str, type_: MlirType) -> Register:
+        """A constant: written once, at the top of the block."""
+        if text not in self._top:
+            self._top[text] = self._new(text, [type_])
+        return self._top[text].results[0]
+
+    def _new(self, text: str, types: Sequence[MlirType]) -> NewOp:
+        results = tuple(Register(next(self._names), t) for t in types)
+        names = ", ".join(r.name for r in results)
+        return NewOp(f"{names} = {text}" if names else text, results, self.place)
+
+    def elements(self, value: Value) -> str:
+        """The attribute for a constant: `dense<...> : tensor<...>`, or a resource."""
+        element, type_ = value.element, value.type
+        unchanged = value.op is literal and value.data.resource
+        if not unchanged:
+            array = array_of(value)
+            if compact(array).size == 1:
+                return f"dense<{number(np.asarray(array.flat[0]), element)}> : {type_}"
+            if (
+                array.size <= INLINE
+                or element.bits != 8 * element.dtype.itemsize
+                or element.name == "index"
+            ):
+                return (
+                    f"dense<{_nested(array, element) if array.size else ''}> : {type_}"
+                )
+        if value not in self._resources:
+            name = self._resources[value] = f"eqsat_{len(self._resources)}"
+            self.edit.resources[name] = (
+                value.data if unchanged else Data.of(array, element)
+            )
+        return f"dense_resource<{self._resources[value]}> : {type_}"
+
+    def converted(self, register: Register, to: MlirType) -> Register:
+        """The same numbers in another type: of other static sizes, quantized, scalar."""
+        if register.type.text == to.text:
+            return register
+        key = (register, to.text)
+        if key not in self._conversions:
+            self._conversions[key] = self.converted(self._toward(register, to), to)
+        return self._conversions[key]
+
+    def _toward(self, register: Register, to: MlirType) -> Register:
+        have = register.type
+        if have.element is None or have.element is not to.element:
+            raise Unsupported(f"{have} cannot become {to}")
+        if (have.kind, to.kind) == ("scalar", "tensor"):
+            type_ = have._replace(text=f"tensor<{have}>", kind="tensor")
+            return self.emit(f"tensor.from_elements {register} : {type_}", type_)
+        if (have.kind, to.kind) == ("tensor", "scalar"):
+            type_ = have._replace(text=have.element_text, kind="scalar")
+            return self.emit(f"tensor.extract {register}[] : {have}", type_)
+        if have.kind != to.kind or have.kind not in ("tensor", "scalar"):
+            raise Unsupported(f"{have} cannot become {to}")
+        if have.element_text == to.element_text:
+            return self.emit(f"tensor.cast {register} : {have} to {to}", to)
+        name = (
+            to.element_text
+            if have.element_text == have.element.name
+            else have.element.name
+        )
+        text = name.join(have.text.rsplit(have.element_text, 1))
+        type_ = have._replace(text=text, element_text=name)
+        quantized = "!quant" in have.text + text
+        cast = "quant.scast" if quantized else "tensor.bitcast"
+        return self.emit(f"{cast} {register} : {have} to {type_}", type_)
+
+    def finish(self, removable: Callable[[Operation], bool]) -> Edit:
+        """The edit, less the new ops and the `removable` old ones that nothing uses."""
+        edit = self.edit
+        needed: set[str | Ssa] = set()
+        by_name = {r.name: ssa for ssa, r in self._inputs.items()}
+        kept: list[Operation | NewOp] = []
+
+        def use(name: str) -> None:
+            needed.add(name)
+            if name in by_name:
+                needed.add(by_name[name])
+
+        for op in reversed([*self._top.values(), *edit.operations]):
+            if isinstance(op, NewOp):
+                if not op.results or any(r.name in needed for r in op.results):
+                    kept.append(op)
+                    for name in _NAME.findall(op.text):
+                        use(name)
+            elif not removable(op) or not needed.isdisjoint(op.results):
+                kept.append(op)
+                for ssa in (*op.operands, *op.captures):
+                    if ssa in edit.replacements:
+                        use(edit.replacements[ssa].name)
+                    else:
+                        needed.add(ssa)
+        edit.operations = kept[::-1]
+        edit.inputs = [r for r in self._inputs.values() if r.name in needed]
+        edit.replacements = {
+            ssa: r for ssa, r in edit.replacements.items() if r.name in needed
+        }
+        text = "".join(op.text for op in kept if isinstance(op, NewOp))
+        used = set(re.findall(r"dense_resource<(\w+)>", text))
+        edit.resources = {k: v for k, v in edit.resources.items() if k in used}
+        return edit

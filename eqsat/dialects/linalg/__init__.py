@@ -1,0 +1,1 @@
+"""Linalg, with the `tensor`, `arith`, `math` and `complex` ops that come with it."""

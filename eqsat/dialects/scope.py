@@ -1,0 +1,171 @@
+"""Lifting: what an MLIR op computes, as neutral terms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from eqsat.errors import Declined, Unsupported
+from eqsat.ir.program import MlirType, Operation, Ssa
+from eqsat.ir.sizes import Dim, Size, Symbol
+from eqsat.ir.types import OPAQUE, Type
+from eqsat.ir.value import Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import array_of, extent, leaf
+from eqsat.ops.movement import assume, concat, reshape
+
+#: What `static_offsets` and the like hold in place of a dynamic entry.
+DYNAMIC = -(1 << 63)
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """The meaning of one op."""
+
+    #: None for a result that no neutral term computes.
+    results: Sequence[Value | None]
+    #: Conditions that must be true in every element, each with its message.
+    checks: Sequence[tuple[Value, str]] = ()
+    #: False where the op fixes the order of a float sum and the terms do not.
+    exact: bool = True
+    #: Whether the terms assume zeros in a `tensor.empty` that the op reads.
+    assumes_zero: bool = False
+
+
+Lift = Callable[..., Value | Sequence[Value] | Lifted]
+F = TypeVar("F", bound=Lift)
+LIFTS: dict[str, Lift] = {}
+STRUCTURED = "any structured op"
+
+
+def lifts(*names: str) -> Callable[[F], F]:
+    """Register `function(scope, op, *operands)` as the meaning of these MLIR ops."""
+
+    def register(function: F) -> F:
+        LIFTS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def type_of(ssa: Ssa) -> Type:
+    """The type of an SSA value, with a symbol for each dynamic extent."""
+    kind, shape, element = ssa.type.kind, ssa.type.shape, ssa.type.element
+    if kind == "other" or shape is None or element is None:
+        return OPAQUE
+    sizes = (
+        Size.of(Symbol(ssa.id, i)) if n is None else n for i, n in enumerate(shape)
+    )
+    return Type(tuple(sizes), element)
+
+
+def conform(value: Value, declared: MlirType) -> Value:
+    """`value`, with whatever sizes its declared type adds."""
+    if declared.shape is None:
+        return value
+    pairs = list(zip(declared.shape, value.shape, strict=False))
+    if (declared.element, len(declared.shape)) != (value.element, value.rank) or any(
+        isinstance(m, int) and n not in (None, m) for n, m in pairs
+    ):
+        raise Unsupported(f"it gives {value.type}, but is declared to give {declared}")
+    return assume(value, [m if n is None else n for n, m in pairs])
+
+
+_SIZE_OPS = {ew.add: operator.add, ew.sub: operator.sub, ew.mul: operator.mul}
+_SIZE_OPS[ew.floor_div] = operator.floordiv
+
+
+def as_size(value: Value, depth: int = 16) -> Dim | None:
+    """An integer of one element as a size, if it is built from sizes."""
+    if value.is_constant:
+        return int(array_of(value).item())
+    if value.op is extent:
+        return value.size  # type: ignore[no-any-return]
+    if (
+        value.op is leaf
+        and isinstance(value.key, Ssa)
+        and value.key.type.kind == "scalar"
+    ):
+        return (
+            Size.of(Symbol(value.key.id, None))
+            if value.element.name == "index"
+            else None
+        )
+    if not depth or any(
+        a.element.bits < 64 or a.element.is_float for a in (value, *value.args)
+    ):
+        return None
+    if value.op in (ew.cast, reshape):
+        return as_size(value.args[0], depth - 1)
+    if value.op in _SIZE_OPS:
+        left, right = (as_size(a, depth // 2) for a in value.args)
+        if (
+            left is not None
+            and right is not None
+            and (right != 0 or value.op is not ew.floor_div)
+        ):
+            return _SIZE_OPS[value.op](left, right)  # type: ignore[no-any-return]
+    return None
+
+
+def as_sizes(vector: Value) -> list[Dim]:
+    """The sizes that a shape tensor holds."""
+    if vector.is_constant:
+        return array_of(vector).ravel().tolist()  # type: ignore[no-any-return]
+    if vector.op is concat:
+        return [size for part in vector.args for size in as_sizes(part)]
+    size = as_size(vector) if vector.type.size == 1 else None
+    if size is None:
+        raise Unsupported("its shape is computed at run time")
+    return [size]
+
+
+class Scope:
+    """The term for each SSA value. One without a term is a leaf, keyed by its `Ssa`."""
+
+    def __init__(self, values: dict[Ssa, Value] | None = None) -> None:
+        self.values = values or {}
+
+    def value(self, ssa: Ssa) -> Value:
+        if ssa not in self.values:
+            self.values[ssa] = leaf(ssa, type_of(ssa))
+        return self.values[ssa]
+
+    def size(self, ssa: Ssa) -> Dim:
+        size = as_size(self.value(ssa))
+        return Size.of(Symbol(ssa.id, None)) if size is None else size
+
+    def mixed(self, static: Sequence[Any], dynamic: Sequence[Ssa]) -> list[Dim]:
+        """Sizes given partly by an attribute or a type, and partly by operands."""
+        rest = iter(dynamic)
+        return [self.size(next(rest)) if n in (DYNAMIC, None) else n for n in static]
+
+    def lift(self, op: Operation) -> Lifted:
+        """The meaning of `op`; the caller decides which results to put in `values`.
+
+        A structured op on memrefs gives the new contents of its outputs.
+        """
+        function = LIFTS.get(STRUCTURED if op.indexing_maps is not None else op.name)
+        if function is None:
+            raise Unsupported(f"{op.name} is not known")
+        operands = [self.value(v) for v in op.operands]
+        types = [v.type for v in op.results]
+        try:
+            if any(v.type == OPAQUE for v in operands) or any(
+                t.kind == "other" or t.element is None for t in types
+            ):
+                raise Unsupported("it has a type that is not numbers")
+            found = function(self, op, *operands)
+            if not isinstance(found, Lifted):
+                found = Lifted([found] if isinstance(found, Value) else found)
+            if not types:
+                return found
+            results = [
+                value and conform(value, type_)
+                for value, type_ in zip(found.results, types, strict=True)
+            ]
+        except (Declined, Unsupported) as error:
+            raise Unsupported(f"{op.name}: {error}") from None
+        return Lifted(results, found.checks, found.exact, found.assumes_zero)

@@ -1,0 +1,1 @@
+"""TOSA: the meaning of each op as the specification has it, and how to write it."""

@@ -1,0 +1,1 @@
+"""Immutable values, types, affine maps and constants. Imports nothing else of eqsat."""

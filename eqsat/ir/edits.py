@@ -1,0 +1,41 @@
+"""How a block is to change: what the dialects write, and `eqsat.mlir` carries out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from eqsat.ir.data import Data
+from eqsat.ir.program import Block, MlirType, Operation, Ssa
+
+
+@dataclass(frozen=True, eq=False)
+class Register:
+    """An SSA value of the output: one of the input's, or a new op's result."""
+
+    name: str
+    type: MlirType
+    ssa: Ssa | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class NewOp:
+    """One op in MLIR's syntax, which takes the location of `place`."""
+
+    text: str
+    results: tuple[Register, ...]
+    place: Operation
+
+
+@dataclass
+class Edit:
+    """A block's new contents. Those of its ops that are not listed are erased."""
+
+    block: Block
+    operations: list[Operation | NewOp]
+    #: The input's values that new ops use.
+    inputs: list[Register] = field(default_factory=list)
+    replacements: dict[Ssa, Register] = field(default_factory=dict)
+    resources: dict[str, Data] = field(default_factory=dict)

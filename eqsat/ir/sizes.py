@@ -1,0 +1,186 @@
+"""Extents that are only known at run time, as polynomials.
+
+With a normal form, `(n * 49) // 49` is `n` again, so a rule written with plain
+arithmetic holds for every size. A question that has no static answer, such as
+`n < 4`, declines the rule that asks it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn, TypeAlias
+
+from eqsat.errors import Declined
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """Extent `axis` of an SSA value or, with no axis, the index that it holds."""
+
+    source: int
+    axis: int | None
+
+    def __repr__(self) -> str:
+        return f"%{self.source}" + ("" if self.axis is None else f".{self.axis}")
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A step that leaves the polynomials: `floordiv` or `max`."""
+
+    function: str
+    left: Dim
+    right: Dim
+
+    def __repr__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Symbol | Apply
+Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
+
+
+@dataclass(frozen=True)
+class Size:
+    """A sum of (product of atoms, coefficient) terms. It is never a constant."""
+
+    terms: Terms
+
+    @staticmethod
+    def of(atom: Atom) -> Size:
+        return Size((((atom,), 1),))
+
+    def __add__(self, other: Dim) -> Dim:
+        return _normal((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _normal(
+            tuple((a + b, i * j) for a, i in self.terms for b, j in _terms(other))
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        if other == self:
+            return 1
+        if len(_terms(other)) == 1:
+            [(atoms, factor)] = _terms(other)
+            divisor = Counter(atoms)
+            if all(
+                divisor <= Counter(a) and (i % factor == 0 or not a)
+                for a, i in self.terms
+            ):
+                return _normal(
+                    tuple(
+                        (tuple((Counter(a) - divisor).elements()), i // factor)
+                        for a, i in self.terms
+                    )
+                )
+        return Size.of(Apply("floordiv", self, other))
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return Size.of(Apply("floordiv", other, self))
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def _unknown(self, *_: object) -> NoReturn:
+        raise Declined("it depends on a dynamic size")
+
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = _unknown
+
+    def __repr__(self) -> str:
+        return render(self, repr)
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Size) else (((), dim),)
+
+
+def _normal(terms: Terms) -> Dim:
+    sums: Counter[tuple[Atom, ...]] = Counter()
+    for atoms, factor in terms:
+        sums[tuple(sorted(atoms, key=repr))] += factor
+    kept = sorted(((a, i) for a, i in sums.items() if i), key=repr)
+    return Size(tuple(kept)) if any(a for a, _ in kept) else sums[()]
+
+
+def product(dims: tuple[Dim, ...] | list[Dim]) -> Dim:
+    """The number of elements in a shape."""
+    return math.prod(dims)  # type: ignore[arg-type]
+
+
+def larger(a: Dim, b: Dim) -> Dim:
+    """`max`, for sizes that may be dynamic."""
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return a if a == b else Size.of(Apply("max", *sorted((a, b), key=repr)))
+
+
+def static(dims: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
+    """These sizes as integers; declines if one is dynamic."""
+    return tuple(int(d) for d in dims)
+
+
+def is_static(dims: tuple[Dim, ...] | list[Dim]) -> bool:
+    return not any(isinstance(d, Size) for d in dims)
+
+
+def symbols(dim: Dim) -> Iterator[Symbol]:
+    for atoms, _ in _terms(dim):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                yield atom
+            else:
+                yield from (*symbols(atom.left), *symbols(atom.right))
+
+
+def resolve(dim: Dim, value: Callable[[Symbol], int]) -> int:
+    """The size once each symbol has a value."""
+    if isinstance(dim, int):
+        return dim
+
+    def atom(a: Atom) -> int:
+        if isinstance(a, Symbol):
+            return value(a)
+        left, right = resolve(a.left, value), resolve(a.right, value)
+        return max(left, right) if a.function == "max" else left // (right or 1)
+
+    return sum(i * math.prod(map(atom, atoms)) for atoms, i in dim.terms)
+
+
+def render(dim: Dim, name: Callable[[Symbol], str]) -> str:
+    """The size as a Python expression."""
+
+    def atom(a: Atom) -> str:
+        if isinstance(a, Symbol):
+            return name(a)
+        left, right = render(a.left, name), render(a.right, name)
+        if a.function == "max":
+            return f"max({left}, {right})"
+        return f"(({left}) // ({right}))"
+
+    return " + ".join(
+        " * ".join([*map(atom, atoms), *([str(i)] if i != 1 or not atoms else [])])
+        for atoms, i in _terms(dim)
+    )

@@ -1,0 +1,258 @@
+"""Ops and the hash-consed terms that they build."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec
+
+import numpy as np
+
+from eqsat.errors import Error
+from eqsat.ir.sizes import Shape, is_static
+from eqsat.ir.types import Element, Type
+
+P = ParamSpec("P")
+
+#: A constant expression with more elements than this stays work for run time.
+MAX_FOLDED = 1 << 28
+
+
+class Value:
+    """A tensor: an op applied to operands. Equal terms are the same object.
+
+    Attributes are read by name, as in `value.perm`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attrs",
+        "is_constant",
+        "known",
+        "op",
+        "serial",
+        "type",
+    )
+
+    op: Op[...]
+    args: tuple[Value, ...]
+    attrs: tuple[Any, ...]
+    type: Type
+    is_constant: bool  #: whether it can be computed ahead of time
+    known: Any  #: the array, for a constant that has been computed
+    serial: int  #: when it was last built
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def element(self) -> Element:
+        return self.type.element
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.op.attr_names:
+            raise AttributeError(f"{self.op.name} has no attribute {name!r}")
+        return self.attrs[self.op.attr_names.index(name)]
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stands for an operand or an attribute in a pattern."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What a builder returns when it is given a variable: a term to look for."""
+
+    op: Op[...] | Variable  #: a variable stands for any op of the family
+    family: str
+    args: tuple[Any, ...]
+    attrs: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        if isinstance(self.op, Variable):
+            return f"{self.op}({', '.join(map(repr, self.args))})"
+        return self.op.format(self.args, self.attrs)
+
+
+_terms: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+def _frozen(attr: Any) -> Any:
+    if type(attr) in (list, tuple, range):
+        return tuple(map(_frozen, attr))
+    return attr.item() if isinstance(attr, np.generic) else attr
+
+
+def attrs_key(attrs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What tells attributes apart; floats go by their bits, since 0.0 == -0.0."""
+    return tuple(a.hex() if type(a) is float else a for a in attrs)
+
+
+class Op(Generic[P]):
+    """An op of the e-graph, declared by its type rule. Calling it builds a term.
+
+    Parameters annotated `Value` are the operands and come first. A parameter
+    annotated `Sequence[Value]` takes any number. The others are attributes, and
+    must be hashable once lists have become tuples.
+    """
+
+    def __init__(self, type_rule: Callable[P, Type], name: str = "") -> None:
+        self.name = name or type_rule.__name__.rstrip("_")
+        self.family = self.name
+        self.__doc__ = type_rule.__doc__
+        self.type_rule: Callable[..., Type] = type_rule
+        self.signature = inspect.signature(type_rule)
+        parameters = list(self.signature.parameters.values())
+        kinds = [str(p.annotation) for p in parameters]
+        self.arity = sum("Value" in kind for kind in kinds)
+        self.variadic = (
+            "Sequence" in kinds[0] and "Value" in kinds[0] if kinds else False
+        )
+        self.attr_names = tuple(p.name for p in parameters[self.arity :])
+        self.foldable = True
+        self.simplifier: Callable[..., Value | None] | None = None
+        self.definition: Callable[..., Value] | None = None
+        self.expression: Callable[..., str] | None = None
+
+    def simplify(self, function: Callable[P, Value | None]) -> None:
+        """Give a simpler term to build in place of this one, where there is one."""
+        self.simplifier = function
+
+    def define(self, function: Callable[P, Value]) -> None:
+        """State the op in other ops, for whoever does not know it."""
+        self.definition = function
+
+    def numpy(self, function: Callable[..., str]) -> None:
+        """State the op's meaning as source, from its `Value` and its operands' names.
+
+        The expression may use `np` and the names in `eqsat.kernels`.
+        """
+        self.expression = function
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Value:
+        given: Sequence[Any] = args
+        if kwargs or len(args) != self.arity + len(self.attr_names):
+            try:
+                bound = self.signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise Error(f"{self.name}: {error}") from None
+            bound.apply_defaults()
+            given = bound.args
+        operands = given[: self.arity]
+        if self.variadic and not isinstance(operands[0], Variable):
+            operands = operands[0]
+        attrs = tuple(map(_frozen, given[self.arity :]))
+        if any(isinstance(a, Variable | Pattern) for a in (*operands, *attrs)):
+            return Pattern(self, self.family, tuple(operands), attrs)  # type: ignore[return-value]
+        if strays := [a for a in operands if not isinstance(a, Value)]:
+            raise Error(f"{self.name}: the operand {strays[0]!r} is not a Value")
+        return self.build(tuple(operands), attrs)
+
+    def arguments(self, args: Sequence[Any], attrs: Sequence[Any]) -> tuple[Any, ...]:
+        """Operands and attributes in the order of the type rule's parameters."""
+        return (args, *attrs) if self.variadic else (*args, *attrs)
+
+    def build(self, args: tuple[Value, ...], attrs: tuple[Any, ...]) -> Value:
+        key = (self, args, attrs_key(attrs))
+        value = _terms.get(key)
+        if value is None:
+            arguments = self.arguments(args, attrs)
+            type_ = self.type_rule(*arguments)
+            simpler = self.simplifier and self.simplifier(*arguments)
+            if simpler is not None:
+                return simpler
+            value = _terms[key] = Value()
+            value.op, value.args, value.attrs, value.type = self, args, attrs, type_
+            value.known = None
+            value.is_constant = self._folds(args, type_)
+        value.serial = next(_serials)
+        return value
+
+    def _folds(self, args: tuple[Value, ...], type_: Type) -> bool:
+        if not (self.foldable and all(a.is_constant for a in args)):
+            return False
+        if not is_static(type_.shape):
+            return False
+        # A broadcast is computed as a view, whatever its size.
+        return type_.size <= MAX_FOLDED or self.name == "broadcast"
+
+    def format(self, args: Sequence[Any], attrs: Sequence[Any]) -> str:
+        """A call of this op, less the attributes that have their default."""
+        defaults = [self.signature.parameters[n].default for n in self.attr_names]
+        shown = [a for a, d in zip(attrs, defaults, strict=True) if repr(a) != repr(d)]
+        return f"{self.name}({', '.join(map(str, (*args, *shown)))})"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def op(type_rule: Callable[P, Type]) -> Op[P]:
+    """Declare an op by the function that gives its result's type."""
+    return Op(type_rule)
+
+
+def expand(value: Value) -> Value | None:
+    """`value` in simpler ops, if its op has a definition."""
+    definition = value.op.definition
+    return definition and definition(*value.op.arguments(value.args, value.attrs))  # type: ignore[return-value]
+
+
+def postorder(
+    roots: Iterable[Value], known: Container[Value] = (), constants: bool = True
+) -> list[Value]:
+    """Every term under `roots`, operands first, without entering those in `known`.
+
+    With `constants=False`, constants are left out too.
+    """
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        value, ready = stack.pop()
+        if ready:
+            order.append(value)
+        elif not (value in seen or value in known) and (
+            constants or not value.is_constant
+        ):
+            seen.add(value)
+            stack.append((value, True))
+            stack += [(arg, False) for arg in reversed(value.args)]
+    return order
+
+
+def substitute(root: Value, replacements: Mapping[Value, Value]) -> Value:
+    """`root` built again over other terms, in the order that it was first built."""
+    built = dict(replacements)
+    terms = postorder([root], replacements, constants=False)
+    for term in in_build_order(terms):
+        built[term] = term.op.build(
+            tuple(built.get(a, a) for a in term.args), term.attrs
+        )
+    return built.get(root, root)
+
+
+def in_build_order(terms: Sequence[Value]) -> list[Value]:
+    """`terms`, given operands first, sorted by age as far as that allows."""
+    age: dict[Value, int] = {}
+    for term in terms:
+        age[term] = max([term.serial, *(age.get(a, 0) for a in term.args)])
+    return sorted(terms, key=age.__getitem__)

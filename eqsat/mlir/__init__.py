@@ -1,0 +1,1 @@
+"""MLIR in and out. The only code that imports MLIR's bindings."""

@@ -1,0 +1,157 @@
+"""The leaves of terms, and the evaluation of terms that are constant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from types import CodeType
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eqsat import kernels
+from eqsat.errors import Unsupported, require
+from eqsat.ir.data import Data, compact
+from eqsat.ir.sizes import Dim, Size
+from eqsat.ir.types import INDEX, Array, Element, Type
+from eqsat.ir.value import Value, expand, op, postorder
+
+#: What an op's NumPy expression may name.
+NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}
+
+
+@op
+def leaf(key: Hashable, type_: Type) -> Type:
+    """A tensor from elsewhere: an argument, or any match of a rule's variable."""
+    return type_
+
+
+leaf.foldable = False
+
+
+@op
+def literal(data: Data) -> Type:
+    """A constant, given by its elements."""
+    return Type(data.shape, data.element)
+
+
+@op
+def empty(type_: Type) -> Type:
+    """A tensor of unspecified contents, which the evaluator fills with zeros."""
+    return type_
+
+
+empty.foldable = False
+
+
+@empty.numpy
+def _(v: Value) -> str:
+    return f"np.broadcast_to(np.zeros((), {dtype_source(v.element)}), {v.shape})"
+
+
+@op
+def iota(size: Dim) -> Type:
+    """The indices 0, 1, ..., size - 1."""
+    return Type((size,), INDEX)
+
+
+@iota.numpy
+def _(v: Value) -> str:
+    return f"np.arange({v.size}, dtype=np.int64)"
+
+
+@op
+def extent(size: Dim) -> Type:
+    """A size, as an index of rank 0."""
+    return Type((), INDEX)
+
+
+extent.foldable = False
+
+
+@extent.simplify
+def _(size: Dim) -> Value | None:
+    return None if isinstance(size, Size) else constant(size, INDEX)
+
+
+@extent.numpy
+def _(v: Value) -> str:
+    return f"np.int64({v.size})"
+
+
+def constant(values: ArrayLike, element: Element) -> Value:
+    """A constant with the shape of `values`."""
+    with np.errstate(all="ignore"):
+        return literal(Data.of(np.asarray(values).astype(element.dtype), element))
+
+
+def scalar(number: complex, like: Value) -> Value:
+    """One number, with the element type and rank that broadcast against `like`."""
+    return constant(np.full((1,) * like.rank, number), like.element)
+
+
+def dtype_source(element: Element) -> str:
+    """How NumPy source names the storage of `element`."""
+    name = element.dtype.name
+    return f"np.{name}" if hasattr(np, name) else f"ml_dtypes.{name}"
+
+
+@functools.cache
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<constant>", "eval")
+
+
+class _Known:
+    def __contains__(self, value: Any) -> bool:
+        return value.known is not None
+
+
+def array_of(value: Value) -> Array:
+    """The elements of a constant, read-only. Declines for any other value."""
+    require(value.is_constant, "an operand is not constant")
+    with np.errstate(all="ignore"):
+        for term in postorder([value], _Known()):
+            term.known = np.broadcast_to(_compute(term), term.shape)  # type: ignore[arg-type]
+    return value.known  # type: ignore[no-any-return]
+
+
+def _compute(term: Value) -> Any:
+    if term.op is literal:
+        return term.data.array
+    if term.op.expression is None:
+        definition = expand(term)
+        if definition is None:
+            raise Unsupported(f"{term.op.name} has no meaning in NumPy")
+        return array_of(definition)
+    names = {f"x{i}": arg.known for i, arg in enumerate(term.args)}
+    if term.op.family == "elementwise":
+        names = {name: compact(array) for name, array in names.items()}
+    return eval(_compiled(term.op.expression(term, *names)), NAMESPACE, names)
+
+
+def splat_of(value: Value) -> Any:
+    """The number in every element of `value`, bit for bit, or None."""
+    while value.op.name == "broadcast":
+        value = value.args[0]
+    if not value.is_constant or 0 in value.shape:
+        return None
+    array = compact(array_of(value))
+    first = array.flat[0]
+    # Weights differ early, so look at their start before reading them all.
+    for part in (array.flat[:8], array):
+        if np.full_like(part, first).tobytes() != part.tobytes():
+            return None
+    return first.item() if hasattr(first, "item") else first
+
+
+def is_zero(value: Value) -> bool:
+    """Whether `value` is +0 throughout: what a sum starts from."""
+    number = splat_of(value)
+    return number == 0 and not any(np.signbit([number.real, number.imag]))
+
+
+def is_finite(value: Value) -> bool:
+    """Whether `value` is a constant with no NaN and no infinity."""
+    return value.is_constant and bool(np.isfinite(compact(array_of(value))).all())

@@ -1,0 +1,228 @@
+"""Matrix products and convolutions. Their sums start from +0, in any order.
+
+Images are NHWC and filters FHWC, so that a rule is stated for one layout; the others
+are transposes of it. A bias has rank 4, broadcasts to the result and gives its type,
+to which narrower operands are widened. f16 and bf16 are summed in f32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from eqsat.errors import require
+from eqsat.ir.affine import Affine, AffineMap
+from eqsat.ir.sizes import Dim, Shape, static
+from eqsat.ir.types import F32, Element, Type
+from eqsat.ir.value import Value, op
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import constant, dtype_source, is_zero, scalar
+from eqsat.ops.movement import (
+    broadcast_shape,
+    pad,
+    pad_or_crop,
+    reshape,
+    slice_,
+    transpose,
+    view,
+)
+from eqsat.ops.reductions import window_count, wrapped
+
+Pair = tuple[int, int]
+Padding = tuple[Pair, Pair]  #: ((top, bottom), (left, right))
+NO_PADDING: Padding = ((0, 0), (0, 0))
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+class Window(NamedTuple):
+    """How a filter moves over an image. Padded positions add nothing."""
+
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    padding: Padding = NO_PADDING
+
+    def counts(self, image: Shape, filter_: Shape) -> list[Dim]:
+        """The result's height and width."""
+        axes = zip(image, filter_, *self, strict=True)
+        return [window_count(n + sum(p), k, s, d) for n, k, s, d, p in axes]
+
+
+def sides(padding: Padding) -> tuple[list[int], list[int]]:
+    """The low and high amounts of `pad` for an NHWC image."""
+    (top, bottom), (left, right) = padding
+    return [0, top, left, 0], [0, bottom, right, 0]
+
+
+def pad_image(x: Value, padding: Padding, number: int = 0) -> Value:
+    return pad_or_crop(x, number, *sides(padding))
+
+
+def widened(x: Value, zero_point: int, to: Element) -> Value:
+    """An operand as it enters the products."""
+    x = ew.cast(x, to)
+    return ew.sub(x, scalar(zero_point, x)) if zero_point else x
+
+
+@op
+def matmul(a: Value, b: Value, widen: Element | None = None) -> Type:
+    """The product of two matrices, or of two equal batches of them.
+
+    With `widen`, the operands are first cast to that type.
+    """
+    require(a.rank == b.rank and a.rank in (2, 3), "matmul takes rank 2 or 3")
+    require(a.shape[:-2] == b.shape[:-2], "the batches differ")
+    require(a.shape[-1] == b.shape[-2], "the inner sizes differ")
+    require(widen or a.element is b.element, "the types differ")
+    return Type((*a.shape[:-1], b.shape[-1]), widen or a.element)
+
+
+@matmul.simplify
+def _(a: Value, b: Value, widen: Element | None = None) -> Value | None:
+    return matmul(a, b) if widen is a.element is b.element else None
+
+
+@matmul.numpy
+def _(v: Value, a: str, b: str) -> str:
+    return wrapped(v, f"matmul({a}, {b}, {dtype_source(v.element)})")
+
+
+def _image(x: Value, bias: Value, size: Sequence[Dim], channels: Dim) -> Type:
+    shape = (x.shape[0], *size, channels)
+    require(broadcast_shape([shape, bias.shape]) == shape, "the bias does not fit")
+    return Type(shape, bias.element)
+
+
+@op
+def conv(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Type:
+    """A 2-D convolution; the zero points are subtracted from x and w."""
+    require(x.rank == w.rank == 4 and x.shape[3] == w.shape[3], "wrong shapes")
+    return _image(x, bias, window.counts(x.shape[1:3], w.shape[1:3]), w.shape[0])
+
+
+@op
+def depthwise_conv(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Type:
+    """A convolution of each channel with its own filter; w is HWC."""
+    require((x.rank, w.rank) == (4, 3) and x.shape[3] == w.shape[2], "wrong shapes")
+    return _image(x, bias, window.counts(x.shape[1:3], w.shape[:2]), w.shape[2])
+
+
+def _convolve(v: Value, x: str, w: str, bias: str) -> str:
+    rest = [*v.window, v.zero_points] if any(v.zero_points) else v.window
+    return wrapped(v, f"{v.op.name}({x}, {w}, {bias}, {', '.join(map(str, rest))})")
+
+
+conv.numpy(_convolve)
+depthwise_conv.numpy(_convolve)
+
+
+@op
+def conv_nchw(x: Value, w: Value, bias: Value, window: Window) -> Type:
+    """`conv` with channels first, and an FCHW filter."""
+    operands = (transpose(v, TO_NHWC) for v in (x, w, bias))
+    return transpose(conv(*operands, window), TO_NCHW).type  # type: ignore[arg-type,call-arg]
+
+
+@conv_nchw.define
+def _(x: Value, w: Value, bias: Value, window: Window) -> Value:
+    x, w, bias = (transpose(v, TO_NHWC) for v in (x, w, bias))
+    return transpose(conv(x, w, bias, window), TO_NCHW)
+
+
+def patches(x: Value, size: Shape, window: Window) -> Value:
+    """The windows of a padded image, as (N, H, W, KH, KW, C)."""
+    n, y, z, ky, kz, c = map(Affine.loop, range(6))
+    (sy, sz), (dy, dz) = window.strides, window.dilations
+    rows, columns = y.times(sy).plus(ky.times(dy)), z.times(sz).plus(kz.times(dz))
+    counts = window._replace(padding=NO_PADDING).counts(x.shape[1:3], size)
+    shape = (x.shape[0], *counts, *size, x.shape[3])
+    return view(x, AffineMap(6, (n, rows, columns, c)), shape)
+
+
+def _spread(image: Shape, size: Shape, strides: Pair, padding: Padding) -> list[Dim]:
+    axes = zip(image, size, strides, padding, strict=True)
+    return [(n - 1) * s + k + sum(p) for n, k, s, p in axes]
+
+
+@op
+def overlap_add(columns: Value, strides: Pair, padding: Padding) -> Type:
+    """col2im: sum (N, H, W, KH, KW, F) into an image, at `h * stride + kh`.
+
+    Negative padding crops the image, and positive padding adds zeros.
+    """
+    n, h, w, kh, kw, f = columns.shape
+    return columns.type.with_shape((n, *_spread((h, w), (kh, kw), strides, padding), f))
+
+
+@overlap_add.numpy
+def _(v: Value, columns: str) -> str:
+    return wrapped(v, f"overlap_add({columns}, {v.strides}, {v.padding})")
+
+
+@overlap_add.define
+def _(columns: Value, strides: Pair, padding: Padding) -> Value:
+    # Cut the filter into blocks of one stride. Within a block nothing overlaps, so the
+    # image is the sum of the blocks, each shifted by whole input pixels.
+    n, h, w, *size, f = columns.shape
+    (kh, kw), (sh, sw) = static(size), strides
+    bh, bw = -(-kh // sh), -(-kw // sw)
+    zero = constant(0, columns.element)
+    high = (0, bh - 1, bw - 1, bh * sh - kh, bw * sw - kw, 0)
+    padded = pad(columns, zero, (0, bh - 1, bw - 1, 0, 0, 0), high)
+    block = (n, h + bh - 1, w + bw - 1, sh, sw, f)
+    total, *rest = (
+        slice_(padded, (0, bh - 1 - i, bw - 1 - j, i * sh, j * sw, 0), block)
+        for i in range(bh)
+        for j in range(bw)
+    )
+    for part in rest:
+        total = ew.add(total, part)
+    image = depth_to_space(total)
+    (top, bottom), (left, right) = padding
+    return pad_image(
+        image, ((top, bottom + kh - bh * sh), (left, right + kw - bw * sw))
+    )
+
+
+def depth_to_space(x: Value) -> Value:
+    """(N, H, W, SH, SW, F) as the image (N, H * SH, W * SW, F)."""
+    n, h, w, sh, sw, f = x.shape
+    return reshape(transpose(x, (0, 1, 3, 2, 4, 5)), (n, h * sh, w * sw, f))
+
+
+@op
+def conv_transpose(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Type:
+    """Each pixel adds a copy of the filter; the padding is as in `overlap_add`."""
+    require(x.rank == w.rank == 4 and x.shape[3] == w.shape[3], "wrong shapes")
+    require(window.dilations == (1, 1), "a transposed convolution has no dilation")
+    size = _spread(x.shape[1:3], w.shape[1:3], window.strides, window.padding)
+    return _image(x, bias, size, w.shape[0])
+
+
+@conv_transpose.define
+def _(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Value:
+    (n, h, v, c), (f, kh, kw, _) = x.shape, w.shape
+    if any(zero_points) or bias.element.epsilon > 1e-6:
+        # Partial sums in f16 or bf16 would each be rounded.
+        wide = bias.element if bias.element.is_integer else F32
+        x, w = widened(x, zero_points[0], wide), widened(w, zero_points[1], wide)
+    else:
+        wide = bias.element
+    filters = reshape(transpose(w, (3, 1, 2, 0)), (c, kh * kw * f))
+    columns = matmul(reshape(x, (n * h * v, c)), filters, wide)
+    image = overlap_add(
+        reshape(columns, (n, h, v, kh, kw, f)), window.strides, window.padding
+    )
+    return ew.cast(plus_bias(image, ew.cast(bias, wide)), bias.element)
+
+
+def plus_bias(total: Value, bias: Value) -> Value:
+    """`total + bias`, for a sum that began at +0 and so gains nothing from a zero."""
+    return total if is_zero(bias) else ew.add(total, bias)

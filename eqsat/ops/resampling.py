@@ -1,0 +1,132 @@
+"""Resizing of images, and interpolation along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eqsat.errors import require
+from eqsat.ir.sizes import Dim, is_static
+from eqsat.ir.types import F32, F64, Element, Type
+from eqsat.ir.value import Value, op
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import array_of, constant, extent, iota, scalar
+from eqsat.ops.movement import along, broadcast, gather, replaced, reshape, take
+
+
+@op
+def interpolate(
+    x: Value,
+    axis: int,
+    low: Sequence[int],
+    high: Sequence[int],
+    weight: Sequence[float],
+) -> Type:
+    """Along an axis, `x[low] * (1 - weight) + x[high] * weight`."""
+    require(x.element.is_float, "only floats are interpolated")
+    require(len(low) == len(high) == len(weight), "the tables differ in length")
+    return take.type_rule(x, axis, (*low, *high)).with_shape(
+        replaced(x.shape, axis, len(low))
+    )
+
+
+@interpolate.numpy
+def _(v: Value, x: str) -> str:
+    return f"interpolate({x}, {v.axis}, {v.low}, {v.high}, {v.weight})"
+
+
+@interpolate.define
+def _(
+    x: Value,
+    axis: int,
+    low: Sequence[int],
+    high: Sequence[int],
+    weight: Sequence[float],
+) -> Value:
+    near, far = (
+        along(constant(w, x.element), axis, x.rank)
+        for w in (1 - np.array(weight), weight)
+    )
+    return ew.add(ew.mul(take(x, axis, low), near), ew.mul(take(x, axis, high), far))
+
+
+class Sampling(NamedTuple):
+    """Output position i reads input position `(i * denominator + offset) / numerator`."""
+
+    numerator: int
+    denominator: int
+    offset: int
+    border: int
+
+    def count(self, size: Dim) -> Dim:
+        span = (size - 1) * self.numerator - self.offset + self.border
+        return span // self.denominator + 1
+
+    def taps(self, size: Dim) -> tuple[Value, Value, Value]:
+        """For each output: the pixel before, the pixel after, and the remainder."""
+        position = iota(self.count(size))
+        scale, step, offset = (scalar(n, position) for n in self[:3])
+        position = ew.add(ew.mul(position, step), offset)
+        # The specification floors: a position left of pixel 0 is not truncated.
+        pixel = ew.floor_div(position, scale)
+        first, last = scalar(0, pixel), reshape(extent(size - 1), [1])
+        before, after = (
+            ew.clamp(p, first, last) for p in (pixel, ew.add(pixel, scalar(1, pixel)))
+        )
+        return before, after, ew.sub(position, ew.mul(pixel, scale))
+
+
+@op
+def resize(
+    x: Value, rows: Sampling, columns: Sampling, bilinear: bool, to: Element
+) -> Type:
+    """`tosa.resize` of an NHWC image. Bilinear integers are scaled by the numerators."""
+    n, h, w, c = x.shape
+    return Type((n, rows.count(h), columns.count(w), c), to)
+
+
+def _pick(x: Value, axis: int, indices: Value) -> Value:
+    if indices.is_constant and is_static([x.shape[axis]]):
+        return take(x, axis, array_of(indices).tolist())
+    whole = [along(iota(n), i, x.rank) for i, n in enumerate(x.shape)]
+    return gather([x, *replaced(whole, axis, along(indices, axis, x.rank))])
+
+
+def _resize_axis(x: Value, axis: int, sampling: Sampling, bilinear: bool) -> Value:
+    size = x.shape[axis]
+    if size == 1:
+        if bilinear and x.element.is_integer and sampling.numerator != 1:
+            x = ew.mul(x, scalar(sampling.numerator, x))
+        return broadcast(x, replaced(x.shape, axis, sampling.count(size)))
+    before, after, rest = sampling.taps(size)
+    scale = scalar(sampling.numerator, rest)
+    if not bilinear:
+        later = ew.greater_equal(ew.add(rest, rest), scale)
+        return _pick(x, axis, ew.select(later, after, before))
+    if x.element.is_integer:
+        weights = [ew.cast(w, x.element) for w in (ew.sub(scale, rest), rest)]
+    else:
+        far = ew.div(ew.cast(rest, x.element), ew.cast(scale, x.element))
+        if far.is_constant:
+            low, high, weight = (array_of(t).tolist() for t in (before, after, far))
+            return interpolate(x, axis, low, high, weight)
+        weights = [ew.sub(scalar(1, far), far), far]
+    near, far = (
+        ew.mul(_pick(x, axis, pixels), along(weight, axis, x.rank))
+        for pixels, weight in zip((before, after), weights, strict=True)
+    )
+    return ew.add(near, far)
+
+
+@resize.define
+def _(
+    x: Value, rows: Sampling, columns: Sampling, bilinear: bool, to: Element
+) -> Value:
+    if bilinear and x.shape[1:3] != (1, 1) and to.is_float:
+        x = ew.cast(x, F64 if to is F64 else F32)
+    else:
+        x = ew.cast(x, to)
+    x = _resize_axis(_resize_axis(x, 2, columns, bilinear), 1, rows, bilinear)
+    return ew.cast(x, to)
