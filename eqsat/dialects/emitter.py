@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,9 @@ class Dialect:
     write: Callable[[Emitter, Value], Register]
     #: Ops, by name, that are written only where they are first used.
     lazy: frozenset[str] = frozenset()
+    #: Given a block's legal terms, operands first, and those that must stay: for each
+    #: term that absorbs others, an equal term over the operands of those.
+    fuse: Callable[[Sequence[Value], Set[Value]], Mapping[Value, Value]] | None = None
 
     def step(self, value: Value) -> Value:
         try:

@@ -1,0 +1,27 @@
+"""A target: which ops are legal, how new ones are written, and what each costs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from eqsat.dialects.emitter import Dialect
+from eqsat.ir.program import Operation
+from eqsat.ir.value import Value
+
+
+@dataclass(frozen=True)
+class Target:
+    """What eqsat optimizes for."""
+
+    name: str
+    #: The seconds that a term's own op takes, its operands being there already.
+    #: `math.inf` forbids it. None stands for the cost of the op's definition.
+    #: Sizes may be dynamic. Leaves and constants cost nothing, and are not asked about.
+    cost: Callable[[Value], float | None]
+    #: How to write new ops; None keeps to the dialect of the input.
+    dialect: Dialect | None = None
+    #: Whether an op of the input may stay as it is.
+    keeps: Callable[[Operation], bool] = lambda _: True
+    #: MLIR passes for the ops that `keeps` refuses and eqsat cannot lift, by op name.
+    passes: Callable[[set[str]], str] = lambda _: ""
