@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from eqsat.errors import Declined, Unsupported
 from eqsat.ir.program import MlirType, Operation, Ssa
 from eqsat.ir.sizes import Dim, Size, Symbol
-from eqsat.ir.types import OPAQUE, Type
+from eqsat.ir.types import OPAQUE, Element, Type
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, extent, leaf
@@ -59,6 +59,12 @@ def type_of(ssa: Ssa) -> Type:
         Size.of(Symbol(ssa.id, i)) if n is None else n for i, n in enumerate(shape)
     )
     return Type(tuple(sizes), element)
+
+
+def result_element(op: Operation) -> Element:
+    found = op.results[0].type.element
+    assert found
+    return found
 
 
 def conform(value: Value, declared: MlirType) -> Value:

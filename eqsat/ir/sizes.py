@@ -24,7 +24,8 @@ class Symbol:
     axis: int | None
 
     def __repr__(self) -> str:
-        return f"%{self.source}" + ("" if self.axis is None else f".{self.axis}")
+        """Its name in NumPy source."""
+        return f"n{self.source}" + ("" if self.axis is None else f"_{self.axis}")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -74,11 +75,12 @@ def framed(image: Array, top: int, left: int, height: int, width: int) -> Array:
     return np.ascontiguousarray(pad_image(image, ((above, below), (before, after))))
 
 
-def interpolate(x: Array, axis: int, low: Array, high: Array, weight: Array) -> Array:
+def interpolate(x: Array, axis: int, low: Any, high: Any, weight: Any) -> Array:
     """Blend the elements at `low` and `high` of one axis, with `weight` for `high`."""
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     source = widened(x).reshape(outer, x.shape[axis], inner)
-    weight = weight.astype(source.dtype)
+    low, high = np.asarray(low, np.intp), np.asarray(high, np.intp)
+    weight = np.asarray(weight, source.dtype)
     weights = np.stack([1 - weight, weight], axis=1)
     out = np.empty((outer, len(low), inner), source.dtype)
     # Neighbours that blend the same two elements are one product with a matrix.

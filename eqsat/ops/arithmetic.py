@@ -5,14 +5,14 @@ Operands have one rank, and axes of size 1 broadcast.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from eqsat.errors import require
-from eqsat.ir.types import I1, Element, Type, element
+from eqsat.ir.types import F32, I1, Element, Type, element
 from eqsat.ir.value import Op, Pattern, Value, Variable
-from eqsat.ops.constants import dtype_source
+from eqsat.ops.constants import dtype_source, scalar
 from eqsat.ops.movement import broadcast, broadcast_shape, unbroadcast
 
 
@@ -34,6 +34,7 @@ class Kind:
     category: str = ""  #: the kind of `linalg.elementwise`
     work: float = 1  #: vector instructions for each element, roughly
     commutative: bool = False
+    takes: Sequence[str] = ()  #: the kinds of operand, where there is no scalar op
     numpy_for: Mapping[str, str] = field(default_factory=dict)  #: exceptions to `numpy`
 
 
@@ -54,7 +55,8 @@ def _declare(name: str, type_rule: Callable[..., Type], kind: Kind) -> Op[...]:
         shape = broadcast_shape([x.shape for x in operands])
         return broadcast(declared.build(small, attrs), shape)
 
-    declared.numpy(_expression)
+    if kind.numpy:
+        declared.numpy(_expression)
     return declared
 
 
@@ -73,8 +75,8 @@ def _expression(v: Value, *names: str) -> str:
 def _type(name: str, operands: list[Value], result: Element | None = None) -> Type:
     first = operands[0].element
     require(all(x.element is first for x in operands), f"{name}: the types differ")
-    scalar = KINDS[OPS[name]].scalar
-    defined = first.kind in scalar or (first.kind == "bool" and "int" in scalar)
+    takes = KINDS[OPS[name]].takes or KINDS[OPS[name]].scalar
+    defined = first.kind in takes or (first.kind == "bool" and "int" in takes)
     require(defined, f"{name} is not defined on {first}")
     return Type(broadcast_shape([x.shape for x in operands]), result or first)
 
@@ -115,7 +117,7 @@ def comparison(name: str, numpy: str, **facts: Any) -> Op[[Value, Value]]:
 
 
 def conversion(name: str, numpy: str, **facts: Any) -> Op[[Value, Element]]:
-    """Its scalar op depends on both types: see `dialects.scalars`."""
+    """Its scalar op depends on both types: see `dialects.linalg.write_scalars`."""
 
     def rule(x: Value, to: Element) -> Type:
         return x.type.with_element(to)
@@ -226,6 +228,7 @@ exp = _math("exp", complex="complex.exp", tosa="exp", **_named("exp"))
 log = _math("log", complex="complex.log", tosa="log", **_named("log"))
 tanh = _math("tanh", complex="complex.tanh", tosa="tanh", **_named("tanh"))
 erf = _math("erf", "erf({0})", tosa="erf", **_named("erf"), work=24)
+sigmoid = unary("sigmoid", "", tosa={"float": "sigmoid"}, work=20, takes=["float"])
 sin = _math("sin", complex="complex.sin", tosa="sin")
 cos = _math("cos", complex="complex.cos", tosa="cos")
 tan, sinh, cosh, cbrt = map(_math, ("tan", "sinh", "cosh", "cbrt"))
@@ -251,6 +254,13 @@ clamp: Op[[Value, Value, Value]] = _entry("clamp", _clamp, "clamp({0}, {1}, {2})
 @clamp.define
 def _(x: Value, low: Value, high: Value) -> Value:
     return minimum(maximum(x, low), high)
+
+
+@sigmoid.define
+def _(x: Value) -> Value:
+    wide = cast(x, F32) if x.element.bits < 32 else x
+    one = scalar(1, wide)
+    return cast(div(one, add(one, exp(negate(wide)))), x.element)
 
 
 def elementwise(f: Variable, *operands: Any) -> Any:

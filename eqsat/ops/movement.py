@@ -301,6 +301,18 @@ def _(v: Value, *xs: str) -> str:
     return f"np.concatenate([{', '.join(xs)}], {v.axis})"
 
 
+def joined(xs: Sequence[Value], axis: int) -> Value:
+    """`concat` of operands that MLIR requires to agree off the axis."""
+    shape = common_shape(xs)
+    return concat([assume(x, replaced(shape, axis, x.shape[axis])) for x in xs], axis)
+
+
+def common_shape(xs: Sequence[Value]) -> list[Dim]:
+    """What is known of the one shape that all of these have at run time."""
+    axes = zip(*(x.shape for x in xs), strict=True)
+    return [next((n for n in axis if isinstance(n, int)), axis[0]) for axis in axes]
+
+
 @op
 def reverse(x: Value, axis: int) -> Type:
     """Read an axis backwards."""

@@ -6,30 +6,23 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from eqsat.dialects.scope import Lifted, Scope, lifts
+from eqsat.dialects.scope import Lifted, Scope, lifts, result_element
 from eqsat.errors import Unsupported
 from eqsat.ir.data import Data
 from eqsat.ir.program import Operation
-from eqsat.ir.types import I1, Element, element
+from eqsat.ir.types import I1, element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant, extent, scalar
-from eqsat.ops.movement import assume, broadcast, from_data, full, reshape
+from eqsat.ops.movement import assume, broadcast, common_shape, from_data, full, reshape
 
 Binary = Callable[[Value, Value], Value]
-
-
-def _result(op: Operation) -> Element:
-    found = op.results[0].type.element
-    assert found
-    return found
 
 
 def alike(*operands: Value) -> list[Value]:
     """Operands that the op requires to have one shape; a scalar one broadcasts."""
     rank = max(x.rank for x in operands)
-    axes = zip(*(x.shape for x in operands if x.rank == rank), strict=True)
-    shape = [next((n for n in axis if isinstance(n, int)), axis[0]) for axis in axes]
+    shape = common_shape([x for x in operands if x.rank == rank])
     return [
         assume(x, shape) if x.rank == rank else reshape(x, [1] * rank) for x in operands
     ]
@@ -52,7 +45,7 @@ def _constant(_: Scope, op: Operation) -> Value:
         return from_data(value)
     if isinstance(value, str):
         raise Unsupported("its elements are not in the file")
-    return constant(complex(*value) if isinstance(value, tuple) else value, _result(op))
+    return constant(complex(*value) if isinstance(value, tuple) else value, result_element(op))
 
 
 def not_(x: Value) -> Value:
@@ -106,12 +99,12 @@ def _compare(_: Scope, op: Operation, x: Value, y: Value) -> Value:
 def _cast(_: Scope, op: Operation, x: Value) -> Value:
     if op.attributes.get("roundingmode", 0) != 0:
         raise Unsupported("it has a rounding mode")
-    return ew.cast(x, _result(op))
+    return ew.cast(x, result_element(op))
 
 
 @lifts("arith.extui", "arith.uitofp", "arith.fptoui", "arith.index_castui")
 def _cast_unsigned(_: Scope, op: Operation, x: Value) -> Value:
-    return ew.cast_unsigned(x, _result(op))
+    return ew.cast_unsigned(x, result_element(op))
 
 
 @lifts("arith.bitcast", "tensor.bitcast", "quant.scast")
@@ -120,7 +113,7 @@ def _bitcast(_: Scope, op: Operation, *operands: Value) -> Value:
     kinds = {v.type.kind for v in (*op.operands, *op.results)}
     if (len(operands), len(op.results), len(kinds)) != (1, 1, 1) or "memref" in kinds:
         raise Unsupported("it is no cast between numbers")
-    [x], to = operands, _result(op)
+    [x], to = operands, result_element(op)
     if x.element.bits != to.bits or (op.dialect == "builtin" and x.element is not to):
         raise Unsupported("it changes the storage type")
     return ew.bitcast(x, to)

@@ -151,10 +151,7 @@ def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
 
 @lifts("tensor.concat")
 def _concat(_: Scope, op: Operation, *xs: Value) -> Value:
-    axis = op.attributes["dim"]
-    return mv.concat(
-        [mv.assume(x, mv.replaced(xs[0].shape, axis, x.shape[axis])) for x in xs], axis
-    )
+    return mv.joined(xs, op.attributes["dim"])
 
 
 @lifts("tensor.from_elements")
