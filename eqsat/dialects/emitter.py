@@ -13,7 +13,7 @@ from eqsat.errors import Declined, Unsupported
 from eqsat.ir.data import Data, compact
 from eqsat.ir.edits import Edit, NewOp, Register
 from eqsat.ir.program import Block, MlirType, Operation, Ssa
-from eqsat.ir.types import Array, Element
+from eqsat.ir.types import Array, Element, Type
 from eqsat.ir.value import Value, expand, in_build_order, postorder
 from eqsat.ops.constants import array_of, leaf, literal
 
@@ -33,6 +33,8 @@ class Dialect:
     lower: Callable[[Value], Value]
     #: Writes one term that `lower` accepted, or a constant.
     write: Callable[[Emitter, Value], Register]
+    #: Writes a constant, in the wanted type if it can.
+    constant: Callable[[Emitter, Value, MlirType], Register]
     #: Ops, by name, that are written only where they are first used.
     lazy: frozenset[str] = frozenset()
     #: Given a block's legal terms, operands first, and those that must stay: for each
@@ -80,11 +82,20 @@ def number(value: Array, element: Element) -> str:
     if element.kind == "int":
         return str(int(value))
     if element.kind == "complex":
-        part = Element(element.name, "float", element.bits // 2, value.real.dtype)
+        part = element.part
         return f"({number(value.real, part)}, {number(value.imag, part)})"
     if np.isfinite(value):
         return f"{float(value):.17e}"
     return "0x" + np.asarray(value).tobytes()[::-1].hex().upper()
+
+
+def quoted(text: str) -> str:
+    """An MLIR string literal."""
+    plain = (
+        chr(b) if 31 < b < 127 and b not in b'"\\%' else f"\\{b:02X}"
+        for b in text.encode(errors="replace")
+    )
+    return f'"{"".join(plain)}"'
 
 
 def _nested(array: Array, element: Element) -> str:
@@ -106,7 +117,7 @@ class Emitter:
         self._sources = sources
         self._top: dict[str, NewOp] = {}
         self._inputs: dict[Ssa, Register] = {}
-        self._conversions: dict[tuple[Register, str], Register] = {}
+        self._written: dict[str, Register] = {}
         self._names: Iterator[str] = (f"%e{i}" for i in itertools.count())
         self._resources: dict[Value, str] = {}
 
@@ -121,9 +132,49 @@ class Emitter:
     def existing(self, ssa: Ssa | int) -> Register:
         """A value of the input, or the one with this id."""
         ssa = self._sources[ssa] if isinstance(ssa, int) else ssa
+        if ssa in self.edit.replacements:
+            return self.edit.replacements[ssa]
         if ssa not in self._inputs:
             self._inputs[ssa] = Register(next(self._names), ssa.type, ssa)
         return self._inputs[ssa]
+
+    def typed(self, value: Value, type_: MlirType) -> Register:
+        """`value` in exactly this type."""
+        if value.is_constant and (type_.kind == "scalar" or "!quant" in type_.text):
+            return self.converted(self.dialect.constant(self, value, type_), type_)
+        return self.converted(self(value), type_)
+
+    def tensor(self, value: Value) -> Register:
+        return self.typed(value, MlirType.tensor(value.type))
+
+    def scalar(self, value: Value) -> Register:
+        return self.typed(value, MlirType.scalar(value.element))
+
+    def shaped(self, value: Value, scalar: bool = True) -> Register:
+        """`value` in any type whose elements are plain: a memref too, or a scalar."""
+        have = self(value).type
+        plain = have.element_text == value.element.name and have.shape is not None
+        return self(value) if plain and (scalar or have.kind != "scalar") else self.tensor(value)
+
+    def call(
+        self,
+        name: str,
+        operands: Sequence[Register],
+        attributes: str,
+        type_: Type,
+        element_text: str = "",
+    ) -> Register:
+        """An op in the form `name operands {attributes} : (types) -> type`."""
+        result = MlirType.tensor(type_, element_text)
+        names = ", ".join(r.name for r in operands)
+        types = ", ".join(r.type.text for r in operands)
+        return self.emit(f"{name} {names} {{{attributes}}} : ({types}) -> {result}", result)
+
+    def once(self, text: str, type_: MlirType) -> Register:
+        """Like `emit`, unless the same op has been written before."""
+        if text not in self._written:
+            self._written[text] = self.emit(text, type_)
+        return self._written[text]
 
     def emit_all(self, text: str, types: Sequence[MlirType]) -> tuple[Register, ...]:
         """Append the op `results = text`."""
@@ -170,12 +221,9 @@ class Emitter:
 
     def converted(self, register: Register, to: MlirType) -> Register:
         """The same numbers in another type: of other static sizes, quantized, scalar."""
-        if register.type.text == to.text:
-            return register
-        key = (register, to.text)
-        if key not in self._conversions:
-            self._conversions[key] = self.converted(self._toward(register, to), to)
-        return self._conversions[key]
+        while register.type.text != to.text:
+            register = self._toward(register, to)
+        return register
 
     def _toward(self, register: Register, to: MlirType) -> Register:
         have = register.type
@@ -183,14 +231,14 @@ class Emitter:
             raise Unsupported(f"{have} cannot become {to}")
         if (have.kind, to.kind) == ("scalar", "tensor"):
             type_ = have._replace(text=f"tensor<{have}>", kind="tensor")
-            return self.emit(f"tensor.from_elements {register} : {type_}", type_)
+            return self.once(f"tensor.from_elements {register} : {type_}", type_)
         if (have.kind, to.kind) == ("tensor", "scalar"):
             type_ = have._replace(text=have.element_text, kind="scalar")
-            return self.emit(f"tensor.extract {register}[] : {have}", type_)
+            return self.once(f"tensor.extract {register}[] : {have}", type_)
         if have.kind != to.kind or have.kind not in ("tensor", "scalar"):
             raise Unsupported(f"{have} cannot become {to}")
         if have.element_text == to.element_text:
-            return self.emit(f"tensor.cast {register} : {have} to {to}", to)
+            return self.once(f"tensor.cast {register} : {have} to {to}", to)
         name = (
             to.element_text
             if have.element_text == have.element.name
@@ -200,7 +248,7 @@ class Emitter:
         type_ = have._replace(text=text, element_text=name)
         quantized = "!quant" in have.text + text
         cast = "quant.scast" if quantized else "tensor.bitcast"
-        return self.emit(f"{cast} {register} : {have} to {type_}", type_)
+        return self.once(f"{cast} {register} : {have} to {type_}", type_)
 
     def finish(self, removable: Callable[[Operation], bool]) -> Edit:
         """The edit, less the new ops and the `removable` old ones that nothing uses."""

@@ -51,6 +51,11 @@ class Element:
         return self.kind in ("bool", "int")
 
     @property
+    def part(self) -> Element:
+        """The type of each half of a complex number."""
+        return element(f"f{self.bits // 2}")
+
+    @property
     def epsilon(self) -> float:
         """The relative spacing of values: 0 for integers."""
         return 0.0 if self.is_integer else float(ml_dtypes.finfo(self.dtype).eps)

@@ -11,6 +11,7 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
+from eqsat.dialects.emitter import quoted
 from eqsat.errors import Error
 from eqsat.ir.edits import Edit, NewOp, Register
 from eqsat.ir.program import Operation
@@ -20,15 +21,6 @@ from eqsat.mlir.attributes import Converter
 
 class InvalidEdit(Error):
     """An edit gave a module that MLIR refuses."""
-
-
-def _quoted(text: str) -> bytes:
-    """An MLIR string literal."""
-    plain = (
-        chr(b) if 31 < b < 127 and b not in b'"\\' else f"\\{b:02X}"
-        for b in text.encode(errors="replace")
-    )
-    return f'"{"".join(plain)}"'.encode()
 
 
 class Document:
@@ -87,7 +79,7 @@ class Document:
         text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
         if locations:
             # The bindings parse from memory, under the name "-".
-            text = text.replace(b'loc("-":', b"loc(" + _quoted(self.name) + b":")
+            text = text.replace(b'loc("-":', b"loc(" + quoted(self.name).encode() + b":")
         return blobs.join(text, self._blobs)
 
     def bytecode(self) -> bytes:

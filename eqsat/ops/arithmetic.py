@@ -142,7 +142,7 @@ def _part(name: str, numpy: str, scalar: str) -> Op[[Value]]:
     """From a complex number to a real one."""
 
     def rule(x: Value) -> Type:
-        return _type(name, [x], element(f"f{x.element.bits // 2}"))
+        return _type(name, [x], x.element.part)
 
     return _entry(name, rule, numpy, complex=scalar)
 
@@ -201,7 +201,7 @@ and_ = binary("and", _AND, int="arith.andi", tosa={"int": "bitwise_and", "bool":
 or_ = binary("or", _OR, int="arith.ori", tosa={"int": "bitwise_or", "bool": "logical_or"}, commutative=True)
 xor = binary("xor", _XOR, int="arith.xori", tosa={"int": "bitwise_xor", "bool": "logical_xor"}, commutative=True)
 shift_left = binary("shift_left", "np.left_shift({0}, {1})", int="arith.shli", tosa="logical_left_shift")
-shift_right = binary("shift_right", "np.right_shift({0}, {1})", int="arith.shrsi")
+shift_right = binary("shift_right", "np.right_shift({0}, {1})", int="arith.shrsi", tosa="arithmetic_right_shift")
 shift_right_unsigned = binary("shift_right_unsigned", "np.right_shift({u0}, {u1})", int="arith.shrui", tosa="logical_right_shift")
 count_leading_zeros = unary("count_leading_zeros", "leading_zeros({u0}, {bits})", int="math.ctlz", tosa="clz", work=8)
 count_trailing_zeros = unary("count_trailing_zeros", "np.bitwise_count(unsigned(~{0} & ({0} - 1), {bits})).astype({to})", int="math.cttz", work=8)
@@ -215,7 +215,7 @@ greater_equal = comparison("greater_equal", "np.greater_equal({0}, {1})", int="a
 greater_unsigned = comparison("greater_unsigned", "np.greater({u0}, {u1})", int="arith.cmpi ugt")
 isnan, isinf, isfinite = map(_test, ("isnan", "isinf", "isfinite"))
 
-negate = unary("negate", "np.negative({0})", float="arith.negf", complex="complex.neg", **_named("negf"))
+negate = unary("negate", "np.negative({0})", float="arith.negf", complex="complex.neg", tosa="negate", **_named("negf"))
 absolute = unary("absolute", "np.abs({0})", int="math.absi", float="math.absf", tosa="abs", **_named("abs"))
 ceil = _math("ceil", tosa="ceil", **_named("ceil"), work=1)
 floor = _math("floor", tosa="floor", **_named("floor"), work=1)

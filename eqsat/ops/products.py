@@ -53,7 +53,7 @@ def sides(padding: Padding) -> tuple[list[int], list[int]]:
     return [0, top, left, 0], [0, bottom, right, 0]
 
 
-def pad_image(x: Value, padding: Padding, number: int = 0) -> Value:
+def pad_image(x: Value, padding: Padding, number: float = 0) -> Value:
     return pad_or_crop(x, number, *sides(padding))
 
 
@@ -119,19 +119,6 @@ conv.numpy(_convolve)
 depthwise_conv.numpy(_convolve)
 
 
-@op
-def conv_nchw(x: Value, w: Value, bias: Value, window: Window) -> Type:
-    """`conv` with channels first, and an FCHW filter."""
-    operands = (transpose(v, TO_NHWC) for v in (x, w, bias))
-    return transpose(conv(*operands, window), TO_NCHW).type  # type: ignore[arg-type,call-arg]
-
-
-@conv_nchw.define
-def _(x: Value, w: Value, bias: Value, window: Window) -> Value:
-    x, w, bias = (transpose(v, TO_NHWC) for v in (x, w, bias))
-    return transpose(conv(x, w, bias, window), TO_NCHW)
-
-
 def patches(x: Value, size: Shape, window: Window) -> Value:
     """The windows of a padded image, as (N, H, W, KH, KW, C)."""
     n, y, z, ky, kz, c = map(Affine.loop, range(6))
@@ -187,8 +174,15 @@ def _(columns: Value, strides: Pair, padding: Padding) -> Value:
     )
 
 
-def depth_to_space(x: Value) -> Value:
+@op
+def depth_to_space(x: Value) -> Type:
     """(N, H, W, SH, SW, F) as the image (N, H * SH, W * SW, F)."""
+    n, h, w, sh, sw, f = x.shape
+    return x.type.with_shape((n, h * sh, w * sw, f))
+
+
+@depth_to_space.define
+def _(x: Value) -> Value:
     n, h, w, sh, sw, f = x.shape
     return reshape(transpose(x, (0, 1, 3, 2, 4, 5)), (n, h * sh, w * sw, f))
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from eqsat.errors import require
 from eqsat.ir.sizes import Dim
-from eqsat.ir.types import INDEX, Element, Type
+from eqsat.ir.types import I32, INDEX, Element, Type
 from eqsat.ir.value import Op, Value, op
 from eqsat.ops import arithmetic as ew
-from eqsat.ops.constants import dtype_source
+from eqsat.ops.constants import dtype_source, iota, scalar
+from eqsat.ops.movement import along
 
 #: The ops that may combine elements, each with its ufunc.
 COMBINERS: dict[Op[...], str] = {
@@ -73,6 +74,14 @@ def argmax(x: Value, axis: int) -> Type:
 @argmax.numpy
 def _(v: Value, x: str) -> str:
     return f"np.argmax({x}, {v.axis}, keepdims=True).astype({dtype_source(INDEX)})"
+
+
+@argmax.define
+def _(x: Value, axis: int) -> Value:
+    hit = ew.or_(ew.equal(x, reduce(x, ew.maximum, [axis])), ew.not_equal(x, x))
+    position = ew.cast(along(iota(x.shape[axis]), axis, x.rank), I32)
+    candidates = ew.select(hit, position, scalar((1 << 31) - 1, position))
+    return ew.cast(reduce(candidates, ew.minimum, [axis]), INDEX)
 
 
 def window_count(size: Dim, window: Dim, stride: int, dilation: int) -> Dim:

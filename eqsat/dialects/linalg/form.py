@@ -62,7 +62,7 @@ class Form(NamedTuple):
     reductions: tuple[int, ...]
     body: tuple[Value, ...]
     name: str = GENERIC
-    syntax: str = ""  #: a named op's attributes, with `{}` for its operands
+    syntax: str = ""  #: a named op's attributes: see `named.printed`
     extra: tuple[tuple[str, str], ...] = ()  #: discardable attributes, as printed
     checks: tuple[tuple[Value, str], ...] = ()
 
@@ -73,6 +73,10 @@ class Form(NamedTuple):
     @property
     def outputs(self) -> range:
         return range(self.inputs, len(self.maps))
+
+    @property
+    def generic(self) -> Form:
+        return self._replace(name=GENERIC, syntax="")
 
     def reads(self, position: int) -> bool:
         return position in operands_in([*self.body, *(c for c, _ in self.checks)])

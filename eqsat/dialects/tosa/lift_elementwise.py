@@ -147,8 +147,15 @@ def _rescale(_: Scope, op: Operation, x: Value, *parameters: Value) -> Value:
     unsigned = [op.attributes[f"{side}_unsigned"] for side in ("input", "output")]
     widen, widen_output = (ew.cast_unsigned if u else ew.cast for u in unsigned)
     x = offset(ew.sub, widen(x, I64), widen(before, I64))
-    double = op.attributes["rounding_mode"] == "DOUBLE_ROUND"
-    scaled = apply_scale(x, spread(multiplier, x), spread(shift, x), double)
+    mode = op.attributes["rounding_mode"]
+    multiplier, shift = spread(multiplier, x), spread(shift, x)
+    if mode == "INEXACT_ROUND" and op.attributes["scale32"]:
+        # The specification allows an error here; this is the reference model's.
+        unit = ew.shift_left(scalar(1, x), ew.cast(shift, I64))
+        factor = ew.div(ew.cast(multiplier, F32), ew.cast(unit, F32))
+        scaled = ew.cast(ew.round_even(ew.mul(ew.cast(x, F32), factor)), I64)
+    else:
+        scaled = apply_scale(x, multiplier, shift, mode == "DOUBLE_ROUND")
     moved = offset(ew.add, scaled, widen_output(after, I64))
     return saturated(moved, result_element(op), unsigned[1])
 

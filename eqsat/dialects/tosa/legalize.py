@@ -1,0 +1,213 @@
+"""Which neutral terms TOSA has an op for, and how the others come nearer to one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from eqsat.errors import Unsupported, require
+from eqsat.ir.sizes import is_static, product, static
+from eqsat.ir.types import F32, Element
+from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops import movement as mv
+from eqsat.ops import products as pr
+from eqsat.ops import reductions, resampling
+from eqsat.ops.constants import extent, splat_of
+
+MAX_RANK = 6
+_ANY_WIDTH = (ew.and_, ew.or_, ew.xor, ew.select, ew.clamp, ew.cast, ew.cast_unsigned)
+_ANY_WIDTH += (ew.shift_left, ew.shift_right, ew.shift_right_unsigned)  # type: ignore[assignment]
+#: The operand and result types of convolutions and matmuls.
+_PRODUCTS = {"f32 f32 f32", "f16 f16 f16", "bf16 bf16 bf16", "i8 i8 i32"}
+_CONVOLUTIONS = _PRODUCTS | {"i16 i8 i48", "i8 i4 i32"}
+_CONVOLUTIONS |= {f"{t} {t} f16" for t in ("f8E4M3FN", "f8E5M2")}
+_MATMULS = _PRODUCTS - {"bf16 bf16 bf16"} | {"f16 f16 f32", "bf16 bf16 f32", "i16 i16 i48"}
+
+Lower = Callable[[Value], Value]
+_LOWERINGS: dict[Op[...], Lower] = {}
+
+
+def _lowers(*ops: Op[...]) -> Callable[[Lower], Lower]:
+    def register(function: Lower) -> Lower:
+        _LOWERINGS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def lower(v: Value) -> Value:
+    if v.op is extent:
+        return v
+    if v.op not in _LOWERINGS:
+        raise Unsupported(v.op.name)
+    for x in (v, *v.args):
+        require(x.rank <= MAX_RANK, "TOSA has no such rank")
+        require(0 not in x.shape, "TOSA has no empty tensors")
+        known = x.element.kind != "complex" and x.element.name != "index"
+        require(known, f"TOSA has no {x.element}")
+    return _LOWERINGS[v.op](v)
+
+
+def _castable(source: Element, to: Element) -> bool:
+    """Whether `tosa.cast` converts these as `cast` does."""
+    plain = {source.bits, to.bits} <= {8, 16, 32} and (source.is_integer or to.is_float)
+    return plain and not (source.is_float and source.bits == to.bits)
+
+
+def spelling(v: Value) -> str:
+    """The TOSA op for an elementwise term, and its NaN mode if it needs one."""
+    element, name = v.args[-1].element, None
+    if v.op is ew.cast:
+        name = "cast" if _castable(element, v.element) else None
+    elif v.op is ew.cast_unsigned:
+        name = "cast" if element.kind == "bool" and v.element.kind == "int" else None
+    elif v.op is ew.clamp:
+        low, high = map(splat_of, v.args[1:])
+        fits = v.shape == v.args[0].shape and (element.is_float or element.bits in (8, 16))
+        name = "clamp" if fits and None not in (low, high) and low <= high else None
+    elif v.op is ew.div and element.is_float:
+        inverts = splat_of(v.args[0]) == 1 and v.shape == v.args[1].shape
+        name = "reciprocal" if inverts else None
+    elif element.is_float or element.bits >= 32 or v.op in _ANY_WIDTH:
+        name = ew.KINDS[v.op].tosa.get(element.kind)
+    require(name, f"TOSA has no {v.op.name} of {element}")
+    return name or ""
+
+
+@_lowers(*ew.KINDS)
+def _elementwise(v: Value) -> Value:
+    spelling(v)
+    return v
+
+
+@_lowers(mv.assume, mv.transpose, mv.reverse, mv.concat, resampling.resize)
+def _as_it_is(v: Value) -> Value:
+    return v
+
+
+@_lowers(mv.reshape, pr.depth_to_space)
+def _reshape(v: Value) -> Value:
+    require(sum(not is_static([n]) for n in v.shape) <= 1, "several sizes are dynamic")
+    return v
+
+
+@_lowers(mv.broadcast)
+def _broadcast(v: Value) -> Value:
+    static([n for axis in zip(v.args[0].shape, v.shape, strict=True) if len(set(axis)) > 1 for n in axis])
+    return v
+
+
+@_lowers(mv.slice_)
+def _slice(v: Value) -> Value:
+    [x], starts, steps = v.args, static(v.starts), static(mv.steps_of(v))
+    static([size for size, n in zip(v.shape, x.shape, strict=True) if size != n])
+    if not v.steps:
+        return v
+    # Split the first strided axis into (size, step), and keep the first of each run.
+    axis = next(i for i, step in enumerate(steps) if step > 1)
+    size, step, zeros = int(v.shape[axis]), steps[axis], [0] * x.rank
+    end = starts[axis] + size * step - int(x.shape[axis])
+    x = mv.pad_or_crop(x, 0, mv.replaced(zeros, axis, -starts[axis]), mv.replaced(zeros, axis, end))
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    runs = mv.reshape(x, (product(before), size, step, product(after)))
+    x = mv.reshape(mv.slice_axis(runs, 2, 0, 1), (*before, size, *after))
+    return mv.slice_(x, mv.replaced(starts, axis, 0), v.shape, mv.replaced(steps, axis, 1))
+
+
+@_lowers(mv.pad)
+def _pad(v: Value) -> Value:
+    static([*v.low, *v.high])
+    require(not v.interior, "TOSA has no interior padding")
+    return v
+
+
+@_lowers(mv.take)
+def _take(v: Value) -> Value:
+    [x], axis = v.args, v.axis
+    shape = static([product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])])
+    if (x.shape, axis) == (shape, 1):
+        return v
+    return mv.reshape(mv.take(mv.reshape(x, shape), 1, v.indices), v.shape)
+
+
+def _types(v: Value) -> str:
+    return f"{v.args[0].element} {v.args[1].element} {v.element}"
+
+
+@_lowers(pr.matmul)
+def _matmul(v: Value) -> Value:
+    if _types(v) not in _MATMULS:
+        require(v.element.is_float and v.element.bits <= 32, "TOSA has no such matmul")
+        return ew.cast(pr.matmul(*(ew.cast(x, F32) for x in v.args)), v.element)
+    if v.rank == 3:
+        return v
+    a, b = (mv.reshape(x, (1, *x.shape)) for x in v.args)
+    return mv.reshape(pr.matmul(a, b, v.element), v.shape)
+
+
+def _whole_windows(x: Value, size: tuple[int, ...], window: pr.Window) -> tuple[Value, pr.Window]:
+    """TOSA's windows must end at the padded edge, so cut off what none reads."""
+    padding, crop = [], []
+    for n, k, stride, dilation, (low, high) in zip(x.shape[1:3], size, *window, strict=True):
+        spare = int((n + low + high - (k - 1) * dilation - 1) % stride)
+        padding.append((low, max(high - spare, 0)))
+        crop.append((0, min(high - spare, 0)))
+    return pr.pad_image(x, (crop[0], crop[1])), window._replace(padding=(padding[0], padding[1]))
+
+
+@_lowers(pr.conv, pr.depthwise_conv, pr.conv_transpose)
+def _conv(v: Value) -> Value:
+    x, w, bias = v.args
+    require(_types(v) in _CONVOLUTIONS, "TOSA has no such convolution")
+    size = static(w.shape[:2] if v.op is pr.depthwise_conv else w.shape[1:3])
+    window = v.window
+    if v.op is pr.conv_transpose:
+        sides = zip(window.padding, size, strict=True)
+        require(all(min(pair) > -k for pair, k in sides), "it crops too much")
+    else:
+        x, window = _whole_windows(x, size, window)
+    if bias.shape[:3] == (1, 1, 1):
+        return v.op(x, w, bias, window, v.zero_points)
+    zero = mv.full([1] * 4, 0, v.element)
+    return ew.add(v.op(x, w, zero, window, v.zero_points), bias)
+
+
+_REDUCTIONS = {
+    ew.add: "reduce_sum",
+    ew.mul: "reduce_product",
+    ew.and_: "reduce_all",
+    ew.or_: "reduce_any",
+    ew.maximum: "reduce_max",
+    ew.minimum: "reduce_min",
+    ew.max_number: "reduce_max IGNORE",
+    ew.min_number: "reduce_min IGNORE",
+}
+
+
+def reduction_name(v: Value) -> str:
+    name = _REDUCTIONS.get(v.combine, "")
+    logical = v.combine in (ew.and_, ew.or_)
+    require(name and logical == (v.element.kind == "bool"), "TOSA has no such reduction")
+    if v.op is reductions.pool:
+        require("max" in name, "TOSA has no such pooling")
+        return name.replace("reduce_max", "max_pool2d")
+    return name
+
+
+@_lowers(reductions.reduce)
+def _reduce(v: Value) -> Value:
+    reduction_name(v)
+    [x], (first, *rest) = v.args, v.axes
+    if not rest:
+        return v
+    require(v.element.bits >= 32 or not v.element.is_float, "each step would round")
+    return reductions.reduce(reductions.reduce(x, v.combine, rest), v.combine, [first])
+
+
+@_lowers(reductions.pool)
+def _pool(v: Value) -> Value:
+    reduction_name(v)
+    ends = v.window[::3] + v.strides[::3]
+    require(v.rank == 4 and set(ends + v.dilations) == {1}, "it is no NHWC pooling")
+    x, _ = _whole_windows(v.args[0], v.window[1:3], pr.Window(v.strides[1:3]))
+    return v.op.build((x,), v.attrs)
