@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec
 
@@ -69,12 +69,16 @@ class Value:
 
 @dataclass(frozen=True)
 class Variable:
-    """Stands for an operand or an attribute in a pattern."""
+    """Stands for an operand or an attribute in a pattern; `*xs` for several operands."""
 
     name: str
+    many: bool = False
+
+    def __iter__(self) -> Iterator[Variable]:
+        yield Variable(self.name, many=True)
 
     def __repr__(self) -> str:
-        return self.name
+        return "*" * self.many + self.name
 
 
 @dataclass(frozen=True)
@@ -158,8 +162,8 @@ class Op(Generic[P]):
             bound.apply_defaults()
             given = bound.args
         operands = given[: self.arity]
-        if self.variadic and not isinstance(operands[0], Variable):
-            operands = operands[0]
+        if self.variadic:
+            operands = tuple(operands[0])
         attrs = tuple(map(_frozen, given[self.arity :]))
         if any(isinstance(a, Variable | Pattern) for a in (*operands, *attrs)):
             return Pattern(self, self.family, tuple(operands), attrs)  # type: ignore[return-value]

@@ -99,9 +99,16 @@ def uses_index(terms: Sequence[Value]) -> bool:
 
 @op
 def structured(
-    operands: Sequence[Value], form: Form, result: Type, origin: Operation | None = None
+    operands: Sequence[Value],
+    form: Form,
+    result: Type,
+    origin: Operation | bool = False,
 ) -> Type:
-    """A structured op itself, as opposed to its meaning. `origin` is the op it replaces."""
+    """A structured op itself, as opposed to its meaning.
+
+    `origin` is the input's op that this is, True to write the form under the name that
+    it has, or False to let the dialect name it.
+    """
     return result
 
 

@@ -95,7 +95,7 @@ def _group(keyword: str, registers: Sequence[Register]) -> str:
 
 def _structured(e: Emitter, v: Value, naming: Naming) -> Register:
     form, operands = v.form, v.args
-    if v.origin is None:
+    if not v.origin:
         on_scalars = operands[1:] and not form.loops and form.body[0].args
         if on_scalars and all(
             x.op is empty or x.is_constant or e(x).type.kind == "scalar" for x in operands

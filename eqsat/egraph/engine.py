@@ -1,0 +1,146 @@
+"""The egglog program: tables of e-nodes, a rule for each query and each right side."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from egglog import bindings
+
+from eqsat.egraph.query import Query
+from eqsat.egraph.symbols import Symbols, Table
+from eqsat.ir.value import Variable
+
+#: The e-nodes of a right side, each a table and its operands, and then its outputs.
+#: An operand is `v<variable>` of the query, or `r<e-node>` of the right side.
+Structure = tuple[tuple[tuple[Table, tuple[str, ...]], ...], tuple[str, ...]]
+Row = Sequence[int]
+
+_PRELUDE = """
+(sort T)
+(constructor id (i64) T)
+(function info (T) i64 :merge (max old new))
+(function made (T i64) i64 :merge (min old new))
+(relation merged (T i64))
+(relation same (i64 i64))
+(relation enabled (i64))
+(ruleset load) (ruleset search) (ruleset apply)
+(rule ((same a b)) ((union (id a) (id b))) :ruleset load)
+"""
+#: In `made`, what the e-graph was loaded with.
+INPUT = -1
+
+
+def _words(prefix: str, count: int) -> str:
+    return " ".join(f"{prefix}{i}" for i in range(count))
+
+
+class Engine:
+    """Commands are queued, and rows go in bulk through files under `folder`."""
+
+    def __init__(self, symbols: Symbols, folder: Path) -> None:
+        self._egraph = bindings.EGraph()
+        self._symbols, self._folder = symbols, folder
+        self._commands = [_PRELUDE]
+        self._rows: dict[str, list[Row]] = {}
+        self._structures: dict[tuple[int, Structure], str] = {}
+        self.tables: dict[Table, str] = {}
+
+    def run(self, command: str) -> Any:
+        for name, rows in self._rows.items():
+            file = self._folder / name
+            file.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
+            self._commands.append(f"(input {name} {json.dumps(str(file), ensure_ascii=False)})")
+        text = "\n".join([*self._commands, command])
+        self._commands, self._rows = [], {}
+        return self._egraph.run_program(*self._egraph.parse_program(text))
+
+    def insert(self, relation: str, row: Row) -> None:
+        self._rows.setdefault(relation, []).append(row)
+
+    def table(self, table: Table) -> str:
+        """The constructor `(name op head operands...)`."""
+        if table not in self.tables:
+            name = self.tables[table] = f"t{len(self.tables)}"
+            self._commands.append(f"(constructor {name} (i64 i64 {'T ' * table[1]}) T)")
+        return self.tables[table]
+
+    def loader(self, table: Table) -> str:
+        """The relation that loads rows of id, op, head, info and operands' ids."""
+        new, name, arity = table not in self.tables, self.table(table), table[1]
+        if new:
+            operands = " ".join(f"(id a{i})" for i in range(arity))
+            self._commands.append(
+                f"(relation load_{name} ({'i64 ' * (4 + arity)}))"
+                f"(rule ((load_{name} i o h n {_words('a', arity)}))"
+                f" ((let e ({name} o h {operands})) (union (id i) e)"
+                f" (set (info e) n) (set (made e h) {INPUT})) :ruleset load)"
+            )
+        return f"load_{name}"
+
+    @staticmethod
+    def _match(number: int, query: Query) -> tuple[str, str]:
+        """A query's row of matches, and the key that ends it."""
+        count = len(query.variables)
+        key = f"{_words('h', len(query.nodes))} {_words('i', count)}"
+        roots = " ".join(f"n{i}" for i in query.roots)
+        return f"(match{number} {roots} {_words('v', count)} {key})", key
+
+    def search_for(self, number: int, query: Query) -> None:
+        facts = [f"(= i{i} (info v{i}))" for i in range(len(query.variables))]
+        for i, (pattern, table, operands) in enumerate(query.nodes):
+            any_op = isinstance(pattern.op, Variable)
+            op = f"o{i}" if any_op else self._symbols.op(pattern.op)  # type: ignore[arg-type]
+            facts.append(f"(= n{i} ({self.tables[table]} {op} h{i} {' '.join(operands)}))")
+        roots = query.roots
+        facts += [f"(!= n{a} n{b})" for a in roots for b in roots if a < b]
+        match, key = self._match(number, query)
+        classes, numbers = "T " * (len(roots) + len(query.variables)), "i64 " * len(key.split())
+        self._commands.append(
+            f"(relation match{number} ({classes} {numbers}))"
+            f"(relation key{number} ({numbers})) (enabled {number})"
+            f"(rule ({' '.join(facts)}) ({match} (key{number} {key})) :ruleset search)"
+        )
+
+    def answers(self, number: int, query: Query, structure: Structure) -> str:
+        """The relation for rows of key, answer, and each e-node's op, head and info."""
+        if (number, structure) not in self._structures:
+            name = self._structures[number, structure] = f"answer{len(self._structures)}"
+            (nodes, outputs), (match, key) = structure, self._match(number, query)
+            columns = " ".join([key, "a", *(f"p{i} q{i} s{i}" for i in range(len(nodes)))])
+            actions = [
+                f"(let r{i} ({self.table(table)} p{i} q{i} {' '.join(operands)}))"
+                f"(set (info r{i}) s{i}) (set (made r{i} q{i}) a)"
+                for i, (table, operands) in enumerate(nodes)
+            ]
+            for root, output in zip(query.roots, outputs, strict=True):
+                actions.append(f"(union n{root} {output}) (merged n{root} a)")
+            self._commands.append(
+                f"(relation {name} ({'i64 ' * len(columns.split())}))"
+                f"(rule ((enabled {number}) {match} ({name} {columns}))"
+                f" ({' '.join(actions)}) :ruleset apply)"
+            )
+        return self._structures[number, structure]
+
+    def disable(self, number: int) -> None:
+        self._commands.append(f"(delete (enabled {number}))")
+
+    def step(self, ruleset: str) -> bool:
+        """Run a ruleset once, and say whether anything changed."""
+        return bool(self.run(f"(run {ruleset} 1)")[-1].report.updated)
+
+    def sizes(self) -> dict[str, int]:
+        return dict(self.run("(print-size)")[-1].sizes)
+
+    def keys(self, number: int, known: int) -> Iterable[tuple[int, ...]]:
+        """A query's keys, oldest first, less the first `known`."""
+        text = str(self.run(f"(print-function key{number})")[-1])
+        rows = re.findall(rf"^\s*\(key{number} ([^)]*)\)", text, re.MULTILINE)
+        return (tuple(map(int, row.split())) for row in rows[known:])
+
+    def freeze(self) -> tuple[Any, Any]:
+        """Every table by name, and the function that reads an integer in one."""
+        return self._egraph.freeze().functions, self._egraph.value_to_i64

@@ -1,0 +1,177 @@
+"""A rule: a left side for egglog to match, and a function that gives the right side."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import Declined, Error, Unsupported
+from eqsat.ir.sizes import is_static
+from eqsat.ir.types import Type
+from eqsat.ir.value import Op, Pattern, Value, Variable
+from eqsat.ops.movement import assume, broadcast
+
+
+@dataclass(frozen=True)
+class Function:
+    """The elementwise op that `elementwise(f, ...)` matched. Call it on operands."""
+
+    op: Op[...]
+    attrs: tuple[Any, ...]
+
+    def __call__(self, *operands: Value) -> Value:
+        return self.op(*operands, *self.attrs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rule:
+    """Made by the `rule` decorator. Several rules may share a name."""
+
+    name: str
+    patterns: tuple[Pattern, ...]  #: one for each output
+    function: Callable[..., Any]
+    parameters: tuple[str, ...]
+    #: The expected error in units of the float type's epsilon; None keeps every bit.
+    error: float | None
+    linalg: bool  #: whether, when it is forced, its ops are written in Linalg
+    family: str  #: the name of its file, which selects all the rules there
+    location: str
+    doc: str
+    reverse: Rule | None = None  #: the way back, of a two-way rule
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}: {', '.join(map(repr, self.patterns))}>"
+
+    def rewrite(self, bound: Mapping[str, Any], types: Sequence[Type]) -> list[Value]:
+        """The right side for one match whose outputs have these types, or `Declined`."""
+        try:
+            found = self.function(**{name: bound[name] for name in self.parameters})
+        except Declined:
+            raise
+        except Unsupported as error:
+            raise Declined(str(error)) from None
+        except Exception as error:
+            raise self._fault(error) from error
+        if found is None:
+            raise Declined("the rule returned None")
+        results = list(found) if isinstance(found, list | tuple) else [found]
+        if len(results) != len(types) or not all(isinstance(r, Value) for r in results):
+            wanted = "a Value" if len(types) == 1 else f"{len(types)} Values"
+            raise Error(f"{self.location}: {self.name} returned {found!r}, not {wanted}")
+        sides = zip(results, types, self.patterns, strict=True)
+        return [self._conformed(*side) for side in sides]
+
+    def _conformed(self, value: Value, type_: Type, pattern: Pattern) -> Value:
+        if value.type == type_:
+            return value
+        if (value.element, value.rank) == (type_.element, type_.rank):
+            differing = [p for p in zip(value.shape, type_.shape, strict=True) if p[0] != p[1]]
+            # An operand that the right side drops may have been what broadcast it.
+            if pattern.family == "elementwise" and all(n == 1 for n, _ in differing):
+                return broadcast(value, type_.shape)
+            if not any(is_static(pair) for pair in differing):
+                return assume(value, type_.shape)
+        raise Error(f"{self.location}: {self.name} gave {value.type} in place of {type_}")
+
+    def _fault(self, error: Exception) -> Error:
+        file, _, line = self.location.rpartition(":")
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [line, *(str(f.lineno) for f in frames if f.filename == file)]
+        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        return Error(f"{file}:{lines[-1]}: {self.name} failed: {cause}")
+
+
+def variables(names: str) -> tuple[Any, ...]:
+    """Pattern variables, one for each word: `x, y = variables("x y")`."""
+    return tuple(Variable(name) for name in names.replace(",", " ").split())
+
+
+def variables_in(item: Any) -> Iterator[str]:
+    if isinstance(item, Variable):
+        yield item.name
+    elif isinstance(item, Pattern):
+        for part in (item.op, *item.args, *item.attrs):
+            yield from variables_in(part)
+
+
+def built(item: Any, bound: Mapping[str, Any]) -> Any:
+    """The term that a pattern stands for, given its variables."""
+    if isinstance(item, Variable):
+        return bound[item.name]
+    if not isinstance(item, Pattern):
+        return item
+    args: list[Any] = []
+    for arg in item.args:
+        many = isinstance(arg, Variable) and arg.many
+        args += built(arg, bound) if many else [built(arg, bound)]
+    if isinstance(item.op, Variable):
+        return bound[item.op.name](*args)
+    return item.op(*item.op.arguments(args, [built(a, bound) for a in item.attrs]))
+
+
+def rule(
+    *patterns: Any,
+    name: str = "",
+    error: float | None = None,
+    both_ways: bool = False,
+    linalg: bool = False,
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Declare a rule. The function takes the pattern's variables, by name.
+
+    It returns an equal term, one for each pattern, or declines through `require`.
+    A rule that changes float rounding states its `error`, in units of the type's
+    epsilon; one without is exact. `both_ways` adds the way back, for a function
+    that only builds a term. With `linalg`, a forced rule is written in that dialect.
+    """
+
+    def declare(function: Callable[..., Any]) -> Rule:
+        code = function.__code__
+        made = Rule(
+            name or function.__name__.strip("_").replace("_", "-"),
+            patterns,
+            function,
+            tuple(inspect.signature(function).parameters),
+            error,
+            linalg,
+            Path(code.co_filename).stem.replace("_", "-"),
+            f"{code.co_filename}:{code.co_firstlineno}",
+            inspect.getdoc(function) or "",
+        )
+        _check(made)
+        return replace(made, reverse=_reversed(made)) if both_ways else made
+
+    if len(patterns) == 1 and inspect.isfunction(patterns[0]):
+        code = patterns[0].__code__
+        raise Error(f"{code.co_filename}:{code.co_firstlineno}: write @rule(pattern)")
+    return declare
+
+
+def _check(made: Rule) -> None:
+    where = f"{made.location}: {made.name}"
+    if not made.patterns or not all(isinstance(p, Pattern) for p in made.patterns):
+        raise Error(f"{where}: its left side must be an op over variables")
+    known = {name for p in made.patterns for name in variables_in(p)}
+    if strays := [name for name in made.parameters if name not in known]:
+        raise Error(f"{where}: its pattern has no variable {strays[0]!r}")
+
+
+def _reversed(made: Rule) -> Rule:
+    names = tuple(dict.fromkeys(variables_in(made.patterns[0])))
+    try:
+        right = made.function(**{name: Variable(name) for name in made.parameters})
+    except (Error, AttributeError, TypeError):
+        right = None
+    if len(made.patterns) > 1 or not isinstance(right, Pattern):
+        raise Error(f"{made.location}: {made.name}: a two-way rule only builds one op")
+    back = replace(
+        made,
+        patterns=(right,),
+        function=lambda **bound: built(made.patterns[0], bound),
+        parameters=names,
+    )
+    _check(back)
+    return back
