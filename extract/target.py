@@ -23,5 +23,7 @@ class Target:
     dialect: Dialect | None = None
     #: Whether an op of the input may stay as it is.
     keeps: Callable[[Operation], bool] = lambda _: True
-    #: MLIR passes for the ops that `keeps` refuses and eqsat cannot lift, by op name.
+    #: MLIR passes for the ops, by name, that are left though `keeps` refuses them.
     passes: Callable[[set[str]], str] = lambda _: ""
+    #: A kept op costs its terms times this. Above 1, ops are written anew.
+    keeping: float = 1 - 1e-6

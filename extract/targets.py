@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable
 from dataclasses import replace
 
-from eqsat.errors import Error
+from eqsat.errors import unknown
 from eqsat.extract.target import Target
 from eqsat.extract.work import ASSUMED_SIZE, GENERIC, GENERIC_RATES
 from eqsat.files import PathLike
@@ -57,7 +56,7 @@ def _iree() -> Target:
     def keeps(op: Operation) -> bool:
         return _no_tosa(op) and op.name not in _NOT_IN_IREE
 
-    return replace(_linalg(), name="iree", keeps=keeps)
+    return replace(_linalg(), name="iree", keeps=keeps, keeping=4)
 
 
 _BUILDERS: dict[str, Callable[[], Target]] = {
@@ -74,7 +73,5 @@ def find_target(
 ) -> Target:
     """The target of this name, with the costs of a CPU profile or of this machine."""
     if name not in TARGETS:
-        near = difflib.get_close_matches(str(name), TARGETS, n=1)
-        hint = f"did you mean {near[0]!r}?" if near else f"use {', '.join(TARGETS)}"
-        raise Error(f"there is no target {name!r}; {hint}")
+        raise unknown("target", name, TARGETS)
     return _BUILDERS[name]()

@@ -250,8 +250,11 @@ class Emitter:
         cast = "quant.scast" if quantized else "tensor.bitcast"
         return self.once(f"{cast} {register} : {have} to {type_}", type_)
 
-    def finish(self, removable: Callable[[Operation], bool]) -> Edit:
-        """The edit, less the new ops and the `removable` old ones that nothing uses."""
+    def finish(self, removable: Callable[[Operation], bool], live: Sequence[Ssa]) -> Edit:
+        """The edit, less the new ops and the `removable` old ones that nothing uses.
+
+        The `live` values are used outside the block.
+        """
         edit = self.edit
         needed: set[str | Ssa] = set()
         by_name = {r.name: ssa for ssa, r in self._inputs.items()}
@@ -262,6 +265,14 @@ class Emitter:
             if name in by_name:
                 needed.add(by_name[name])
 
+        def read(values: Sequence[Ssa]) -> None:
+            for ssa in values:
+                if ssa in edit.replacements:
+                    use(edit.replacements[ssa].name)
+                else:
+                    needed.add(ssa)
+
+        read(live)
         for op in reversed([*self._top.values(), *edit.operations]):
             if isinstance(op, NewOp):
                 if not op.results or any(r.name in needed for r in op.results):
@@ -270,11 +281,7 @@ class Emitter:
                         use(name)
             elif not removable(op) or not needed.isdisjoint(op.results):
                 kept.append(op)
-                for ssa in (*op.operands, *op.captures):
-                    if ssa in edit.replacements:
-                        use(edit.replacements[ssa].name)
-                    else:
-                        needed.add(ssa)
+                read((*op.operands, *op.captures))
         edit.operations = kept[::-1]
         edit.inputs = [r for r in self._inputs.values() if r.name in needed]
         edit.replacements = {

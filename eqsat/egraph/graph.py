@@ -30,6 +30,7 @@ class Answer(NamedTuple):
     error: float
     #: The names of this rule and of those that made the constants it matched.
     lineage: tuple[str, ...]
+    merges: bool = False  #: whether it is no more than an operand or a constant
 
 
 @dataclass
@@ -166,7 +167,8 @@ class EGraph:
         earlier = [name for info in infos for name in self._makers.get(info, ())]
         lineage = tuple(dict.fromkeys([*earlier, query.rule.name]))
         number = len(self.answers)
-        self.answers.append(Answer(query.rule, error, lineage))
+        merges = all(r in operands or r.is_constant for r in results)
+        self.answers.append(Answer(query.rule, error, lineage, merges))
         self.statistics.answers[query.rule.name] += 1
 
         names = {operand: f"v{slot}" for slot, operand in enumerate(operands)}

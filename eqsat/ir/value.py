@@ -197,7 +197,8 @@ class Op(Generic[P]):
         if not is_static(type_.shape):
             return False
         # A broadcast is computed as a view, whatever its size.
-        return type_.size <= MAX_FOLDED or self.name == "broadcast"
+        largest = max([type_.size, *(a.type.size for a in args)])
+        return largest <= MAX_FOLDED or self.name == "broadcast"
 
     def format(self, args: Sequence[Any], attrs: Sequence[Any]) -> str:
         """A call of this op, less the attributes that have their default."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.dialects.linalg.form import Form, argument, operands_in, read_form
+from eqsat.dialects.linalg.form import Form, argument, operands_in, read_form, structured
 from eqsat.dialects.linalg.lift_products import as_pool, as_product
 from eqsat.dialects.linalg.loops import Labels, Space, arrange
 from eqsat.dialects.scope import STRUCTURED, Lifted, Scope, lifts
-from eqsat.errors import Declined
+from eqsat.errors import Declined, Unsupported
+from eqsat.ir.types import Type
 from eqsat.ir.program import Operation
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import empty, is_zero, splat_of
-from eqsat.ops.movement import full
+from eqsat.ops.movement import assume, full
 from eqsat.ops.reductions import can_combine, identity, reduce
 
 
@@ -105,3 +106,16 @@ def _reduction(
     if is_zero(init) if start == 0 else splat_of(init) == start:
         return total
     return combine(init, total)
+
+
+@structured.define
+def _(
+    operands: Sequence[Value],
+    form: Form,
+    result: Type,
+    origin: Operation | bool = False,
+) -> Value:
+    found = meaning(form, operands).results[0]
+    if found is None:
+        raise Unsupported("no neutral term computes it")
+    return assume(found, result.shape)

@@ -1,0 +1,172 @@
+"""One block through the e-graph: saturate, price every e-node, and extract."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eqsat.dialects.linalg.form import structured
+from eqsat.egraph.graph import EGraph
+from eqsat.egraph.snapshot import Snapshot
+from eqsat.errors import Declined, Unsupported
+from eqsat.extract.costs import Costs
+from eqsat.extract.problem import Choice, Problem, program
+from eqsat.extract.solve import solve
+from eqsat.ir.value import Value
+from eqsat.pipeline.lifting import Lifting, Role, Step
+from eqsat.pipeline.settings import Settings
+from eqsat.pipeline.writer import Plan, kept
+
+
+class Kept(NamedTuple):
+    """An op of the input as one more e-node, for one of its results."""
+
+    step: Step
+    result: int
+
+
+class Search:
+    """E-nodes are numbered as in the snapshot, and those in `kept` follow them."""
+
+    def __init__(self, lifting: Lifting, costs: Costs, settings: Settings) -> None:
+        self.lifting, self.costs = lifting, costs
+        self._values = [s for s in lifting.steps if s.role is Role.VALUE]
+        self.snapshot = self._saturate(settings)
+        self.kept = dict(enumerate(self._keepable(), len(self.snapshot.nodes)))
+        self.problem = self._problem()
+        choice = solve(self.problem, self._input(), settings.deadline)
+        if choice is None:
+            raise Unsupported(f"the target {settings.target.name} has no legal form of it")
+        self.choice: Choice = choice
+
+    def _saturate(self, settings: Settings) -> Snapshot:
+        lifting = self.lifting
+        terms, equal = [], []
+        for step in lifting.steps:
+            if step.role is Role.VALUE:
+                terms += [*map(lifting.value, step.operands), *filter(None, step.results)]
+        terms += map(lifting.value, lifting.roots)
+        for step in self._values:
+            result = step.results[0] if step.own and step.faithful else None
+            if result and (found := lifting.form(step.op)):
+                operands = [lifting.value(v) for v in found[1]]
+                terms.append(structured(operands, found[0], result.type, True))
+                equal.append((result, terms[-1]))
+        with contextlib.closing(EGraph(terms, equal)) as graph:
+            limit = settings.nodes_for(len(graph.ids))
+            graph.saturate(settings.rules, settings.numerics, limit, settings.deadline)
+            return Snapshot(graph)
+
+    def _keepable(self) -> Iterator[Kept]:
+        for step in self._values:
+            if step.own and step.own[-1].args:
+                wanted = step.faithful and self.costs.target.keeps(step.op)
+                if wanted or not all(map(self.costs.can_write, step.own)):
+                    yield from (Kept(step, i) for i, r in enumerate(step.results) if r in step.own)
+
+    def class_of(self, term: Value | None) -> int:
+        assert term
+        return self.snapshot.classes[term]
+
+    def term_of(self, node: int) -> Value:
+        """An e-node of the snapshot as a term, over stand-ins and constants."""
+        found = self.snapshot.nodes[node]
+        head = self.snapshot.symbols.heads[found.head]
+        return head.atom or head.op.build(self.snapshot.operands(found), head.attrs)
+
+    def _problem(self) -> Problem:
+        snapshot, lifting = self.snapshot, self.lifting
+        prices: dict[tuple[int, ...], float] = {}
+        cost = []
+        for number, node in enumerate(snapshot.nodes):
+            key = node.head, *[snapshot.infos[child] for child in node.children]
+            if key not in prices:
+                try:
+                    prices[key] = self.costs.written(self.term_of(number), snapshot.operands(node))
+                except Declined:
+                    prices[key] = math.inf
+            cost.append(prices[key])
+        eclass = [node.eclass for node in snapshot.nodes]
+        children = [node.children for node in snapshot.nodes]
+        for step, result in self.kept.values():
+            eclass.append(self.class_of(step.results[result]))
+            children.append(tuple(self.class_of(lifting.value(v)) for v in step.operands))
+            cost.append(self.step_costs[step] * self.costs.target.keeping)
+        roots = dict.fromkeys(self.class_of(lifting.value(v)) for v in lifting.roots)
+        return Problem(eclass, children, cost, list(roots))
+
+    @functools.cached_property
+    def step_costs(self) -> dict[Step, float]:
+        """What each op of the input costs. One that the target forbids counts as 1 s."""
+        return {step: min(self.costs.total(step.own), 1.0) for step in self._values}
+
+    def _input(self) -> Choice:
+        """The input as a choice: in each e-class, what was loaded first."""
+        numbers = {node: i for i, node in enumerate(self.snapshot.nodes)}
+        ops: dict[Value | None, int] = {}
+        for number, (step, result) in self.kept.items():
+            ops.setdefault(step.results[result], number)
+        first: Choice = {}
+        for term, eclass in self.snapshot.classes.items():
+            if eclass not in first:
+                first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
+        return program(self.problem, first)
+
+    def node_cost(self, node: int) -> float:
+        """The seconds of an e-node, without the bias for or against keeping ops."""
+        found = self.kept.get(node)
+        return self.step_costs[found.step] if found else self.problem.cost[node]
+
+    @functools.cached_property
+    def positions(self) -> dict[int, int]:
+        """For each e-class, the position of the op that it most nearly stands for."""
+        members = defaultdict(list)
+        for node in self.snapshot.nodes:
+            members[node.eclass] += node.children
+        found: dict[int, int] = {}
+        for step in self._values:
+            for term in filter(None, step.results):
+                found.setdefault(self.class_of(term), step.position)
+        for step in self._values:
+            for term in step.own:
+                found.setdefault(self.class_of(term), step.position)
+        frontier = list(found)
+        for eclass in frontier:
+            for child in members[eclass]:
+                if child not in found:
+                    found[child] = found[eclass]
+                    frontier.append(child)
+        chosen = {c: self.kept[n].step.position for c, n in self.choice.items() if n in self.kept}
+        return found | chosen
+
+    def plan(self) -> Plan:
+        """The chosen program as terms."""
+        terms: dict[int, Value] = {}
+        stack = list(self.problem.roots)[::-1]
+        while stack:
+            node = self.choice[stack[-1]]
+            missing = [c for c in self.problem.children[node] if c not in terms]
+            if missing:
+                stack += missing[::-1]
+            elif (eclass := stack.pop()) not in terms:
+                terms[eclass] = self._build(node, terms)
+        classes = self.snapshot.classes
+        values = {
+            ssa: terms[classes[term]]
+            for ssa, term in self.lifting.values.items()
+            if classes.get(term) in terms
+        }
+        positions = {t: self.positions[c] for c, t in terms.items() if c in self.positions}
+        return Plan(values, positions)
+
+    def _build(self, node: int, terms: dict[int, Value]) -> Value:
+        args = tuple(terms[child] for child in self.problem.children[node])
+        if node in self.kept:
+            step, result = self.kept[node]
+            return kept(self.lifting, step, result, dict(zip(step.operands, args, strict=True)))
+        head = self.snapshot.symbols.heads[self.snapshot.nodes[node].head]
+        return head.atom or head.op.build(args, head.attrs)

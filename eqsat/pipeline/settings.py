@@ -1,0 +1,47 @@
+"""The options of one run, checked."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eqsat.egraph.numerics import Numerics
+from eqsat.egraph.rule import Rule
+from eqsat.errors import Error, unknown
+from eqsat.extract.target import Target
+
+#: Unless told otherwise, an e-graph may have this many e-nodes, or this many an op.
+NODE_LIMIT, NODES_PER_OP = 200_000, 15
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    rules: Sequence[Rule]
+    numerics: Numerics
+    forced: bool = False
+    node_limit: float | None = None
+    deadline: float = math.inf
+
+    def nodes_for(self, terms: int) -> float:
+        default = max(NODE_LIMIT, NODES_PER_OP * terms)
+        return default if self.node_limit is None else self.node_limit
+
+
+def amount(name: str, given: float | None) -> float | None:
+    if given is not None and not (isinstance(given, int | float) and given >= 0):
+        raise Error(f"{name} must be a number that is not negative, but is {given!r}")
+    return given
+
+
+def numerics_of(name: str, tolerance: float | None) -> Numerics:
+    if name not in ("exact", "relaxed"):
+        raise unknown("numerics mode", name, ("exact", "relaxed"))
+    return Numerics(name == "exact", amount("the tolerance", tolerance))
+
+
+def deadline_after(seconds: float | None) -> float:
+    limit = amount("the time limit", seconds)
+    return math.inf if limit is None else time.monotonic() + limit

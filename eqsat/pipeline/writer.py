@@ -1,0 +1,172 @@
+"""Turns chosen terms into a block's new contents, in the order of the input."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from eqsat.dialects.emitter import Dialect, Emitter
+from eqsat.dialects.linalg.form import structured
+from eqsat.errors import Unsupported
+from eqsat.ir.edits import Edit
+from eqsat.ir.program import Operation, Ssa
+from eqsat.ir.types import Type
+from eqsat.ir.value import Value, in_build_order, op, postorder
+from eqsat.ops.constants import leaf, literal
+from eqsat.pipeline.lifting import Lifting, Role, Step
+
+
+class Plan(NamedTuple):
+    values: Mapping[Ssa, Value]  #: the term for each value of the input that is needed
+    positions: Mapping[Value, int]  #: the op in whose place a term is written
+
+
+@op
+def source(operands: Sequence[Value], origin: Operation, result: int, type_: Type) -> Type:
+    """A result of an op of the input, which stays as it is."""
+    return type_
+
+
+source.foldable = False
+
+
+def kept(lifting: Lifting, step: Step, result: int, operands: Mapping[Ssa, Value]) -> Value:
+    """An op of the input as a term; a structured one shows its form, so that it may fuse."""
+    type_ = lifting.value(step.op.results[result]).type
+    if step.faithful and (found := lifting.form(step.op)):
+        return structured([operands[v] for v in found[1]], found[0], type_, step.op)
+    return source(list(operands.values()), step.op, result, type_)
+
+
+def origin_of(term: Value) -> Operation | None:
+    found = term.origin if term.op in (source, structured) else None
+    return found if isinstance(found, Operation) else None
+
+
+def legalized(
+    dialect: Dialect, roots: Sequence[Value], done: set[Value]
+) -> dict[Value, Value]:
+    """Each term under `roots` in ops that the dialect writes. `done` need no work."""
+    legal: dict[Value, Value] = {}
+    for term in in_build_order(postorder(roots, done, constants=False)):
+        again = term.op.build(tuple(legal.get(a, a) for a in term.args), term.attrs)
+        if origin_of(again):
+            done.add(again)
+        legal[term] = dialect.legalize(again, done)
+    return legal
+
+
+def _fused(dialect: Dialect, roots: Sequence[Value]) -> dict[Value, Value]:
+    assert dialect.fuse
+    terms = postorder(roots, constants=False)
+    fused = dialect.fuse(terms, set(roots))
+    final: dict[Value, Value] = {}
+    for term in terms if fused else ():
+        new = fused.get(term, term)
+        final[term] = new.op.build(tuple(final.get(a, a) for a in new.args), new.attrs)
+    return final
+
+
+class Writer:
+    """Lists ops of the input and writes new ones, each after what it needs."""
+
+    def __init__(self, lifting: Lifting, dialect: Dialect) -> None:
+        self.lifting = lifting
+        sources = {ssa.id: ssa for ssa in lifting.values}
+        self.emitter = Emitter(lifting.block, dialect, sources)
+        self.values: Mapping[Ssa, Value] = {}
+        #: The ops that have been listed, or that others stand in for.
+        self.done: set[Step] = set()
+
+    def write(self, roots: Sequence[Value]) -> None:
+        e = self.emitter
+        for term in in_build_order(postorder(roots, e.registers, constants=False)):
+            if origin := origin_of(term):
+                ssa = origin.results[term.result if term.op is source else 0]
+                self.keep(self.lifting.producers[ssa])
+                e.registers[term] = e.existing(ssa)
+            elif term.op is leaf:
+                self._require_defined(term.key)
+            elif term.op.name not in e.dialect.lazy:
+                e(term)
+
+    def _require_defined(self, ssa: Ssa) -> None:
+        step = self.lifting.producers.get(ssa)
+        if step and step not in self.done:
+            raise Unsupported(f"the result of {step.op} is needed before it is computed")
+
+    def keep(self, step: Step) -> None:
+        if step in self.done:
+            return
+        for ssa in step.operands:
+            self.provide(ssa)
+        self.done.add(step)
+        e = self.emitter
+        e.edit.operations.append(step.op)
+        if step.role is Role.FREE and (term := step.results[0]) and term.op is literal:
+            [ssa] = step.op.results
+            if ssa.type.kind == "tensor" and ssa.type.element_text == term.element.name:
+                e.registers.setdefault(term, e.existing(ssa))
+
+    def provide(self, ssa: Ssa) -> None:
+        """See that the users of a value of the input will find it, or its equal."""
+        step, e = self.lifting.producers.get(ssa), self.emitter
+        if step is None or step in self.done or ssa in e.edit.replacements:
+            return
+        if step.role is Role.FREE:
+            return self.keep(step)
+        if step.role is not Role.VALUE:
+            return self._require_defined(ssa)
+        self.replace(ssa, self.values[ssa])
+
+    def replace(self, ssa: Ssa, term: Value) -> None:
+        self.write([term])
+        register = self.emitter.typed(term, ssa.type)
+        if register.ssa is not ssa:
+            self.emitter.edit.replacements[ssa] = register
+
+    def finish(self, removable: Callable[[Operation], bool]) -> Edit | None:
+        """The edit, or None if the block is as it was."""
+        edit = self.emitter.finish(removable, self.lifting.escaping)
+        same = edit.operations == list(edit.block.operations) and not edit.replacements
+        return None if same else edit
+
+
+def _schedule(lifting: Lifting, roots: Sequence[Value], wanted: Mapping[Value, int]) -> dict[int, list[Value]]:
+    """The terms to write at each position: no earlier than their operands."""
+    earliest: dict[Value, int] = {}
+    schedule = defaultdict(list)
+    for term in postorder(roots, constants=False):
+        step = lifting.producers.get(term.key) if term.op is leaf else None
+        after = [earliest.get(a, 0) for a in term.args] + [step.position + 1 if step else 0]
+        earliest[term] = max(*after, wanted.get(term, 0) if term.args else 0)
+        if term in wanted and term.args:
+            schedule[earliest[term]].append(term)
+    return schedule
+
+
+def write(lifting: Lifting, plan: Plan, dialect: Dialect, fuse: bool) -> Edit | None:
+    roots = [plan.values[ssa] for ssa in lifting.roots]
+    legal = legalized(dialect, roots, set())
+    roots = [legal.get(root, root) for root in roots]
+    fused = _fused(dialect, roots) if fuse and dialect.fuse else {}
+
+    def final(term: Value) -> Value:
+        term = legal.get(term, term)
+        return fused.get(term, term)
+
+    writer = Writer(lifting, dialect)
+    writer.values = {ssa: final(term) for ssa, term in plan.values.items()}
+    wanted = {final(term): position for term, position in plan.positions.items()}
+    schedule = _schedule(lifting, [fused.get(r, r) for r in roots], wanted)
+    needed = set(lifting.roots)
+    for step in lifting.steps:
+        writer.emitter.place = step.op
+        writer.write(schedule.get(step.position, ()))
+        if step.role is not Role.VALUE:
+            writer.keep(step)
+        for ssa in filter(needed.__contains__, step.op.results):
+            writer.provide(ssa)
+    pinned = {step.op for step in lifting.steps if step.role is Role.PINNED}
+    return writer.finish(lambda op: op not in pinned)

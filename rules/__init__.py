@@ -1,0 +1,117 @@
+"""The built-in rules, a file for each family, and the choice among all rules."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import os
+import pkgutil
+import runpy
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from eqsat import files
+from eqsat.egraph.rule import Rule
+from eqsat.errors import Error, unknown
+
+Item = str | Rule | ModuleType | os.PathLike[str]
+Selection = Item | Iterable[Item]
+#: The entry point group under which a package names a module of rules.
+ENTRY_POINTS = "eqsat.rules"
+
+
+def _rules_in(namespace: Mapping[str, Any]) -> list[Rule]:
+    return [value for value in namespace.values() if isinstance(value, Rule)]
+
+
+@functools.cache
+def built_in() -> tuple[Rule, ...]:
+    modules = (f"{__name__}.{m.name}" for m in pkgutil.iter_modules(__path__))
+    found = (_rules_in(vars(importlib.import_module(name))) for name in modules)
+    return tuple(dict.fromkeys(rule for rules in found for rule in rules))
+
+
+def is_built_in(rule: Rule) -> bool:
+    return rule in built_in()
+
+
+@functools.cache
+def default() -> tuple[Rule, ...]:
+    """The built-in rules, and those of installed packages."""
+    found = list(built_in())
+    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS)):
+        try:
+            loaded = entry.load()
+        except Exception as error:
+            raise Error(f"cannot load the rules of {entry.value}: {error}") from error
+        found += [loaded] if isinstance(loaded, Rule) else _rules_in(vars(loaded))
+    return tuple(found)
+
+
+def run_file(path: files.PathLike) -> dict[str, Any]:
+    """The names that a user's Python file defines."""
+    files.read(path)
+    try:
+        return runpy.run_path(os.fspath(path), run_name="eqsat_user_rules")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f.lineno for f in frames if f.filename == os.fspath(path)]
+        line = error.lineno if isinstance(error, SyntaxError) else (lines or [1])[-1]
+        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise Error(cause if cause.startswith(f"{path}:") else f"{path}:{line}: {cause}") from error
+
+
+def load_file(path: files.PathLike) -> list[Rule]:
+    found = [rule for rule in _rules_in(run_file(path)) if not is_built_in(rule)]
+    if not found:
+        raise Error(f"{path}: it defines no rule")
+    return found
+
+
+def _named(name: str, known: Sequence[Rule]) -> list[Rule]:
+    if name == "default":
+        return list(default())
+    found = [r for r in known if r.name == name] or [r for r in known if r.family == name]
+    if not found:
+        raise unknown("rule", name, sorted({n for r in known for n in (r.name, r.family)}))
+    return found
+
+
+def _items(selection: Selection) -> list[Item]:
+    if isinstance(selection, str) and not selection.endswith(".py"):
+        return [name.strip() for name in selection.split(",") if name.strip()]
+    return list(selection) if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]
+
+
+def _given(item: Item) -> list[Rule] | None:
+    """The rules that an item holds; None for a name."""
+    if isinstance(item, Rule):
+        return [item]
+    if isinstance(item, ModuleType):
+        return _rules_in(vars(item))
+    if isinstance(item, str) and not item.endswith(".py"):
+        return None
+    if not isinstance(item, str | os.PathLike):
+        raise Error(f"{item!r} is not a rule, a name, a module or a file of rules")
+    return load_file(item)
+
+
+def select(selection: Selection | None, also: Sequence[Rule] = ()) -> list[Rule]:
+    """Rules from names of rules or of families, `Rule`s, modules and Python files.
+
+    "default" names all that are on by default, and "-name" leaves some out. A
+    selection that only leaves rules out starts from the default.
+    """
+    items = ["default"] if selection is None else _items(selection)
+    given = [_given(item) for item in items]
+    known = [*default(), *also, *(rule for rules in given for rule in rules or ())]
+    off = [i[1:] for i in items if isinstance(i, str) and i.startswith("-")]
+    chosen = list(default()) if off and len(off) == len(items) else []
+    for item, rules in zip(items, given, strict=True):
+        if rules is not None or not str(item).startswith("-"):
+            chosen += _named(str(item), known) if rules is None else rules
+    unwanted = {rule for name in off for rule in _named(name, known)}
+    return [rule for rule in dict.fromkeys(chosen) if rule not in unwanted]
