@@ -140,7 +140,8 @@ class EGraph:
         name, matches = search.query.rule.name, sizes[f"match{search.number}"]
         new, search.matches = max(matches - search.matches, 0), matches
         self.statistics.matches[name] += new
-        if sizes[f"key{search.number}"] > len(search.outcomes):
+        keys = sizes[f"key{search.number}"] - len(search.outcomes)
+        if keys and new * search.growth <= max(room, 0):
             start = time.monotonic()
             for key in self.engine.keys(search.number, len(search.outcomes)):
                 if time.monotonic() > deadline:

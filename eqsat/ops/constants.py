@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import weakref
 from collections.abc import Hashable
 from types import CodeType
 from typing import Any
@@ -152,6 +154,26 @@ def is_zero(value: Value) -> bool:
     return number == 0 and not any(np.signbit([number.real, number.imag]))
 
 
+_magnitudes: weakref.WeakKeyDictionary[Value, float] = weakref.WeakKeyDictionary()
+
+
+def magnitude(value: Value) -> float:
+    """A bound on a constant's absolute values; NaN if one is. It folds no weights."""
+    if value not in _magnitudes:
+        if value.op.name in ("transpose", "reshape", "reverse", "broadcast"):
+            _magnitudes[value] = magnitude(value.args[0])
+        elif value.op.name == "mul" and value.element.is_float:
+            _magnitudes[value] = math.prod(map(magnitude, value.args))
+        else:
+            array = compact(array_of(value))
+            array = abs(array) if array.dtype.kind == "c" else array
+            ends = np.array([array.min(initial=0), array.max(initial=0)], np.float64)
+            _magnitudes[value] = float(abs(ends).max())
+    return _magnitudes[value]
+
+
 def is_finite(value: Value) -> bool:
-    """Whether `value` is a constant with no NaN and no infinity."""
-    return value.is_constant and bool(np.isfinite(compact(array_of(value))).all())
+    """Whether `value` has no NaN and no infinity: an integer, or such a constant."""
+    if value.element.is_integer or not value.is_constant:
+        return value.element.is_integer
+    return magnitude(value) <= float(ml_dtypes.finfo(value.element.dtype).max)

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat.dialects.linalg.form import Form, Operand, index, structured
 from eqsat.dialects.linalg.write_tensors import WRITERS
-from eqsat.errors import Unsupported
+from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import Affine, AffineMap, inverse
 from eqsat.ir.sizes import Dim
 from eqsat.ir.types import F32, INDEX, Element, Type
@@ -267,9 +267,15 @@ def _conv(v: Value) -> Value:
     return convolution(v, v.args[1], (3, 4, 5, 6) if v.op is pr.conv else (4, 5, 3))
 
 
+@lowers(winograd.winograd_filter, winograd.winograd_input)
+def _winograd(v: Value) -> Value:
+    require(v.element.bits < 64, "MLIR lowers these ops with matrices rounded to f32")
+    return v
+
+
 @lowers(winograd.winograd_output)
 def _winograd_output(v: Value) -> Value:
-    y, bias = v.args
+    y, bias = _winograd(v).args
     if bias.shape == v.shape and not bias.is_constant:
         return v
     return winograd.winograd_output(y, spread(bias, v.shape), v.tiles)

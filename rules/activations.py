@@ -1,0 +1,119 @@
+"""ReLU and its kin: recognised in comparisons, joined into clamps, moved past pooling."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from eqsat.egraph.rule import Function, rule, variables
+from eqsat.errors import require
+from eqsat.ir.sizes import Shape
+from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import (
+    clamp,
+    elementwise,
+    greater,
+    greater_equal,
+    maximum,
+    minimum,
+    select,
+    xor,
+)
+from eqsat.ops.constants import splat_of
+from eqsat.ops.movement import pad
+from eqsat.ops.reductions import identity, pool
+
+f, x, y, c, low, high, value, test = variables("f x y c low high value test")
+window, strides, dilations, before, after = variables("window strides dilations before after")
+
+
+def _number(c: Value) -> float:
+    number = splat_of(c)
+    require(number is not None and number == number, "the bound is no constant number")
+    require(c.element.kind != "bool", "it is on i1")
+    return number  # type: ignore[no-any-return]
+
+
+@rule(select(xor(test, True), x, y))
+def select_negated(test: Value, x: Value, y: Value) -> Value:
+    """A negated condition swaps the choices."""
+    return select(test, y, x)
+
+
+@rule(select(elementwise(f, c, x), c, x), name="select-as-extreme")
+def select_as_maximum(f: Function, x: Value, c: Value) -> Value:
+    """A choice between x and a bound, which lets NaN through, is a maximum or minimum."""
+    require(f.op in (greater, greater_equal), "the condition is no comparison")
+    tie = f.op is greater_equal, not np.signbit(_number(c))
+    require(splat_of(c) or x.element.is_integer or tie[0] == tie[1], "-0 would differ")
+    return maximum(x, c)
+
+
+@rule(select(elementwise(f, x, c), c, x), name="select-as-extreme")
+def select_as_minimum(f: Function, x: Value, c: Value) -> Value:
+    require(f.op in (greater, greater_equal), "the condition is no comparison")
+    tie = f.op is greater_equal, bool(np.signbit(_number(c)))
+    require(splat_of(c) or x.element.is_integer or tie[0] == tie[1], "-0 would differ")
+    return minimum(x, c)
+
+
+@rule(select(greater(c, x), c, x), name="select-as-extreme", error=0)
+def select_as_relu(x: Value, c: Value) -> Value:
+    require(_number(c) == 0, "the bound is not 0")
+    return maximum(x, c)
+
+
+@rule(minimum(maximum(x, low), high), name="join-clamps")
+def bounds_as_clamp(x: Value, low: Value, high: Value) -> Value:
+    """A maximum and then a minimum are a clamp, and so are two clamps."""
+    require(_number(low) < _number(high), "the bounds are not in order")
+    return clamp(x, low, high)
+
+
+@rule(clamp(clamp(x, before, after), low, high), name="join-clamps")
+def clamps_as_one(x: Value, before: Value, after: Value, low: Value, high: Value) -> Value:
+    bounds = [_number(c) for c in (before, low, after, high)]
+    require(max(bounds[:2]) < min(bounds[2:]), "the ranges do not overlap")
+    return clamp(x, maximum(before, low), minimum(after, high))
+
+
+def _scalars(*bounds: Value) -> None:
+    require(all(c.is_constant and c.type.size == 1 for c in bounds), "a bound varies")
+    for bound in bounds:
+        _number(bound)
+
+
+def _padded_pool(x: Value, value: Value, sides: tuple[Shape, Shape], *geometry: Shape) -> Value:
+    window, _, dilations = geometry
+    require(splat_of(value) == identity(maximum, x.element), "the padding may win")
+    narrow = all(p < k for side in sides for p, k in zip(side, window, strict=True))
+    require(narrow and set(dilations) == {1} and 0 not in x.shape, "a window may hold only padding")
+    return pool(pad(x, value, *sides), maximum, *geometry)  # type: ignore[arg-type]
+
+
+@rule(pool(maximum(x, low), maximum, window, strides, dilations), name="pool-first")
+def pool_before_relu(x: Value, low: Value, window: Shape, strides: Shape, dilations: Shape) -> Value:
+    """Max pooling before a ReLU or a clamp leaves those fewer elements."""
+    _scalars(low)
+    return maximum(pool(x, maximum, window, strides, dilations), low)  # type: ignore[arg-type]
+
+
+@rule(pool(clamp(x, low, high), maximum, window, strides, dilations), name="pool-first")
+def pool_before_clamp(x: Value, low: Value, high: Value, window: Shape, strides: Shape, dilations: Shape) -> Value:
+    _scalars(low, high)
+    return clamp(pool(x, maximum, window, strides, dilations), low, high)  # type: ignore[arg-type]
+
+
+@rule(pool(pad(maximum(x, low), value, before, after), maximum, window, strides, dilations), name="pool-first")
+def padded_pool_before_relu(
+    x: Value, low: Value, value: Value, before: Shape, after: Shape, window: Shape, strides: Shape, dilations: Shape
+) -> Value:
+    _scalars(low)
+    return maximum(_padded_pool(x, value, (before, after), window, strides, dilations), low)
+
+
+@rule(pool(pad(clamp(x, low, high), value, before, after), maximum, window, strides, dilations), name="pool-first")
+def padded_pool_before_clamp(
+    x: Value, low: Value, high: Value, value: Value, before: Shape, after: Shape, window: Shape, strides: Shape, dilations: Shape
+) -> Value:
+    _scalars(low, high)
+    return clamp(_padded_pool(x, value, (before, after), window, strides, dilations), low, high)

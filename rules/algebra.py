@@ -1,0 +1,164 @@
+"""Identities of elementwise arithmetic.
+
+There is no general associativity, which makes an e-graph explode: only constants move.
+No rule erases a NaN or an infinity, so `x * 0` and `x - x` are left alone on floats.
+"""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from eqsat.egraph.rule import Function, rule, variables
+from eqsat.errors import require
+from eqsat.ir.types import Element
+from eqsat.ir.value import Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.arithmetic import add, cast, div, elementwise, mul, negate, power, sub
+from eqsat.ops.constants import array_of, is_finite, magnitude, scalar, splat_of
+from eqsat.ops.movement import unbroadcast
+
+f, x, y, a, b, wide, to = variables("f x y a b wide to")
+_IDEMPOTENT = (ew.and_, ew.or_, ew.maximum, ew.minimum, ew.max_unsigned, ew.min_unsigned)
+
+
+def _require_real(x: Value) -> None:
+    require(x.element.kind in ("int", "float"), f"it is on {x.element}")
+
+
+def require_normal(c: Value) -> None:
+    """Decline unless a float constant is far from overflow and underflow, or is 0."""
+    if c.element.is_float:
+        require(is_finite(c), "a constant would not be finite")
+        sizes = abs(array_of(unbroadcast(c)))
+        tiny = ml_dtypes.finfo(c.element.dtype).smallest_normal
+        require(not np.any((sizes < tiny) & (sizes > 0)), "a constant would underflow")
+
+
+@rule(mul(x, 1), name="drop-identity")
+def times_one(x: Value) -> Value:
+    """`x * 1`, `x / 1` and `x + 0` are x. Adding +0 changes -0, and so is not exact."""
+    _require_real(x)
+    return x
+
+
+@rule(div(x, 1), name="drop-identity")
+def over_one(x: Value) -> Value:
+    _require_real(x)
+    return x
+
+
+@rule(add(x, -0.0), name="drop-identity")
+def plus_negative_zero(x: Value) -> Value:
+    _require_real(x)
+    return x
+
+
+@rule(add(x, 0), name="drop-identity", error=0)
+def plus_zero(x: Value) -> Value:
+    _require_real(x)
+    return x
+
+
+@rule(mul(x, 0))
+def times_zero(x: Value) -> Value:
+    """An integer times 0 is 0."""
+    require(x.element.is_integer, "NaN or an infinity times 0 is not 0")
+    return scalar(0, x)
+
+
+@rule(elementwise(f, x, x))
+def with_itself(f: Function, x: Value) -> Value:
+    """`max(x, x)` and the like are x, and on integers `x - x` and `x ^ x` are 0."""
+    if f.op in _IDEMPOTENT:
+        return x
+    require(f.op in (sub, ew.xor), "the op does not cancel")
+    require(x.element.is_integer, "NaN or an infinity less itself is not 0")
+    return scalar(0, x)
+
+
+@rule(negate(negate(x)))
+def cancel_negations(x: Value) -> Value:
+    """A negation undoes itself."""
+    return x
+
+
+@rule(cast(cast(x, wide), to))
+def fuse_casts(x: Value, wide: Element, to: Element) -> Value:
+    """A cast that loses nothing adds nothing to the next."""
+    narrow = x.element
+    require(narrow.kind == wide.kind and narrow.bits < wide.bits, "the first cast may lose")
+    require(to.kind == wide.kind and narrow.bits >= 8, "the second changes the kind")
+    require(to is narrow or to.bits != narrow.bits, "no one cast joins these types")
+    return cast(x, to)
+
+
+@rule(sub(x, a))
+def subtract_as_add(x: Value, a: Value) -> Value:
+    """Subtracting a constant is adding its negation."""
+    require(a.is_constant, "the subtrahend is not constant")
+    _require_real(x)
+    return add(x, negate(a) if a.element.is_float else sub(scalar(0, a), a))
+
+
+@rule(div(x, a), error=1)
+def divide_as_multiply(x: Value, a: Value) -> Value:
+    """Dividing by a constant is multiplying by its reciprocal."""
+    require(a.is_constant and a.element.is_float, "the divisor is no float constant")
+    require(is_finite(a), "the divisor is not finite")
+    reciprocal = div(scalar(1, a), a)
+    require_normal(reciprocal)
+    return mul(x, reciprocal)
+
+
+@rule(power(x, a), error=2)
+def power_as_product(x: Value, a: Value) -> Value:
+    """A square or a cube is a product."""
+    exponent = splat_of(a)
+    require(exponent in (1, 2, 3) and x.element.is_float, "the power is not 1, 2 or 3")
+    return [x, mul(x, x), mul(mul(x, x), x)][int(exponent) - 1]
+
+
+def _require_constants(*constants: Value) -> None:
+    require(all(c.is_constant for c in constants), "an operand is not constant")
+    _require_real(constants[0])
+    require(all(map(is_finite, constants)), "a constant is not finite")
+
+
+def summed(a: Value, b: Value) -> Value:
+    """Two constants as one. Adding and subtracting a large one is a way to round."""
+    _require_constants(a, b)
+    total = add(a, b)
+    require(is_finite(total), "the sum would not be finite")
+    small = a.element.is_integer or magnitude(a) <= 64 * max(magnitude(total), 1)
+    require(small, "the constants nearly cancel")
+    return total
+
+
+def multiplied(a: Value, b: Value) -> Value:
+    """Two constants as one."""
+    _require_constants(a, b)
+    total = mul(a, b)
+    require_normal(total)
+    zeros = [array_of(unbroadcast(c)) == 0 for c in (total, a, b)]
+    lost = a.element.is_float and np.any(zeros[0] & ~zeros[1] & ~zeros[2])
+    require(not lost, "a constant would underflow")
+    return total
+
+
+@rule(add(add(x, a), b), name="merge-constants", error=2)
+def merge_addends(x: Value, a: Value, b: Value) -> Value:
+    """Constants that are added or multiplied in turn become one scale and one shift."""
+    return add(x, summed(a, b))
+
+
+@rule(mul(mul(x, a), b), name="merge-constants", error=2)
+def merge_factors(x: Value, a: Value, b: Value) -> Value:
+    return mul(x, multiplied(a, b))
+
+
+@rule(add(mul(add(x, a), b), y), name="merge-constants", error=4)
+def merge_shifts(x: Value, a: Value, b: Value, y: Value) -> Value:
+    shift = multiplied(a, b)
+    require(x.element.is_integer or magnitude(shift) <= 64, "the shift may cancel x")
+    return add(mul(x, b), summed(shift, y))

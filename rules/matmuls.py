@@ -1,0 +1,138 @@
+"""Convolutions as matmuls, chains reordered, and products of one input merged."""
+
+from __future__ import annotations
+
+from eqsat.egraph.rule import rule, variables
+from eqsat.errors import require
+from eqsat.extract.work import sizes
+from eqsat.ir.data import SMALL
+from eqsat.ir.sizes import Shape, product
+from eqsat.ir.types import Element
+from eqsat.ir.value import Value
+from eqsat.ops.constants import array_of
+from eqsat.ops.movement import (
+    Perm,
+    broadcast,
+    concat,
+    reshape,
+    slice_,
+    slice_axis,
+    transpose,
+)
+from eqsat.ops.products import (
+    Pair,
+    Window,
+    conv,
+    matmul,
+    pad_image,
+    patches,
+    plus_bias,
+    widened,
+)
+
+x, y, z, w, v, bias, other = variables("x y z w v bias other")
+window, zero_points, widen, perm, to = variables("window zero_points widen perm to")
+
+#: A chain is regrouped only where that makes those two products at most this much
+#: dearer. Without a bound, a chain of n matrices has n ** 4 / 12 matches.
+DETOUR = 1.5
+#: At most this many products are merged into one.
+MAX_MERGED = 3
+
+
+@rule(conv(x, w, bias, window, zero_points), error=2)
+def conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
+    """A convolution is a matmul of its input's patches (im2col); 1x1, of its pixels."""
+    shape, depth = conv(x, w, bias, window, zero_points).shape, product(w.shape[1:])
+    require(0 not in (*shape, depth), "it is empty")
+    image = pad_image(x, window.padding, zero_points[0])
+    if w.shape[1:3] == (1, 1):
+        columns = slice_(image, [0] * 4, (*shape[:3], depth), (1, *window.strides, 1))
+    else:
+        columns = patches(image, w.shape[1:3], window)
+    a = reshape(columns, (product(shape[:3]), depth))
+    b = transpose(reshape(w, (shape[3], depth)), (1, 0))
+    if any(zero_points):
+        a, b = widened(a, zero_points[0], bias.element), widened(b, zero_points[1], bias.element)
+    return plus_bias(reshape(matmul(a, b, bias.element), shape), bias)
+
+
+def _require_near(x: Value, y: Value, z: Value, to_the_right: bool) -> None:
+    (m, k), (j, n) = sizes(x.shape[-2:]), sizes(z.shape[-2:])
+    left = m * j * (k * (not (x.is_constant and y.is_constant)) + n)
+    right = k * n * (j * (not (y.is_constant and z.is_constant)) + m)
+    new, old = (right, left) if to_the_right else (left, right)
+    require(new <= DETOUR * old, "it would take far more multiplications")
+
+
+@rule(matmul(matmul(x, y), z), name="reorder-matmuls", error=4)
+def group_right(x: Value, y: Value, z: Value) -> Value:
+    """`(x y) z = x (y z)`."""
+    _require_near(x, y, z, to_the_right=True)
+    return matmul(x, matmul(y, z))
+
+
+@rule(matmul(x, matmul(y, z)), name="reorder-matmuls", error=4)
+def group_left(x: Value, y: Value, z: Value) -> Value:
+    _require_near(x, y, z, to_the_right=False)
+    return matmul(matmul(x, y), z)
+
+
+@rule(matmul(transpose(x, perm), transpose(y, perm), widen), error=1)
+def matmul_of_transposes(x: Value, y: Value, perm: Perm, widen: Element | None) -> Value:
+    """The product of two transposes is the transpose of their product, reversed."""
+    require(perm in ((1, 0), (0, 2, 1)), "it moves the batch")
+    return transpose(matmul(y, x, widen), perm)
+
+
+@rule(matmul(x, w, widen), name="flatten-batch")
+def shared_constant(x: Value, w: Value, widen: Element | None) -> Value:
+    """A batch of matmuls with one right operand is a single taller matmul."""
+    require(x.rank == 3, "it has no batch")
+    one = w.args[0] if w.op is broadcast else w
+    require(one.shape[0] == 1, "the right operands differ")
+    rows = reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
+    right = reshape(broadcast(one, (1, *w.shape[1:])), w.shape[1:])
+    return reshape(matmul(rows, right, widen), (*x.shape[:2], w.shape[2]))
+
+
+@rule(matmul(x, broadcast(w, to), widen), name="flatten-batch")
+def shared_operand(x: Value, w: Value, to: Shape, widen: Element | None) -> Value:
+    return shared_constant.function(x, broadcast(w, to), widen)  # type: ignore[no-any-return]
+
+
+def _merged(w: Value, v: Value, axis: int) -> Value:
+    """Two constants side by side. Each set of them is merged in one order only."""
+    require(w.is_constant and v.is_constant, "the weights are not constant")
+    require(min(w.type.size, v.type.size) > SMALL, "the weights are too small to gain")
+    parts = [*(w.args if w.op is concat and w.axis == axis else [w]), v]
+    require(len(parts) <= MAX_MERGED and v.op is not concat, "enough are merged")
+    last, new = (array_of(part).flat[:16].tobytes() for part in parts[-2:])
+    require(last < new, "they are merged in the other order")
+    return concat(parts, axis)
+
+
+def _split(whole: Value, first: Value) -> tuple[Value, Value]:
+    axis, size = whole.rank - 1, first.shape[-1]
+    return slice_axis(whole, axis, 0, size), slice_axis(whole, axis, size, whole.shape[-1] - size)
+
+
+@rule(matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1)
+def merge_matmuls(x: Value, w: Value, v: Value, widen: Element | None) -> tuple[Value, Value]:
+    """Matmuls or convolutions of one input are slices of one with wider weights."""
+    return _split(matmul(x, _merged(w, v, w.rank - 1), widen), w)
+
+
+@rule(
+    conv(x, w, bias, window, zero_points),
+    conv(x, v, other, window, zero_points),
+    name="merge-siblings",
+    error=1,
+)
+def merge_convs(
+    x: Value, w: Value, v: Value, bias: Value, other: Value, window: Window, zero_points: Pair
+) -> tuple[Value, Value]:
+    require(w.shape[1:] == v.shape[1:], "the filters differ in size")
+    require(bias.shape[:3] == other.shape[:3] == (1, 1, 1), "a bias varies over the image")
+    biases = [broadcast(b, (1, 1, 1, u.shape[0])) for b, u in ((bias, w), (other, v))]
+    return _split(conv(x, _merged(w, v, 0), concat(biases, 3), window, zero_points), biases[0])

@@ -1,0 +1,71 @@
+"""Transposed convolutions: recognised where they were lowered, and lowered two ways."""
+
+from __future__ import annotations
+
+from eqsat.egraph.rule import rule, variables
+from eqsat.errors import require
+from eqsat.ir.sizes import Shape, static
+from eqsat.ir.value import Value, expand
+
+from eqsat.ops.movement import full, pad, reshape, reverse, transpose
+from eqsat.ops.products import (
+    Pair,
+    Window,
+    conv,
+    conv_transpose,
+    depth_to_space,
+    pad_image,
+)
+from eqsat.ops import arithmetic as ew
+from eqsat.rules.slices import more_padding
+
+x, w, bias, window, zero_points = variables("x w bias window zero_points")
+value, low, high, gaps = variables("value low high gaps")
+_TRANSPOSED = conv_transpose(x, w, bias, window, zero_points)
+
+
+def _flipped(w: Value) -> Value:
+    return reverse(reverse(w, 1), 2)
+
+
+@rule(_TRANSPOSED, error=2)
+def transpose_conv_to_conv(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
+    """It is a convolution with the reversed filter; with a stride, one for each phase."""
+    (f, kh, kw, c), (sh, sw) = static(w.shape), window.strides
+    (top, bottom), (left, right) = window.padding
+    if (sh, sw) == (1, 1):
+        sides = (top + kh - 1, bottom + kh - 1), (left + kw - 1, right + kw - 1)
+        if min(*sides[0], *sides[1]) >= 0:
+            return conv(x, _flipped(w), bias, Window(padding=sides), zero_points)
+    h, v = -(-kh // sh), -(-kw // sw)
+    w = pad_image(w, ((0, h * sh - kh), (0, v * sw - kw)), zero_points[1])
+    phases = transpose(reshape(w, (f, h, sh, v, sw, c)), (2, 4, 0, 1, 3, 5))
+    filters = _flipped(reshape(phases, (sh * sw * f, h, v, c)))
+    image = pad_image(x, ((h - 1, h - 1), (v - 1, v - 1)), zero_points[0])
+    sums = conv(image, filters, full([1] * 4, 0, bias.element), Window(), zero_points)
+    whole = depth_to_space(reshape(sums, (*sums.shape[:3], sh, sw, f)))
+    sides = (top, bottom + kh - h * sh), (left, right + kw - v * sw)
+    return ew.add(pad_image(whole, sides), bias)
+
+
+@rule(_TRANSPOSED, error=2)
+def transpose_conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value | None:
+    """It is one matmul, whose columns are shifted and summed (col2im)."""
+    static(w.shape[1:3])
+    return expand(conv_transpose(x, w, bias, window, zero_points))
+
+
+@rule(conv(pad(x, value, low, high, gaps), w, bias, window, zero_points), error=2)
+def recognise_transpose_conv(
+    x: Value, value: Value, low: Shape, high: Shape, gaps: tuple[int, ...], w: Value, bias: Value, window: Window, zero_points: Pair
+) -> Value:
+    """A convolution over an image stuffed with zeros is a transposed convolution."""
+    require(window[:2] == ((1, 1), (1, 1)), "it has a stride or a dilation")
+    padding = more_padding(w, value, low, high, window, zero_points).padding
+    require(not any(gaps[::3]), "it stuffs the batch or the channels")
+    rows, columns = (
+        (a - k + 1, b - k + 1) for (a, b), k in zip(padding, static(w.shape[1:3]), strict=True)
+    )
+    require(gaps or min(*rows, *columns) >= 0, "few of the products are with zeros")
+    strides = (gaps[1] + 1, gaps[2] + 1) if gaps else (1, 1)
+    return conv_transpose(x, _flipped(w), bias, Window(strides, padding=(rows, columns)), zero_points)
