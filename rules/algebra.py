@@ -146,18 +146,18 @@ def multiplied(a: Value, b: Value) -> Value:
     return total
 
 
-@rule(add(add(x, a), b), name="merge-constants", error=2)
+@rule(add(add(x, a), b), name="merge-constants", late=True, error=2)
 def merge_addends(x: Value, a: Value, b: Value) -> Value:
     """Constants that are added or multiplied in turn become one scale and one shift."""
     return add(x, summed(a, b))
 
 
-@rule(mul(mul(x, a), b), name="merge-constants", error=2)
+@rule(mul(mul(x, a), b), name="merge-constants", late=True, error=2)
 def merge_factors(x: Value, a: Value, b: Value) -> Value:
     return mul(x, multiplied(a, b))
 
 
-@rule(add(mul(add(x, a), b), y), name="merge-constants", error=4)
+@rule(add(mul(add(x, a), b), y), name="merge-constants", late=True, error=4)
 def merge_shifts(x: Value, a: Value, b: Value, y: Value) -> Value:
     shift = multiplied(a, b)
     require(x.element.is_integer or magnitude(shift) <= 64, "the shift may cancel x")

@@ -8,7 +8,7 @@ from eqsat.extract.work import sizes
 from eqsat.ir.data import SMALL
 from eqsat.ir.sizes import Shape, product
 from eqsat.ir.types import Element
-from eqsat.ir.value import Value
+from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of
 from eqsat.ops.movement import (
     Perm,
@@ -40,7 +40,7 @@ DETOUR = 1.5
 MAX_MERGED = 3
 
 
-@rule(conv(x, w, bias, window, zero_points), error=2)
+@rule(conv(x, w, bias, window, zero_points), error=2, late=True)
 def conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
     """A convolution is a matmul of its input's patches (im2col); 1x1, of its pixels."""
     shape, depth = conv(x, w, bias, window, zero_points).shape, product(w.shape[1:])
@@ -101,12 +101,17 @@ def shared_operand(x: Value, w: Value, to: Shape, widen: Element | None) -> Valu
     return shared_constant.function(x, broadcast(w, to), widen)  # type: ignore[no-any-return]
 
 
+def _sources(w: Value) -> set[Value]:
+    return {v for v in postorder([w]) if not v.args and v.type.size > SMALL}
+
+
 def _merged(w: Value, v: Value, axis: int) -> Value:
     """Two constants side by side. Each set of them is merged in one order only."""
     require(w.is_constant and v.is_constant, "the weights are not constant")
     require(min(w.type.size, v.type.size) > SMALL, "the weights are too small to gain")
     parts = [*(w.args if w.op is concat and w.axis == axis else [w]), v]
     require(len(parts) <= MAX_MERGED and v.op is not concat, "enough are merged")
+    require(_sources(w).isdisjoint(_sources(v)), "they are forms of the same weights")
     last, new = (array_of(part).flat[:16].tobytes() for part in parts[-2:])
     require(last < new, "they are merged in the other order")
     return concat(parts, axis)
@@ -117,7 +122,7 @@ def _split(whole: Value, first: Value) -> tuple[Value, Value]:
     return slice_axis(whole, axis, 0, size), slice_axis(whole, axis, size, whole.shape[-1] - size)
 
 
-@rule(matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1)
+@rule(matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1, late=True)
 def merge_matmuls(x: Value, w: Value, v: Value, widen: Element | None) -> tuple[Value, Value]:
     """Matmuls or convolutions of one input are slices of one with wider weights."""
     return _split(matmul(x, _merged(w, v, w.rank - 1), widen), w)
@@ -128,6 +133,7 @@ def merge_matmuls(x: Value, w: Value, v: Value, widen: Element | None) -> tuple[
     conv(x, v, other, window, zero_points),
     name="merge-siblings",
     error=1,
+    late=True,
 )
 def merge_convs(
     x: Value, w: Value, v: Value, bias: Value, other: Value, window: Window, zero_points: Pair

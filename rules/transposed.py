@@ -28,7 +28,7 @@ def _flipped(w: Value) -> Value:
     return reverse(reverse(w, 1), 2)
 
 
-@rule(_TRANSPOSED, error=2)
+@rule(_TRANSPOSED, error=2, late=True)
 def transpose_conv_to_conv(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
     """It is a convolution with the reversed filter; with a stride, one for each phase."""
     (f, kh, kw, c), (sh, sw) = static(w.shape), window.strides
@@ -48,7 +48,7 @@ def transpose_conv_to_conv(x: Value, w: Value, bias: Value, window: Window, zero
     return ew.add(pad_image(whole, sides), bias)
 
 
-@rule(_TRANSPOSED, error=2)
+@rule(_TRANSPOSED, error=2, late=True)
 def transpose_conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value | None:
     """It is one matmul, whose columns are shifted and summed (col2im)."""
     static(w.shape[1:3])

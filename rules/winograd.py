@@ -25,7 +25,7 @@ x, w, bias, window, zero_points = variables("x w bias window zero_points")
 def _winograd(tile: Tile) -> Rule:
     m, r = tile.m, tile.r
 
-    @rule(conv(x, w, bias, window, zero_points), name=f"winograd-f{m}x{r}", error=tile.growth)
+    @rule(conv(x, w, bias, window, zero_points), name=f"winograd-f{m}x{r}", error=tile.growth, late=True)
     def winograd(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
         """A convolution is a batch of matmuls between transformed tiles and filters."""
         require(x.element.is_float and bias.element.is_float, "integers would be rounded")

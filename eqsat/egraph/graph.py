@@ -72,7 +72,9 @@ class EGraph:
         #: A number for every term loaded, operands first.
         self.ids: dict[Value, int] = {}
         self._makers: dict[int, tuple[str, ...]] = {}
-        self._tables = 0
+        #: The heads of constants that late rules pass over.
+        self.superseded: set[int] = set()
+        self._searched: tuple[int, int] = 0, 0
         for root in terms:
             self._load(root)
         for a, b in equal:
@@ -90,13 +92,17 @@ class EGraph:
                     row = self.ids[each], *self.symbols.columns(each), *args
                     self.engine.insert(self.engine.loader(table_of(each)), row)
 
+    @property
+    def has_new_constants(self) -> bool:
+        return bool(self._makers)
+
     def close(self) -> None:
         self._folder.cleanup()
 
     def match(self, rules: Sequence[Rule]) -> dict[str, int]:
         """Find the rules' new matches, and give the size of every table."""
-        if self._tables != len(self.engine.tables):
-            self._tables = len(self.engine.tables)
+        if self._searched != (len(self.engine.tables), len(rules)):
+            self._searched = len(self.engine.tables), len(rules)
             for rule in [*rules, *(r.reverse for r in rules if r.reverse)]:
                 for key, query in queries(rule, self.engine.tables):
                     if key not in self.searches:
@@ -159,6 +165,8 @@ class EGraph:
     def _answer(self, search: Search, key: tuple[int, ...], numerics: Numerics) -> int | str:
         query, symbols = search.query, self.symbols
         infos = key[len(query.nodes) :]
+        if query.rule.late and not self.superseded.isdisjoint(infos):
+            return "a cheaper form has other constants here"
         heads = [symbols.heads[head] for head in key[: len(query.nodes)]]
         operands = [symbols.operand(slot, info) for slot, info in enumerate(infos)]
         try:

@@ -38,6 +38,7 @@ class Rule:
     #: The expected error in units of the float type's epsilon; None keeps every bit.
     error: float | None
     linalg: bool  #: whether, when it is forced, its ops are written in Linalg
+    late: bool  #: whether it waits until the others have settled the constants
     family: str  #: the name of its file, which selects all the rules there
     location: str
     doc: str
@@ -119,6 +120,7 @@ def rule(
     error: float | None = None,
     both_ways: bool = False,
     linalg: bool = False,
+    late: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. The function takes the pattern's variables, by name.
 
@@ -126,6 +128,9 @@ def rule(
     A rule that changes float rounding states its `error`, in units of the type's
     epsilon; one without is exact. `both_ways` adds the way back, for a function
     that only builds a term. With `linalg`, a forced rule is written in that dialect.
+
+    Folding leaves a version of an op for each step, with its own weights. A `late`
+    rule, such as one with a large right side, is tried only on those worth having.
     """
 
     def declare(function: Callable[..., Any]) -> Rule:
@@ -137,6 +142,7 @@ def rule(
             tuple(inspect.signature(function).parameters),
             error,
             linalg,
+            late,
             Path(code.co_filename).stem.replace("_", "-"),
             f"{code.co_filename}:{code.co_firstlineno}",
             inspect.getdoc(function) or "",

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsat.dialects.linalg.form import structured
@@ -14,7 +13,7 @@ from eqsat.egraph.graph import EGraph
 from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
-from eqsat.extract.problem import Choice, Problem, program
+from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 from eqsat.ir.value import Value
 from eqsat.pipeline.lifting import Lifting, Role, Step
@@ -35,15 +34,35 @@ class Search:
     def __init__(self, lifting: Lifting, costs: Costs, settings: Settings) -> None:
         self.lifting, self.costs = lifting, costs
         self._values = [s for s in lifting.steps if s.role is Role.VALUE]
-        self.snapshot = self._saturate(settings)
-        self.kept = dict(enumerate(self._keepable(), len(self.snapshot.nodes)))
-        self.problem = self._problem()
-        choice = solve(self.problem, self._input(), settings.deadline)
-        if choice is None:
-            raise Unsupported(f"the target {settings.target.name} has no legal form of it")
-        self.choice: Choice = choice
+        self._settings = settings
+        self._prices: dict[tuple[int, ...], float] = {}
+        with contextlib.closing(self._load()) as graph:
+            limits = settings.nodes_for(len(graph.ids)), settings.deadline
+            early = [rule for rule in settings.rules if not rule.late]
+            graph.saturate(early, settings.numerics, *limits)
+            if len(early) < len(settings.rules):
+                if graph.has_new_constants and self._extract(graph):
+                    graph.superseded = self._unused_constants()
+                graph.saturate(settings.rules, settings.numerics, *limits)
+            if not self._extract(graph):
+                raise Unsupported(f"{settings.target.name} has no legal form of it")
 
-    def _saturate(self, settings: Settings) -> Snapshot:
+    def _extract(self, graph: EGraph) -> bool:
+        self.snapshot = Snapshot(graph)
+        self.kept = dict(enumerate(self._keepable, len(self.snapshot.nodes)))
+        self.problem = self._problem()
+        choice = solve(self.problem, self._input(), self._settings.deadline)
+        self.choice: Choice = choice or {}
+        return choice is not None and total(self.problem, choice) < math.inf
+
+    def _unused_constants(self) -> set[int]:
+        """The heads of constants that no e-node of a chosen e-class reads."""
+        snapshot = self.snapshot
+        near = {c for n in snapshot.nodes if n.eclass in self.choice for c in n.children}
+        atoms = ((c, snapshot.atom(c)) for c in range(len(snapshot.infos)) if c not in near)
+        return {snapshot.infos[c] for c, atom in atoms if atom and atom.is_constant and atom.type.size != 1}
+
+    def _load(self) -> EGraph:
         lifting = self.lifting
         terms, equal = [], []
         for step in lifting.steps:
@@ -56,17 +75,17 @@ class Search:
                 operands = [lifting.value(v) for v in found[1]]
                 terms.append(structured(operands, found[0], result.type, True))
                 equal.append((result, terms[-1]))
-        with contextlib.closing(EGraph(terms, equal)) as graph:
-            limit = settings.nodes_for(len(graph.ids))
-            graph.saturate(settings.rules, settings.numerics, limit, settings.deadline)
-            return Snapshot(graph)
+        return EGraph(terms, equal)
 
-    def _keepable(self) -> Iterator[Kept]:
+    @functools.cached_property
+    def _keepable(self) -> list[Kept]:
+        keeps, found = self.costs.target.keeps, []
         for step in self._values:
             if step.own and step.own[-1].args:
-                wanted = step.faithful and self.costs.target.keeps(step.op)
+                wanted = step.faithful and keeps(step.op)
                 if wanted or not all(map(self.costs.can_write, step.own)):
-                    yield from (Kept(step, i) for i, r in enumerate(step.results) if r in step.own)
+                    found += [Kept(step, i) for i, r in enumerate(step.results) if r in step.own]
+        return found
 
     def class_of(self, term: Value | None) -> int:
         assert term
@@ -79,8 +98,7 @@ class Search:
         return head.atom or head.op.build(self.snapshot.operands(found), head.attrs)
 
     def _problem(self) -> Problem:
-        snapshot, lifting = self.snapshot, self.lifting
-        prices: dict[tuple[int, ...], float] = {}
+        snapshot, lifting, prices = self.snapshot, self.lifting, self._prices
         cost = []
         for number, node in enumerate(snapshot.nodes):
             key = node.head, *[snapshot.infos[child] for child in node.children]
