@@ -16,6 +16,7 @@ from eqsat.ir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.types import Array, Element, Type
 from eqsat.ir.value import Value, expand, in_build_order, postorder
 from eqsat.ops.constants import array_of, leaf, literal
+from eqsat.ops.movement import canonical
 
 #: Constants with more elements than this are written as resources.
 INLINE = 256
@@ -123,6 +124,7 @@ class Emitter:
 
     def __call__(self, value: Value) -> Register:
         """Where `value` is, in whatever type it has there. Writes it if need be."""
+        value = canonical(value)
         if value not in self.registers:
             if value.op is leaf:
                 return self.existing(value.key)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from eqsat.errors import Unsupported
-from eqsat.ir.data import SMALL, Data
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value, attrs_key
-from eqsat.ops.constants import array_of, leaf, literal
-from eqsat.ops.movement import broadcast
+from eqsat.ops.constants import leaf
+from eqsat.ops.movement import canonical
 
 #: A table of e-nodes: a family of ops, and a number of operands.
 Table = tuple[str, int]
@@ -38,19 +36,6 @@ def is_atom(term: Value) -> bool:
 
 def table_of(term: Value) -> Table:
     return ATOMS if is_atom(term) else (term.op.family, len(term.args))
-
-
-def canonical(term: Value) -> Value:
-    """A small constant as a literal, so that equal ones share an e-class."""
-    if term.op is literal or not term.is_constant:
-        return term
-    if term.op is broadcast:
-        return broadcast(canonical(term.args[0]), term.shape)
-    try:
-        small = term.type.size <= SMALL
-        return literal(Data.of(array_of(term), term.element)) if small else term
-    except Unsupported:
-        return term
 
 
 class Symbols:

@@ -93,7 +93,11 @@ class Document:
         module = parser.parse(self._skeleton, self.name)
         try:
             with module.context:
-                PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+                manager = PassManager.parse(f"builtin.module({pipeline})")
+                manager.enable_verifier(False)
+                manager.run(module.operation)
+                _index_conditions(module.operation)
+                module.operation.verify()
         except ir.MLIRError as error:
             raise Error(parser.describe(error, self.name)) from None
         return Document(module, self.name, self._blobs)
@@ -180,3 +184,20 @@ def _relocate(op: Any, location: Any) -> None:
         for block in region.blocks:
             for argument in block.arguments:
                 argument.set_location(location)
+
+
+def _index_conditions(root: Any) -> None:
+    """Mend `tosa-to-scf`, which reads a condition of any rank as if it had none."""
+    for op in reader.number(root)[0]:
+        if op.name == "tensor.extract" and len(op.operands) == 1:
+            with ir.InsertionPoint(op), op.location:
+                index = ir.IndexType.get()
+                value = {"value": ir.IntegerAttr.get(index, 0)}
+                rank = op.operands[0].type.rank
+                if rank:
+                    zero = ir.Operation.create("arith.constant", [index], [], value)
+                    operands = [op.operands[0], *[zero.result] * rank]
+                    new = ir.Operation.create(op.name, [op.result.type], operands)
+                    op.result.replace_all_uses_with(new.result)
+            if rank:
+                op.erase()

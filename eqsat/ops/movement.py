@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import require
+from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import AffineMap
-from eqsat.ir.data import Data, compact
+from eqsat.ir.data import SMALL, Data, compact
 from eqsat.ir.sizes import Dim, Shape, is_static, larger, product
 from eqsat.ir.types import Element, Type
 from eqsat.ir.value import Value, op
@@ -432,3 +432,16 @@ def shrunk(x: Value) -> Value:
         if np.array_equal(np.broadcast_to(first, array.shape), array):
             array = first
     return constant(array, x.element)
+
+
+def canonical(term: Value) -> Value:
+    """A small constant as a literal, so that equal ones are one term."""
+    if term.op is literal or not term.is_constant:
+        return term
+    if term.op is broadcast:
+        return broadcast(canonical(term.args[0]), term.shape)
+    try:
+        small = term.type.size <= SMALL
+        return literal(Data.of(array_of(term), term.element)) if small else term
+    except Unsupported:
+        return term

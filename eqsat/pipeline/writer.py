@@ -57,13 +57,13 @@ def legalized(
     return legal
 
 
-def _fused(dialect: Dialect, roots: Sequence[Value]) -> dict[Value, Value]:
-    assert dialect.fuse
+def fused(dialect: Dialect, roots: Sequence[Value]) -> dict[Value, Value]:
+    """Legal terms once the dialect has fused them."""
     terms = postorder(roots, constants=False)
-    fused = dialect.fuse(terms, set(roots))
+    joined = dialect.fuse(terms, set(roots)) if dialect.fuse else {}
     final: dict[Value, Value] = {}
-    for term in terms if fused else ():
-        new = fused.get(term, term)
+    for term in terms if joined else ():
+        new = joined.get(term, term)
         final[term] = new.op.build(tuple(final.get(a, a) for a in new.args), new.attrs)
     return final
 
@@ -150,16 +150,16 @@ def write(lifting: Lifting, plan: Plan, dialect: Dialect, fuse: bool) -> Edit | 
     roots = [plan.values[ssa] for ssa in lifting.roots]
     legal = legalized(dialect, roots, set())
     roots = [legal.get(root, root) for root in roots]
-    fused = _fused(dialect, roots) if fuse and dialect.fuse else {}
+    joined = fused(dialect, roots) if fuse else {}
 
     def final(term: Value) -> Value:
         term = legal.get(term, term)
-        return fused.get(term, term)
+        return joined.get(term, term)
 
     writer = Writer(lifting, dialect)
     writer.values = {ssa: final(term) for ssa, term in plan.values.items()}
     wanted = {final(term): position for term, position in plan.positions.items()}
-    schedule = _schedule(lifting, [fused.get(r, r) for r in roots], wanted)
+    schedule = _schedule(lifting, [joined.get(r, r) for r in roots], wanted)
     needed = set(lifting.roots)
     for step in lifting.steps:
         writer.emitter.place = step.op

@@ -1,0 +1,1 @@
+"""Measuring on this machine: the backends, `--tune` and `eqsat calibrate`."""

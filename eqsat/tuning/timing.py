@@ -1,0 +1,21 @@
+"""Timing calls against each other."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+
+def in_turn(calls: Sequence[Callable[[], object]], seconds: float, rounds: int = 5) -> list[float]:
+    """The median time of each call. They take turns, so that noise meets all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for call in calls:
+        call()
+    end = time.perf_counter() + seconds
+    while calls and (len(times[0]) < rounds or time.perf_counter() < end):
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken) for taken in times]

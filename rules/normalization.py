@@ -1,0 +1,53 @@
+"""Softmax and LayerNorm, as exporters spell them out."""
+
+from __future__ import annotations
+
+from eqsat.egraph.rule import rule, variables
+from eqsat.errors import require
+from eqsat.ir.types import F32, F64, Element
+from eqsat.ir.value import Value, expand
+from eqsat.ops.arithmetic import add, cast, div, exp, maximum, mul, sub
+from eqsat.ops.constants import scalar, splat_of
+from eqsat.ops.reductions import reduce, softmax
+
+x, y, axis, axes, scale, share, to = variables("x y axis axes scale share to")
+
+_POWERS = exp(sub(x, reduce(x, maximum, axes)))  # type: ignore[arg-type]
+
+
+@rule(div(_POWERS, reduce(_POWERS, add, axes)), error=2)  # type: ignore[arg-type]
+def recognise_softmax(x: Value, axes: tuple[int, ...]) -> Value:
+    """`exp(x - max) / sum` is a softmax, and a softmax is that."""
+    require(len(axes) == 1, "it is over several axes")
+    return softmax(x, axes[0])
+
+
+@rule(softmax(x, axis), name="recognise-softmax", error=2)
+def expand_softmax(x: Value, axis: int) -> Value | None:
+    return expand(softmax(x, axis))
+
+
+@rule(mul(x, div(1, y)), name="share-reciprocal", error=1)
+def reciprocal_as_division(x: Value, y: Value) -> Value:
+    """Dividing by a sum is multiplying by its reciprocal, which is taken once."""
+    require(x.element.is_float, "it is not on floats")
+    return div(x, y)
+
+
+@rule(div(x, reduce(x, add, axes)), name="share-reciprocal", error=1)  # type: ignore[arg-type]
+def division_as_reciprocal(x: Value, axes: tuple[int, ...]) -> Value:
+    require(x.element in (F32, F64), "a reciprocal may overflow")
+    return mul(x, div(scalar(1, x), reduce(x, add, axes)))
+
+
+_WIDE = cast(x, F64)
+_CENTRED = sub(_WIDE, mul(reduce(_WIDE, add, axes), share))  # type: ignore[arg-type]
+
+
+@rule(cast(mul(reduce(mul(_CENTRED, _CENTRED), add, axes), scale), to), error=16)  # type: ignore[arg-type]
+def narrow_variance(x: Value, axes: tuple[int, ...], share: Value, scale: Value, to: Element) -> Value:
+    """A variance taken in two passes cancels nothing, so it needs no f64."""
+    require(x.element is to is F32, "it is not from f32 to f32")
+    require(splat_of(share) and splat_of(scale), "a factor is no constant number")
+    centred = sub(x, mul(reduce(x, add, axes), cast(share, to)))
+    return mul(reduce(mul(centred, centred), add, axes), cast(scale, to))
