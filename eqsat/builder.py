@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +24,9 @@ from eqsat.pipeline.writer import fused, legalized
 _DIALECTS = {"linalg": LINALG, "tosa": TOSA}
 
 
-class Argument(NamedTuple):
-    argument: int
+@dataclass(frozen=True)
+class Argument:
+    position: int
 
 
 class Builder:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from eqsat.errors import Error
 
@@ -44,3 +48,25 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
+
+
+def read_arrays(path: PathLike, prefix: str) -> list[Any]:
+    """The arrays `prefix0`, `prefix1`, ... of an .npz file."""
+    try:
+        with np.load(io.BytesIO(read(path))) as file:
+            count = sum(name.startswith(prefix) for name in file)
+            return [file[f"{prefix}{i}"] for i in range(count)]
+    except (ValueError, TypeError, KeyError, EOFError, OSError, zipfile.BadZipFile):
+        raise Error(f"{path}: this is no .npz file of {prefix}0, {prefix}1, ...") from None
+
+
+def write_arrays(path: PathLike, **groups: Sequence[Any]) -> None:
+    """An .npz file; `input=[a, b]` gives `input0` and `input1`."""
+    named = {f"{k}{i}": a for k, arrays in groups.items() for i, a in enumerate(arrays)}
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **named)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))

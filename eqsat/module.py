@@ -37,13 +37,8 @@ class Module:
         bytecode: bool = False,
     ) -> None:
         """Write the module; `path` is replaced only once the new file is whole."""
-        document = self._document
         with files.replacing(path) as file:
-            file.writelines(
-                [document.bytecode()]
-                if bytecode
-                else document.chunks(generic, locations)
-            )
+            file.writelines(self._document.written(generic, locations, bytecode))
 
     def lower(self, path: files.PathLike) -> None:
         """Write NumPy source to `path`, and its weights to `NAME.weights.npz` beside it."""

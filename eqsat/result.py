@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from eqsat import files
 from eqsat.module import Module
 
 if TYPE_CHECKING:
-    from eqsat.pipeline.explain import Explanation
+    from eqsat.pipeline.explain import Alternative, Explanation
+    from eqsat.pipeline.view import EGraphView
     from eqsat.validation import Verdict
 
 
-class Rewrite(NamedTuple):
-    """An op of the input that rules replaced. Costs are estimated seconds."""
+@dataclass(frozen=True)
+class Rewrite:
+    """Ops of the input that were replaced together. Costs are estimated seconds."""
 
     function: str
-    location: str
+    location: str  #: of the dearest op
     op: str
     rules: tuple[str, ...]
     cost_before: float
     cost_after: float
+    error: float  #: what the rules expect, over the largest value
+    _lost: Callable[[], list[Alternative]] = field(repr=False, compare=False)
+
+    @property
+    def alternatives(self) -> list[Alternative]:
+        """The forms that lost, cheapest first."""
+        return self._lost()
 
 
 def duration(seconds: float) -> str:
@@ -37,14 +49,15 @@ class Result:
 
     def __init__(
         self,
+        original: Module,
         module: Module,
         target: str,
         blocks: Sequence[Explanation],
         verdicts: Sequence[Verdict] | None,
         notes: Sequence[str],
     ) -> None:
-        self._blocks, self._verdicts = blocks, verdicts
-        places = [(b.function, p) for b in blocks for p in b.places]
+        self._original, self._blocks, self._verdicts = original, blocks, verdicts
+        places = [(b, p) for b in blocks for p in b.places]
         stops = [b.statistics.stop for b in blocks if b.statistics.stop != "saturated"]
         errors = [v.error for v in verdicts or () if v.error is not None]
         self.module = module
@@ -53,8 +66,17 @@ class Result:
         self.cost_before = math.fsum(p.before for _, p in places)
         self.cost_after = math.fsum(p.after for _, p in places)
         self.rewrites = [
-            Rewrite(name, p.step.op.location, p.step.op.name, p.rules, p.before, p.after)
-            for name, p in places
+            Rewrite(
+                block.function,
+                p.step.op.location,
+                p.step.op.name,
+                p.rules,
+                p.before,
+                p.after,
+                p.error,
+                functools.partial(block.alternatives, p),
+            )
+            for block, p in places
             if p.rules
         ]
         #: Whether every function that changed was run and compared with the input.
@@ -65,6 +87,26 @@ class Result:
         self.stop_reason = stops[0] if stops else "saturated"
         #: What was not validated, dropped or left as it is, and why.
         self.notes = [*notes, *(v.note for v in verdicts or () if v.note)]
+
+    def report(self, path: files.PathLike | None = None) -> dict[str, Any]:
+        """Why each choice was made, as JSON data. `path` ends in .html or .json."""
+        from eqsat import report
+
+        data = report.collect([self])
+        if path is not None:
+            report.save(data, path)
+        return data
+
+    def egraph(self, function: str | None = None) -> EGraphView:
+        """The saturated e-graph of a function's body."""
+        from eqsat.pipeline.view import EGraphView
+
+        return EGraphView.of(self._blocks, self._original._program.name_of(function))
+
+    def _repr_html_(self) -> str:
+        from eqsat import report
+
+        return report.summary(self)
 
     def __str__(self) -> str:
         before, after = self.cost_before, self.cost_after

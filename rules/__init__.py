@@ -17,6 +17,8 @@ from eqsat import files
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error, unknown
 
+__all__ = ["Rule", "select"]
+
 Item = str | Rule | ModuleType | os.PathLike[str]
 Selection = Item | Iterable[Item]
 #: The entry point group under which a package names a module of rules.
@@ -80,9 +82,13 @@ def _named(name: str, known: Sequence[Rule]) -> list[Rule]:
     return found
 
 
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _items(selection: Selection) -> list[Item]:
     if isinstance(selection, str) and not selection.endswith(".py"):
-        return [name.strip() for name in selection.split(",") if name.strip()]
+        return [*names_in(selection)]
     return list(selection) if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]
 
 

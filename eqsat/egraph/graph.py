@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import tempfile
 import time
@@ -21,6 +22,7 @@ from eqsat.ir.value import Value, postorder
 
 MAX_ITERATIONS = 100
 SATURATED = "saturated"
+_log = logging.getLogger(__name__)
 
 
 class Answer(NamedTuple):
@@ -123,6 +125,7 @@ class EGraph:
         for _ in range(MAX_ITERATIONS):
             sizes = self.match(rules)
             statistics.nodes.append(sum(sizes[t] for t in self.engine.tables.values()))
+            _log.info("saturating: %d e-nodes", statistics.nodes[-1])
             room = node_limit - statistics.nodes[-1]
             for search in self.searches.values():
                 if search.enabled:

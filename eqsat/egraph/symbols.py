@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eqsat.ir.types import Type
@@ -24,7 +25,8 @@ class Head(NamedTuple):
     atom: Value | None  #: the whole term, of a constant or of an op without operands
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True)
+class Slot:
     """Keys the leaf that stands for any e-class of some type."""
 
     slot: int

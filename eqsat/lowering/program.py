@@ -62,6 +62,10 @@ class Program:
         listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
         raise Error(f"{problem}; the module's functions are {listed}")
 
+    def name_of(self, function: str | None) -> str:
+        op = self.entry(function)
+        return next(name for name, each in self.functions.items() if each is op)
+
     def run(
         self, function: str | None, inputs: Sequence[Any], max_steps: int | None = None
     ) -> list[Array]:

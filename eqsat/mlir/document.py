@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import functools
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torch_mlir import ir
@@ -81,6 +81,9 @@ class Document:
             # The bindings parse from memory, under the name "-".
             text = text.replace(b'loc("-":', b"loc(" + quoted(self.name).encode() + b":")
         return blobs.join(text, self._blobs)
+
+    def written(self, generic: bool, locations: bool, bytecode: bool) -> Iterable[bytes | memoryview]:
+        return [self.bytecode()] if bytecode else self.chunks(generic, locations)
 
     def bytecode(self) -> bytes:
         whole = parser.parse(b"".join(self.chunks(True, True)), self.name)

@@ -66,7 +66,7 @@ def optimize(
     if refused := _refused(output._document, settings):
         notes.append(f"left in, though {settings.target.name} lacks them: {', '.join(sorted(refused))}")
     blocks = [block for rewrite in rewrites for block in rewrite.blocks]
-    return Result(output, settings.target.name, blocks, verdicts if validate else None, notes)
+    return Result(module, output, settings.target.name, blocks, verdicts if validate else None, notes)
 
 
 def _calls(function: Any) -> int:

@@ -1,28 +1,56 @@
-"""What became of each op of a block, and by which rules."""
+"""What became of each op of a block, by which rules, and what lost."""
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
+from eqsat.extract.alternatives import Alternatives
 from eqsat.pipeline.forced import Forced
-from eqsat.pipeline.lifting import Step
+from eqsat.pipeline.lifting import Role, Step
 from eqsat.pipeline.search import Search
+from eqsat.rules import is_built_in
 
 
-@dataclass
+class Alternative(NamedTuple):
+    """A form that lost: the rule that made it, and its last op."""
+
+    rule: str  #: or "input" for the ops as they were, or "direct" for one neutral op
+    op: str
+    extra_cost: float  #: the seconds that it adds to the program; inf if it is illegal
+
+
+@dataclass(eq=False)
 class Place:
-    """An op of the input, and what stands there now."""
+    """Ops of the input that were replaced together, and what stands there now."""
 
-    step: Step
-    before: float = 0.0
+    costs: dict[Step, float]
     after: float = 0.0
     answers: list[Answer] = field(default_factory=list)
     classes: list[int] = field(default_factory=list)  #: the chosen e-classes placed here
 
     @property
+    def step(self) -> Step:
+        """The dearest op, which names the place."""
+        return max(self.costs, key=self.costs.__getitem__)
+
+    @property
+    def before(self) -> float:
+        return math.fsum(self.costs.values())
+
+    @property
     def rules(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for a in self.answers for name in a.lineage))
+        """The rules that led here, ending with those that gave the ops their form."""
+        answers = sorted(self.answers, key=lambda a: a.rule.late)
+        names = [name for answer in answers for name in answer.lineage]
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def error(self) -> float:
+        return sum({a.rule.name: a.error for a in self.answers}.values())
 
 
 @dataclass(frozen=True)
@@ -36,38 +64,74 @@ class Explanation:
         return [answer for place in self.places for answer in place.answers]
 
     def undone(self) -> Explanation:
-        places = [Place(p.step, p.before, p.before) for p in self.places]
-        return replace(self, places=places, search=None)
+        return replace(self, places=[Place(p.costs, p.before) for p in self.places], search=None)
+
+    @functools.cached_property
+    def _alternatives(self) -> Alternatives:
+        assert self.search
+        return Alternatives(self.search.problem, self.search.choice)
+
+    def alternatives(self, place: Place) -> list[Alternative]:
+        """For each rule that lost here, its cheapest form."""
+        search, best = self.search, dict[str, Alternative]()
+        if search is None:
+            return []
+        won = {answer.rule.name for answer in place.answers if answer.rule.late}
+        if place.answers:
+            legal = all(search.costs.target.keeps(step.op) for step in place.costs)
+            extra = place.before - place.after if legal else math.inf
+            best["input"] = Alternative("input", place.step.op.name, extra)
+        for eclass in place.classes:
+            for node, extra in self._alternatives(eclass).items():
+                found = None if node in search.kept else _describe(search, node, extra)
+                if found and found.rule not in won:
+                    known = best.setdefault(found.rule, found)
+                    best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
+        return sorted(best.values(), key=lambda a: a.extra_cost)
+
+
+def _describe(search: Search, node: int, extra: float) -> Alternative | None:
+    """An e-node as a form of its own; None if it is another with ops moved about."""
+    found = search.snapshot.nodes[node]
+    maker, op = search.snapshot.maker(found), search.snapshot.symbols.heads[found.head].op
+    if maker and (maker.rule.late or not is_built_in(maker.rule)):
+        return Alternative(maker.rule.name, op.name, extra)
+    if op.name in ("transpose", "reshape", "structured") or op.family == "elementwise":
+        return None
+    return Alternative("direct", op.name, extra)
 
 
 def explain(function: str, found: Search | Forced) -> Explanation:
     if isinstance(found, Search):
         return Explanation(function, _chosen(found), found.snapshot.statistics, found)
     places = []
-    for step in found.lifting.steps:
+    for step in found.results.keys() | found.answers.keys():
         before = found.costs.total(step.own)
         after = found.new_costs.get(step, before)
-        places.append(Place(step, before, after, found.answers.get(step, [])))
-    return Explanation(function, places, Statistics())
+        places.append(Place({step: before}, after, found.answers.get(step, [])))
+    return Explanation(function, sorted(places, key=lambda p: p.step.position), Statistics())
 
 
 def _chosen(search: Search) -> list[Place]:
-    snapshot = search.snapshot
-    places = [Place(s, search.step_costs.get(s, 0.0)) for s in search.lifting.steps]
+    snapshot, steps = search.snapshot, search.lifting.steps
+    places = [Place({step: search.step_costs.get(step, 0.0)}) for step in steps]
     for eclass, node in search.choice.items():
-        place = places[search.positions.get(eclass, 0)]
-        place.after += search.node_cost(node)
-        place.classes.append(eclass)
-        if node not in search.kept and (maker := snapshot.maker(snapshot.nodes[node])):
-            place.answers.append(maker)
-    # Where an op was found equal to an earlier value, no new e-node tells of the rule.
-    first: dict[int, int] = {}
-    for place in places:
-        for term in filter(None, place.step.results if place.step.own else ()):
-            eclass = snapshot.classes.get(term, -1)
-            repeats = first.setdefault(eclass, place.step.position) != place.step.position
-            gone = eclass not in search.choice or repeats or snapshot.atom(eclass)
-            if gone and not place.answers:
-                merges = [a for a in snapshot.rewrites.get(eclass, ()) if a.merges]
-                place.answers += merges[:1]
-    return places
+        if not snapshot.atom(eclass):
+            place = places[search.positions.get(eclass, 0)]
+            place.after += search.node_cost(node)
+            place.classes.append(eclass)
+            if node not in search.kept and (maker := snapshot.maker(snapshot.nodes[node])):
+                place.answers.append(maker)
+    users = {v: step for step in reversed(steps) for v in step.operands}
+    gone = [s for s in steps if s.own and s.role is Role.VALUE and not places[s.position].classes]
+    for step in reversed(gone):
+        place = places[step.position]
+        # An op found equal to an earlier value leaves no e-node to tell of the rule.
+        for eclass in (snapshot.classes[term] for term in step.results if term):
+            place.answers += [a for a in snapshot.rewrites.get(eclass, ()) if a.merges][:1]
+        user = next((users[v] for v in step.op.results if v in users), None)
+        if user and places[user.position].answers:
+            into = places[step.position] = places[user.position]
+            into.costs = place.costs | into.costs
+            into.answers += place.answers
+    return [p for p in dict.fromkeys(places) if p.before or p.after or p.answers]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import math
 from collections import defaultdict
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from eqsat.ir.value import Value
 from eqsat.pipeline.lifting import Lifting, Role, Step
 from eqsat.pipeline.settings import Settings
 from eqsat.pipeline.writer import Plan, kept
+
+_log = logging.getLogger(__name__)
 
 
 class Kept(NamedTuple):
@@ -48,6 +51,7 @@ class Search:
                 raise Unsupported(f"{settings.target.name} has no legal form of it")
 
     def _extract(self, graph: EGraph) -> bool:
+        _log.info("extracting")
         self.snapshot = Snapshot(graph)
         self.kept = dict(enumerate(self._keepable, len(self.snapshot.nodes)))
         self.problem = self._problem()

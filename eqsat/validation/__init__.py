@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from eqsat.validation.inputs import check_size, trials
 MAX_STEPS = 200_000
 #: How many sizes are tried, where some are dynamic.
 SAMPLES = 3
+_log = logging.getLogger(__name__)
 _SUMS = re.compile(r"conv|matmul|reduce_(sum|product)|avg_pool|softmax|fft|winograd")
 
 
@@ -36,12 +38,12 @@ class Sample(NamedTuple):
     outputs: list[Array]
 
 
-def outputs_of(program: Program, name: str, inputs: Sequence[Any]) -> list[Array]:
+def outputs_of(program: Program, name: str, inputs: Sequence[Any], max_steps: int | None = MAX_STEPS) -> list[Array]:
     """A function's results, then its memref arguments. The inputs are not changed."""
     kinds = [ssa.type.kind for ssa in program.entry(name).body.arguments]
     written = [i for i, kind in enumerate(kinds) if kind == "memref"]
     arguments = [np.array(x) if i in written else x for i, x in enumerate(inputs)]
-    return [*program.run(name, arguments, MAX_STEPS), *(arguments[i] for i in written)]
+    return [*program.run(name, arguments, max_steps), *(arguments[i] for i in written)]
 
 
 def samples(program: Program, name: str) -> list[Sample]:
@@ -94,8 +96,7 @@ class Validator:
         self._program, self._numerics = program, numerics
         self._samples: dict[str, list[Sample] | Error] = {}
         if inputs is not None and not isinstance(inputs, Mapping):
-            entry = program.entry(None)
-            inputs = {n: inputs for n, op in program.functions.items() if op is entry}
+            inputs = {program.name_of(None): inputs}
         for name, given in (inputs or {}).items():
             arrays = [given] if isinstance(given, np.ndarray) else given
             try:
@@ -104,6 +105,7 @@ class Validator:
                 self._samples[name] = error
 
     def compare(self, name: str, other: Program) -> Verdict:
+        _log.info("validating @%s", name)
         if name not in self._samples:
             try:
                 self._samples[name] = samples(self._program, name)

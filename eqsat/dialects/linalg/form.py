@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from eqsat.dialects.scope import Scope, type_of
@@ -29,17 +30,18 @@ _INHERENT |= {
 _INHERENT |= {"linalg.memoized_indexing_maps"}
 
 
-class Operand(NamedTuple):
+@dataclass(frozen=True)
+class Operand:
     """Keys the leaf that stands for an operand in a body."""
 
     position: int
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True)
+class Loop:
     """Keys the leaf that stands for `linalg.index`."""
 
     loop: int
-    is_loop: bool = True  # tells the key from an `Operand`
 
 
 def argument(position: int, element: Element) -> Value:
