@@ -45,7 +45,7 @@ class Costs:
 
     def _is_native(self, term: Value) -> bool:
         try:
-            return not term.op.definition or bool(self.dialect.lower(term))
+            return not term.op.definition or bool(term.op.mlir_name or self.dialect.lower(term))
         except (Declined, Unsupported):
             return False
 

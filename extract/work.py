@@ -50,6 +50,8 @@ class Model:
         """The cost of a term in seconds, at these seconds for a unit of work."""
 
         def cost(value: Value) -> float | None:
+            if value.op.cost:
+                return value.op.cost(value)
             work = self(value)
             return None if work is None else seconds(work, rates)
 

@@ -13,7 +13,7 @@ from eqsat.errors import Declined, Unsupported
 from eqsat.ir.data import Data, compact
 from eqsat.ir.edits import Edit, NewOp, Register
 from eqsat.ir.program import Block, MlirType, Operation, Ssa
-from eqsat.ir.types import Array, Element, Type
+from eqsat.ir.types import F64, Array, Element, Type
 from eqsat.ir.value import Value, expand, in_build_order, postorder
 from eqsat.ops.constants import array_of, leaf, literal
 from eqsat.ops.movement import canonical
@@ -43,6 +43,8 @@ class Dialect:
     fuse: Callable[[Sequence[Value], Set[Value]], Mapping[Value, Value]] | None = None
 
     def step(self, value: Value) -> Value:
+        if value.op.mlir_name:
+            return value
         try:
             return self.lower(value)
         except (Unsupported, Declined):
@@ -99,6 +101,16 @@ def quoted(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
+def _attribute(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_attribute, value))}]"
+    if isinstance(value, float):
+        return f"{number(np.asarray(value), F64)} : f64"
+    if isinstance(value, str | int):
+        return quoted(value) if isinstance(value, str) else str(value).lower()
+    raise Unsupported(f"MLIR has no attribute for {value!r}")
+
+
 def _nested(array: Array, element: Element) -> str:
     if not array.ndim:
         return number(array, element)
@@ -128,8 +140,18 @@ class Emitter:
         if value not in self.registers:
             if value.op is leaf:
                 return self.existing(value.key)
-            self.registers[value] = self.dialect.write(self, value)
+            write = Emitter._declared if value.op.mlir_name and not value.is_constant else self.dialect.write
+            self.registers[value] = write(self, value)
         return self.registers[value]
+
+    def _declared(self, value: Value) -> Register:
+        """A user's op, in the generic form."""
+        operands, result = [*map(self.tensor, value.args)], MlirType.tensor(value.type)
+        pairs = zip(value.op.attr_names, value.attrs, strict=True)
+        attributes = ", ".join(f"{quoted(name)} = {_attribute(a)}" for name, a in pairs)
+        names, types = ", ".join(map(str, operands)), ", ".join(r.type.text for r in operands)
+        text = f"{quoted(value.op.mlir_name)}({names}) {{{attributes}}} : ({types}) -> {result}"
+        return self.emit(text, result)
 
     def existing(self, ssa: Ssa | int) -> Register:
         """A value of the input, or the one with this id."""

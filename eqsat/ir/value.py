@@ -136,6 +136,10 @@ class Op(Generic[P]):
         self.simplifier: Callable[..., Value | None] | None = None
         self.definition: Callable[..., Value] | None = None
         self.expression: Callable[..., str] | None = None
+        #: What a user's op has: a NumPy function, its seconds, and its MLIR name.
+        self.kernel: Callable[..., Any] | None = None
+        self.cost: Callable[[Value], float] | None = None
+        self.mlir_name = ""
 
     def simplify(self, function: Callable[P, Value | None]) -> None:
         """Give a simpler term to build in place of this one, where there is one."""

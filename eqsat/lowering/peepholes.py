@@ -18,7 +18,7 @@ def _rebuild(roots: Sequence[Value], better: dict[Value, Value]) -> None:
     for term in postorder(roots, better, constants=False):
         args = tuple([better.get(a, a) for a in term.args])
         new = term if args == term.args else term.op.build(args, term.attrs)
-        spelled = new.op.expression or getattr(new.op, "kernel", None)
+        spelled = new.op.expression or new.op.kernel
         other = new if new is not term else None if spelled else expand(new)
         if other is not None:
             _rebuild([other], better)

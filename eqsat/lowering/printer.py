@@ -81,7 +81,7 @@ class Printer:
         names = [self._operand(a, held, scalar) for a in term.args]
         if term.op.expression:
             return term.op.expression(term, *names)
-        kernel = getattr(term.op, "kernel", None)
+        kernel = term.op.kernel
         if kernel is None:
             raise Unsupported(f"{term.op.name} has no meaning in NumPy")
         operands = [f"[{', '.join(names)}]"] if term.op.variadic else names

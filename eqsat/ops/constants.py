@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from types import CodeType
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from eqsat import kernels
 from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
-from eqsat.ir.sizes import Dim, Size
+from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type
 from eqsat.ir.value import Value, expand, op, postorder
 
@@ -115,22 +115,30 @@ def array_of(value: Value) -> Array:
     require(value.is_constant, "an operand is not constant")
     with np.errstate(all="ignore"):
         for term in postorder([value], _Known()):
-            term.known = np.broadcast_to(_compute(term), term.shape)  # type: ignore[arg-type]
+            term.known = computed(term, [arg.known for arg in term.args])
     return value.known  # type: ignore[no-any-return]
 
 
-def _compute(term: Value) -> Any:
-    if term.op is literal:
-        return term.data.array
-    if term.op.expression is None:
-        definition = expand(term)
-        if definition is None:
-            raise Unsupported(f"{term.op.name} has no meaning in NumPy")
-        return array_of(definition)
-    names = {f"x{i}": arg.known for i, arg in enumerate(term.args)}
-    if term.op.family == "elementwise":
-        names = {name: compact(array) for name, array in names.items()}
-    return eval(_compiled(term.op.expression(term, *names)), NAMESPACE, names)
+def computed(term: Value, operands: Sequence[Array]) -> Array:
+    """One op on the elements of its operands."""
+    op_ = term.op
+    if op_ is literal:
+        return term.data.array  # type: ignore[no-any-return]
+    if op_.kernel:
+        found = op_.kernel(*op_.arguments(operands, term.attrs))
+    elif op_.expression:
+        if op_.family == "elementwise":
+            operands = [compact(array) for array in operands]
+        names = {f"x{i}": array for i, array in enumerate(operands)}
+        found = eval(_compiled(op_.expression(term, *names)), NAMESPACE, names)
+    elif term.is_constant and (definition := expand(term)):
+        found = array_of(definition)
+    elif op_.definition:
+        literals = [literal(Data.of(a, x.element)) for a, x in zip(operands, term.args, strict=True)]
+        found = array_of(op_.definition(*op_.arguments(literals, term.attrs)))
+    else:
+        raise Unsupported(f"{op_.name} has no meaning in NumPy")
+    return np.broadcast_to(found, static(term.shape))
 
 
 def splat_of(value: Value) -> Any:

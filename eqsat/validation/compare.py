@@ -15,19 +15,21 @@ def error_between(
     expected: Sequence[Array],
     bitwise: bool = False,
     spreads: bool = False,
+    floor: float = 0,
 ) -> float:
     """The largest error over the largest finite expected value, output by output.
 
     It is infinite where integers, types or non-finite values differ. `bitwise` also
     tells zeros apart by sign, and `spreads` lets finite values become non-finite.
+    The largest value counts as at least `floor`.
     """
     if len(actual) != len(expected):
         return math.inf
     pairs = zip(actual, expected, strict=True)
-    return max((_error(*pair, bitwise, spreads) for pair in pairs), default=0.0)
+    return max((_error(*pair, bitwise, spreads, floor) for pair in pairs), default=0.0)
 
 
-def _error(actual: Array, expected: Array, bitwise: bool, spreads: bool) -> float:
+def _error(actual: Array, expected: Array, bitwise: bool, spreads: bool, floor: float) -> float:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return math.inf
     if expected.dtype.kind in "biu":
@@ -43,8 +45,10 @@ def _error(actual: Array, expected: Array, bitwise: bool, spreads: bool) -> floa
         got, want = got[finite & still], want[finite & still]
         if wrong or (bitwise and (np.signbit(got) != np.signbit(want)).any()):
             return math.inf
-        difference = np.abs(got - want).max(initial=0)
-        return float(difference and difference / np.abs(want).max())
+        # Values near the largest float would excuse any error in the rest.
+        sizes, difference = np.abs(want), np.abs(got - want)
+        scale = np.maximum(sizes, max(sizes[sizes < 1e30].max(initial=0), floor))
+        return float(np.where(difference == 0, 0, difference / scale).max(initial=0))
 
 
 def _reals(x: Array) -> Array:

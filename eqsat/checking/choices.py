@@ -1,0 +1,53 @@
+"""Random decisions that are written down, so that a case can be varied and shrunk."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+Record = Mapping[tuple[str, int], int]
+
+
+class Choices:
+    """Replays a record where it has an entry. The first option is the simplest.
+
+    Entries are keyed by `topic`, so that changing one leaves other topics as they were.
+    """
+
+    def __init__(self, rng: random.Random, record: Record | None = None) -> None:
+        self._rng, self._given = rng, record or {}
+        self._counts: Counter[str] = Counter()
+        self.record: dict[tuple[str, int], int] = {}
+        self.topic = ""
+
+    def below(self, count: int) -> int:
+        key = self.topic, self._counts[self.topic]
+        self._counts[self.topic] += 1
+        given = self._given.get(key)
+        self.record[key] = self._rng.randrange(count) if given is None else given % count
+        return self.record[key]
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.below(len(options))]
+
+    def one_in(self, count: int) -> bool:
+        return self.below(count) == count - 1
+
+    def shuffled(self, count: int) -> list[int]:
+        rest = list(range(count))
+        return [rest.pop(self.below(len(rest))) for _ in range(count)]
+
+
+def varied(record: Record, rng: random.Random) -> Record:
+    """A record with a few of its entries left open."""
+    dropped = rng.sample(list(record), min(len(record), rng.choice([1, 1, 2, 3, 6, 12])))
+    return {key: value for key, value in record.items() if key not in dropped}
+
+
+def simpler(record: Record) -> Iterator[Record]:
+    for key, value in record.items():
+        for smaller in sorted({0, value // 2, value - 1} if value else ()):
+            yield {**record, key: smaller}

@@ -1,0 +1,144 @@
+"""Checks one rule: both sides on generated cases, then a proof where there can be one."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from eqsat.checking.cases import Case, Finder, attempt
+from eqsat.checking.choices import Choices, simpler
+from eqsat.checking.prove import refute
+from eqsat.checking.values import evaluate, ordinary, sprinkled
+from eqsat.egraph.numerics import narrowest
+from eqsat.egraph.rule import Rule
+from eqsat.errors import Error, Unsupported
+from eqsat.ir.sizes import static
+from eqsat.ir.types import Array
+from eqsat.ir.value import Value, postorder
+from eqsat.ops.arithmetic import KINDS
+from eqsat.ops.constants import splat_of
+from eqsat.validation.compare import error_between
+
+#: A rule that matches in none of this many attempts fails.
+ATTEMPTS = 150_000
+#: Z3 is asked about this many distinct cases of a rule.
+PROOFS = 16
+Inputs = Mapping[Value, Array]
+
+
+class Failure(NamedTuple):
+    case: Case
+    inputs: Inputs
+    left: list[Array]
+    right: list[Array]
+
+
+@dataclass
+class Verdict:
+    rule: Rule
+    tested: int = 0
+    proved: int = 0
+    unproved: int = 0  #: cases that could have had a proof, and have none
+    fault: str = ""
+    failure: Failure | None = None
+
+
+def _rounding(rule: Rule, case: Case) -> float | None:
+    """The error that a case may show; None if it must keep every bit."""
+    terms = postorder([*case.left, *case.right])
+    element = narrowest(t.element for t in terms)
+    if element and rule.error is not None:
+        return (4 * rule.error + 16) * element.epsilon
+    # The order of a sum is free, and NumPy takes it from the memory layout.
+    sums = any(t.op.name in ("reduce", "softmax", "matmul", "structured") or "conv" in t.op.name for t in terms)
+    return 16 * element.epsilon if element and sums else None
+
+
+def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
+    before = evaluate(case.left, inputs)
+    after = evaluate(case.right, inputs)
+    left, right = [before[t] for t in case.left], [after[t] for t in case.right]
+    limit, scale, finite = _rounding(rule, case), 0.0, True
+    for term in postorder(case.left) if limit else ():
+        if not term.element.is_integer:
+            sizes = abs(np.asarray(before.get(term, term.known), np.complex128))
+            scale = max(scale, sizes[np.isfinite(sizes)].max(initial=0))
+            finite &= bool(np.isfinite(sizes).all())
+    # Terms that cancel leave their rounding behind, so the largest of them is the scale.
+    error = error_between(right, left, limit is None, not finite and rule.error is not None, scale)
+    return Failure(case, inputs, left, right) if error > (limit or 0) else None
+
+
+def _trials(rule: Rule, case: Case) -> Iterator[Inputs]:
+    rng, extreme = np.random.default_rng(0), _rounding(rule, case) is None
+    for special in (False, True, True, True):
+        plain = {x: ordinary(static(x.shape), x.element, rng) for x in case.inputs}
+        yield {x: sprinkled(a, x.element, rng, extreme) for x, a in plain.items()} if special else plain
+
+
+def _test(rule: Rule, case: Case) -> Failure | None:
+    return next(filter(None, (compare(rule, case, inputs) for inputs in _trials(rule, case))), None)
+
+
+def _size(case: Case) -> int:
+    return sum(int(t.type.size) for t in postorder(case.left))
+
+
+def _shrunk(rule: Rule, failure: Failure) -> Failure:
+    for _ in range(200):
+        cases = (attempt(rule, Choices(random.Random(0), r)) for r in simpler(failure.case.record))
+        smaller = (c for c in cases if isinstance(c, Case) and _size(c) < _size(failure.case))
+        found = next(filter(None, (_test(rule, case) for case in smaller)), None)
+        if found is None:
+            break
+        failure = found
+    return failure
+
+
+def _scalar_form(case: Case) -> tuple[object, ...] | None:
+    """What a proof of this case depends on; None if it is not elementwise."""
+    terms = postorder(case.left, constants=False)
+    numbers = [splat_of(a) for t in terms for a in t.args if a.is_constant]
+    if None in numbers or not all(t.op in KINDS or not t.args for t in terms):
+        return None
+    return (*((t.op, t.element) for t in terms), *map(repr, numbers))
+
+
+def _prove(verdict: Verdict, case: Case) -> None:
+    try:
+        if _rounding(verdict.rule, case) is not None:
+            raise Unsupported("it may round")
+        inputs = refute(case.left, case.right)
+    except Unsupported:
+        verdict.unproved += 1
+        return
+    verdict.proved += inputs is None
+    verdict.unproved += inputs is not None
+    verdict.failure = inputs and compare(verdict.rule, case, inputs) or None
+
+
+def check(rule: Rule, examples: int = 60, seed: int = 0) -> Verdict:
+    verdict, finder = Verdict(rule), Finder(rule, seed, ATTEMPTS)
+    asked: set[object] = {None}
+    try:
+        for case in itertools.islice(finder, examples):
+            if failure := _test(rule, case):
+                verdict.failure = _shrunk(rule, failure)
+            elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
+                asked.add(form)
+                _prove(verdict, case)
+            if verdict.failure:
+                verdict.fault = "the two sides differ"
+                return verdict
+            verdict.tested += 1
+    except Error as error:
+        verdict.fault = str(error)
+    if not (verdict.tested or verdict.fault):
+        reasons = [reason.strip() for _, reason in finder.nearest if reason][-3:]
+        verdict.fault = "it never matched" + "".join(f"; declined: {r}" for r in reasons)
+    return verdict
