@@ -5,30 +5,48 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from eqsat.errors import Error
+from eqsat.errors import Error, require
 
 if TYPE_CHECKING:
+    from eqsat.builder import Builder
+    from eqsat.checking.equivalence import equivalent
+    from eqsat.egraph.rule import Rule, rule, variables
+    from eqsat.extending import custom_op, custom_target
+    from eqsat.ir.types import Type
+    from eqsat.ir.value import Value
     from eqsat.module import Module, load, parse
     from eqsat.pipeline import optimize
+    from eqsat.pytorch import from_torch
     from eqsat.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Module", "Result", "load", "optimize", "parse"]
+__all__ = [
+    "Builder", "Error", "Module", "Result", "Rule", "Type", "Value", "custom_op", "custom_target", "equivalent",
+    "from_torch", "load", "optimize", "parse", "require", "rule", "variables",
+]
 
 # MLIR and egglog take a second to import, so each name is fetched when first used.
 _HOMES = {
-    "Module": "module",
-    "Result": "result",
-    "load": "module",
-    "optimize": "pipeline",
-    "parse": "module",
+    "builder": ["Builder"],
+    "checking.equivalence": ["equivalent"],
+    "egraph.rule": ["Rule", "rule", "variables"],
+    "extending": ["custom_op", "custom_target"],
+    "ir.types": ["Type"],
+    "ir.value": ["Value"],
+    "module": ["Module", "load", "parse"],
+    "pipeline": ["optimize"],
+    "pytorch": ["from_torch"],
+    "result": ["Result"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"eqsat.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"eqsat.{home}"), name)
+    if name in ("ops", "testing"):
+        return importlib.import_module(f"eqsat.{name}")
+    raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

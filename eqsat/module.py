@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from eqsat import files, lowering
@@ -62,3 +63,12 @@ def parse(text: str | bytes, name: str = "<string>") -> Module:
         raise Error(f"parse takes MLIR text, not {type(text).__name__}; see eqsat.load")
     data = text.encode(errors="replace") if isinstance(text, str) else text
     return Module(Document.parse(data, name))
+
+
+def parts(text: bytes, name: str) -> list[Module]:
+    """The modules between a file's `// -----` lines."""
+    found, line = [], 1
+    for part in re.split(rb"(?m)^[ \t]*// -----[ \t\r]*$", text):
+        found.append(Module(Document.parse(part, name, line)))
+        line += part.count(b"\n")
+    return found

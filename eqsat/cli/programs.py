@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -10,20 +9,9 @@ from collections.abc import Iterator
 from eqsat import files
 from eqsat.cli import options, terminal
 from eqsat.errors import Error
-from eqsat.mlir.document import Document
-from eqsat.module import Module
+from eqsat.module import parse, parts
 from eqsat.pipeline import optimize
 from eqsat.validation import outputs_of
-
-_MARKER = re.compile(rb"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
-
-
-def _parts(data: bytes, name: str, split: bool) -> Iterator[Module]:
-    line = 1
-    for part in _MARKER.split(data) if split else [data]:
-        yield Module(Document.parse(part, name, line))
-        line += part.count(b"\n") if split else 0
-
 
 def opt(args: Namespace) -> None:
     if args.report:
@@ -37,9 +25,12 @@ def opt(args: Namespace) -> None:
     if args.inputs:
         inputs = files.read_arrays(args.inputs, "input")
         settings["inputs"] = {args.function: inputs} if args.function else inputs
+    data, name = options.read(args.input)
+    modules = parts(data, name) if args.split_input_file else [parse(data, name)]
+    del data
     results = [
         optimize(module, apply=args.apply, validate=not args.no_validate, **settings)
-        for module in _parts(*options.read(args.input), args.split_input_file)
+        for module in modules
     ]
     for path in args.report:
         report.save(report.collect(results), path)

@@ -22,6 +22,7 @@ from eqsat.ir.value import Value, postorder
 
 MAX_ITERATIONS = 100
 SATURATED = "saturated"
+SUPERSEDED = "a cheaper form has other constants here"
 _log = logging.getLogger(__name__)
 
 
@@ -169,7 +170,7 @@ class EGraph:
         query, symbols = search.query, self.symbols
         infos = key[len(query.nodes) :]
         if query.rule.late and not self.superseded.isdisjoint(infos):
-            return "a cheaper form has other constants here"
+            return SUPERSEDED
         heads = [symbols.heads[head] for head in key[: len(query.nodes)]]
         operands = [symbols.operand(slot, info) for slot, info in enumerate(infos)]
         try:

@@ -32,7 +32,9 @@ COMBINERS: dict[Op[...], str] = {
 def can_combine(combine: Op[...], element: Element) -> bool:
     """Whether `reduce` and `pool` take this op on this type."""
     logical = combine in (ew.and_, ew.or_, ew.xor)
-    return combine in COMBINERS and (logical or element.kind != "bool")
+    if combine not in COMBINERS or element.kind == "bool":
+        return logical
+    return element.kind in ew.KINDS[combine].scalar
 
 
 def identity(combine: Op[...], element: Element) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -70,6 +71,19 @@ class Explanation:
     def _alternatives(self) -> Alternatives:
         assert self.search
         return Alternatives(self.search.problem, self.search.choice)
+
+    def extra_cost(self, answers: Sequence[Answer], classes: Sequence[int]) -> float | None:
+        """The least that these answers would add, in those e-classes that are chosen."""
+        search = self.search
+        assert search
+        nodes = search.snapshot.nodes
+        extras = [
+            extra
+            for eclass in set(classes) & search.choice.keys()
+            for node, extra in self._alternatives(eclass).items()
+            if node not in search.kept and search.snapshot.maker(nodes[node]) in answers
+        ]
+        return min(extras, default=None)
 
     def alternatives(self, place: Place) -> list[Alternative]:
         """For each rule that lost here, its cheapest form."""

@@ -50,6 +50,10 @@ class FunctionRewrite:
                     edit = found.edit()
                 else:
                     edit = write(lifting, found.plan(), costs.dialect, bool(settings.rules))
+                    self.notes += [
+                        f"{step.op.location}: {settings.target.name} forbids {step.op.name}, but no rule replaces it"
+                        for step in found.forbidden()
+                    ]
             except (Unsupported, Declined) as error:
                 place = lifting.block.operations[0].location
                 if settings.forced:

@@ -21,6 +21,8 @@ from eqsat.pipeline.lifting import Lifting, Role, Step
 from eqsat.pipeline.settings import Settings
 from eqsat.pipeline.writer import Plan, kept
 
+# The seconds of an op that the target forbids. It stays only if nothing can replace it.
+_FORBIDDEN = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -123,8 +125,9 @@ class Search:
 
     @functools.cached_property
     def step_costs(self) -> dict[Step, float]:
-        """What each op of the input costs. One that the target forbids counts as 1 s."""
-        return {step: min(self.costs.total(step.own), 1.0) for step in self._values}
+        """What each op of the input costs."""
+        costs = {step: self.costs.total(step.own) for step in self._values}
+        return {step: _FORBIDDEN if c == math.inf else c for step, c in costs.items()}
 
     def _input(self) -> Choice:
         """The input as a choice: in each e-class, what was loaded first."""
@@ -137,6 +140,11 @@ class Search:
             if eclass not in first:
                 first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
         return program(self.problem, first)
+
+    def forbidden(self) -> list[Step]:
+        """The ops that stay though the target forbids them."""
+        chosen = (self.kept[n].step for n in self.choice.values() if n in self.kept)
+        return [step for step in chosen if self.costs.total(step.own) == math.inf]
 
     def node_cost(self, node: int) -> float:
         """The seconds of an e-node, without the bias for or against keeping ops."""

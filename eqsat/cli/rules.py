@@ -1,0 +1,96 @@
+"""`eqsat rules list`, `new`, `check` and `why`."""
+
+from __future__ import annotations
+
+import importlib.resources
+import logging
+import re
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+
+from eqsat import files
+from eqsat import rules as catalogue
+from eqsat.builder import module_of
+from eqsat.checking import describe, soundness
+from eqsat.checking.equivalence import shown_arrays
+from eqsat.checking.why import why as explain
+from eqsat.cli import options
+from eqsat.cli.terminal import say
+from eqsat.dialects.linalg.write import LINALG
+from eqsat.egraph.rule import Rule
+from eqsat.errors import Error
+from eqsat.pipeline import optimize
+
+_log = logging.getLogger(__name__)
+
+
+def _by_name(rules: list[Rule]) -> dict[str, list[Rule]]:
+    return {rule.name: [r for r in rules if r.name == rule.name] for rule in rules}
+
+
+def list_(args: Namespace) -> None:
+    own = [r for r in options.definitions(args) if isinstance(r, Rule)]
+    for name, forms in _by_name(catalogue.select(args.names or ["default", *own], own)).items():
+        doc = next((rule.doc for rule in forms if rule.doc), "").partition("\n")[0]
+        lines = [f"{name} ({forms[0].family}): {doc}"]
+        for rule in forms:
+            lines += [f"  {describe.equation(rule)}", f"    numerics: {describe.numerics(rule)}"]
+            lines += [f"    declines where {reason}" for reason in describe.guards(rule)]
+        say("\n".join(lines))
+
+
+def new(args: Namespace) -> None:
+    path = Path(args.file)
+    if path.exists() or path.suffix != ".py":
+        raise Error(f"{path}: {'it exists already' if path.exists() else 'the name must end in .py'}")
+    template = importlib.resources.files("eqsat.cli").joinpath("rule_template.txt")
+    name = path.name if re.fullmatch(r"[\w.-]+", path.name) else "FILE.py"
+    files.write_text(path, template.read_text(encoding="utf-8").replace("FILE", name))
+    if not args.quiet:
+        say(f"wrote {path}; next: eqsat rules check {path}")
+
+
+def _counterexample(verdict: soundness.Verdict, failure: soundness.Failure, folder: Path) -> str:
+    """Save the left side as a case for `eqsat test`, and show it."""
+    inputs = failure.case.inputs
+    stem = folder / (re.sub(r"[^\w-]", "_", verdict.rule.name) + "-counterexample")
+    module = module_of(inputs, failure.case.left, LINALG)
+    arrays = [failure.inputs[x] for x in inputs]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"{folder}: {error.strerror}") from None
+    module.save(stem.with_suffix(".mlir"))
+    files.write_arrays(stem.with_suffix(".npz"), input=arrays, output=failure.left)
+    shown = {f"input{i}": a for i, a in enumerate(arrays)} | {"left": failure.left[0], "right": failure.right[0]}
+    return f"{textwrap.indent(str(module), '  ')}{shown_arrays(shown)}\n  saved as {stem}.mlir and .npz"
+
+
+def check(args: Namespace) -> int:
+    groups, failed = _by_name(catalogue.select(args.names or None)), 0
+    for name, forms in groups.items():
+        _log.info("checking %s", name)
+        both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
+        verdicts = [soundness.check(rule, max(args.examples, 1), args.seed) for rule in both_ways]
+        if wrong := next((v for v in verdicts if v.fault), None):
+            failed += 1
+            say(f"FAILED  {name} ({wrong.rule.location}): {wrong.fault}")
+            if wrong.failure:
+                say(_counterexample(wrong, wrong.failure, Path(args.output)))
+        elif not args.quiet:
+            tested, proved = sum(v.tested for v in verdicts), sum(v.proved for v in verdicts)
+            whole = all(v.proved and not v.unproved for v in verdicts)
+            proofs = f", and Z3 on {proved} choices of types and constants" * bool(proved)
+            say(f"{'proved' if whole else 'tested'}  {name}: {tested} matches{proofs}")
+    say(f"{len(groups) - failed} passed, {failed} failed")
+    return int(bool(failed))
+
+
+def why(args: Namespace) -> None:
+    settings = options.search_options(args)
+    rules = catalogue.select(args.rule, also=settings["rules"])
+    if not any(rule in settings["rules"] for rule in rules):
+        raise Error(f"{args.rule} is not among the rules that are on")
+    result = optimize(options.module_at(args.input), validate=False, **settings)
+    say("\n".join(explain(result, rules)))

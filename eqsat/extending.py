@@ -1,0 +1,63 @@
+"""Users' own ops and targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ParamSpec
+
+from eqsat.dialects.scope import LIFTS, Scope, lifts
+from eqsat.errors import Error, Unsupported
+from eqsat.extract.target import Target
+from eqsat.extract.targets import find_target
+from eqsat.ir.program import Operation
+from eqsat.ir.types import Type
+from eqsat.ir.value import Op, Value
+
+P = ParamSpec("P")
+Cost = Callable[[Value], float]
+
+
+def custom_op(name: str, *, numpy: Callable[..., Any], cost: Cost | None = None) -> Callable[[Callable[P, Type]], Op[P]]:
+    """Declare the MLIR op `name` by the function that gives its result's type.
+
+    That function's parameters annotated `Value` are operands, and come first. The rest
+    are attributes: numbers, strings and tuples of them. `numpy` takes the same, with
+    arrays for operands. `cost` gives a term's seconds, where a target does not.
+    """
+    if name.count(".") < 1 or (name in LIFTS and not hasattr(LIFTS[name], "declared")):
+        raise Error(f"{name!r} must be `dialect.op`, and no op that eqsat knows")
+
+    def declare(type_rule: Callable[P, Type]) -> Op[P]:
+        declared = Op(type_rule)
+        if not declared.arity:
+            raise Error(f"{declared.name}: annotate its operands as `Value`")
+        declared.family, declared.mlir_name = name, name
+        declared.kernel, declared.cost = numpy, cost
+
+        @lifts(name)
+        def lift(_: Scope, op: Operation, *operands: Value) -> Value:
+            attrs = [op.attributes.get(key) for key in declared.attr_names]
+            if None in attrs or not (declared.variadic or len(operands) == declared.arity):
+                raise Unsupported("its operands or attributes are not as declared")
+            return declared.build(operands, tuple(attrs))
+
+        vars(lift)["declared"] = declared
+        return declared
+
+    return declare
+
+
+def custom_target(name: str, *, base: str = "linalg", costs: Mapping[Op[...], Cost | float] | None = None) -> Target:
+    """A target like `base`, with other seconds for some ops. `math.inf` forbids one."""
+    known, table = find_target(base), dict(costs or {})
+    if strays := [key for key in table if not isinstance(key, Op)]:
+        raise Error(f"{name}: costs are keyed by ops, such as eqsat.ops.conv, not by {strays[0]!r}")
+
+    def cost(term: Value) -> float | None:
+        own = table.get(term.op)
+        if own is None:
+            return known.cost(term)
+        return own(term) if callable(own) else own
+
+    return replace(known, name=name, cost=cost)
