@@ -53,10 +53,12 @@ def _numpy() -> Target:
 
 
 def _iree() -> Target:
+    from eqsat.dialects.linalg.iree import IREE
+
     def keeps(op: Operation) -> bool:
         return _no_tosa(op) and op.name not in _NOT_IN_IREE
 
-    return replace(_linalg(), name="iree", keeps=keeps, keeping=4)
+    return replace(_linalg(), name="iree", dialect=IREE, keeps=keeps, keeping=4)
 
 
 _BUILDERS: dict[str, Callable[[], Target]] = {

@@ -55,7 +55,7 @@ def _rounding(rule: Rule, case: Case) -> float | None:
     if element and rule.error is not None:
         return (4 * rule.error + 16) * element.epsilon
     # The order of a sum is free, and NumPy takes it from the memory layout.
-    sums = any(t.op.name in ("reduce", "softmax", "matmul", "structured") or "conv" in t.op.name for t in terms)
+    sums = any(t.op.name in ("reduce", "pool", "softmax", "matmul", "structured") or "conv" in t.op.name for t in terms)
     return 16 * element.epsilon if element and sums else None
 
 

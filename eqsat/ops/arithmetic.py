@@ -120,6 +120,7 @@ def conversion(name: str, numpy: str, **facts: Any) -> Op[[Value, Element]]:
     """Its scalar op depends on both types: see `dialects.linalg.write_scalars`."""
 
     def rule(x: Value, to: Element) -> Type:
+        require(name != "bitcast" or x.element.bits == to.bits, "the widths differ")
         return x.type.with_element(to)
 
     declared = _entry(name, rule, numpy, **facts)

@@ -116,6 +116,7 @@ def _(v: Value, x: str) -> str:
 @op
 def softmax(x: Value, axis: int) -> Type:
     """`exp(x - max) / sum` along an axis."""
+    require(x.element.is_float, "softmax takes floats")
     return x.type
 
 

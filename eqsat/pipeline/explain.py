@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
+from eqsat.ops.movement import pad
 from eqsat.pipeline.forced import Forced
 from eqsat.pipeline.lifting import Role, Step
 from eqsat.pipeline.search import Search
@@ -47,7 +48,7 @@ class Place:
         """The rules that led here, ending with those that gave the ops their form."""
         answers = sorted(self.answers, key=lambda a: a.rule.late)
         names = [name for answer in answers for name in answer.lineage]
-        return tuple(dict.fromkeys(names))
+        return tuple(dict.fromkeys(names[::-1]))[::-1]
 
     @property
     def error(self) -> float:
@@ -129,13 +130,15 @@ def explain(function: str, found: Search | Forced) -> Explanation:
 def _chosen(search: Search) -> list[Place]:
     snapshot, steps = search.snapshot, search.lifting.steps
     places = [Place({step: search.step_costs.get(step, 0.0)}) for step in steps]
-    for eclass, node in search.choice.items():
+    for eclass, node in sorted(search.choice.items(), key=lambda c: search.node_cost(c[1])):
         if not snapshot.atom(eclass):
             place = places[search.positions.get(eclass, 0)]
             place.after += search.node_cost(node)
             place.classes.append(eclass)
             if node not in search.kept and (maker := snapshot.maker(snapshot.nodes[node])):
-                place.answers.append(maker)
+                # Several forms of a convolution pad alike, and any may have come first.
+                shared = maker.rule.late and search.term_of(node).op is pad
+                place.answers += [] if shared else [maker]
     users = {v: step for step in reversed(steps) for v in step.operands}
     gone = [s for s in steps if s.own and s.role is Role.VALUE and not places[s.position].classes]
     for step in reversed(gone):
@@ -147,5 +150,5 @@ def _chosen(search: Search) -> list[Place]:
         if user and places[user.position].answers:
             into = places[step.position] = places[user.position]
             into.costs = place.costs | into.costs
-            into.answers += place.answers
+            into.answers = place.answers + into.answers
     return [p for p in dict.fromkeys(places) if p.before or p.after or p.answers]
