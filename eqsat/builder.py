@@ -19,7 +19,7 @@ from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.mlir.document import Document
 from eqsat.module import Module
 from eqsat.ops.constants import constant, leaf
-from eqsat.pipeline.writer import fused, legalized
+from eqsat.dialects.legal import fused, legalized
 
 _DIALECTS = {"linalg": LINALG, "tosa": TOSA}
 

@@ -21,6 +21,10 @@ class Costs:
         self.target, self.dialect = target, dialect
         self._estimates: dict[Value, float] = {}
 
+    def forget(self) -> None:
+        """Drop the estimates so far, since the target has measured something."""
+        self._estimates.clear()
+
     def estimate(self, term: Value) -> float:
         """The seconds of a term's own op, whether or not it can be written."""
         if term.is_constant or term.op is leaf:

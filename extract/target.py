@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from eqsat.dialects.emitter import Dialect
@@ -27,3 +27,5 @@ class Target:
     passes: Callable[[set[str]], str] = lambda _: ""
     #: A kept op costs its terms times this. Above 1, ops are written anew.
     keeping: float = 1 - 1e-6
+    #: Sees a block's terms before they are priced, so that it can measure them.
+    prepare: Callable[[Iterable[Value]], None] | None = None

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
+from eqsat.dialects.linalg.iree import IREE
+from eqsat.dialects.linalg.write import LINALG
 from eqsat.errors import unknown
+from eqsat.extract.iree_model import IREE as IREE_MODEL
+from eqsat.extract.numpy_model import NUMPY
+from eqsat.extract.profile import rates_for
 from eqsat.extract.target import Target
-from eqsat.extract.work import ASSUMED_SIZE, GENERIC, GENERIC_RATES
+from eqsat.extract.work import GENERIC, GENERIC_RATES
 from eqsat.files import PathLike
 from eqsat.ir.program import Operation
 from eqsat.ops.arithmetic import KINDS
-
-__all__ = ["ASSUMED_SIZE", "TARGETS", "find_target"]
 
 #: IREE's MLIR has dropped or respelled these, or crashes on them.
 _NOT_IN_IREE = frozenset(
@@ -36,44 +38,27 @@ def _passes(names: set[str]) -> str:
     return ",".join(name for name, ops in wanted.items() if ops)
 
 
-def _portable() -> Target:
-    return Target("portable", GENERIC.priced(GENERIC_RATES))
+def _keeps_for_iree(op: Operation) -> bool:
+    return _no_tosa(op) and op.name not in _NOT_IN_IREE
 
 
-def _linalg() -> Target:
-    from eqsat.dialects.linalg.write import LINALG
-
-    return Target("linalg", GENERIC.priced(GENERIC_RATES), LINALG, _no_tosa, _passes)
-
-
-def _numpy() -> Target:
-    target = _linalg()
-    assert target.dialect
-    return replace(target, name="numpy", dialect=replace(target.dialect, fuse=None))
-
-
-def _iree() -> Target:
-    from eqsat.dialects.linalg.iree import IREE
-
-    def keeps(op: Operation) -> bool:
-        return _no_tosa(op) and op.name not in _NOT_IN_IREE
-
-    return replace(_linalg(), name="iree", dialect=IREE, keeps=keeps, keeping=4)
-
-
-_BUILDERS: dict[str, Callable[[], Target]] = {
-    "portable": _portable,
-    "linalg": _linalg,
-    "numpy": _numpy,
-    "iree": _iree,
+#: The targets whose costs are fitted to a CPU.
+MODELS = {"numpy": NUMPY, "iree": IREE_MODEL}
+_PORTABLE = Target("portable", GENERIC.priced(GENERIC_RATES))
+_LINALG = Target("linalg", _PORTABLE.cost, LINALG, _no_tosa, _passes)
+TARGETS = {
+    "portable": _PORTABLE,
+    "linalg": _LINALG,
+    # The lowering takes a generic apart again, so fusing would only hide its terms.
+    "numpy": replace(_LINALG, name="numpy", dialect=replace(LINALG, fuse=None)),
+    "iree": replace(_LINALG, name="iree", dialect=IREE, keeps=_keeps_for_iree, keeping=4),
 }
-TARGETS = tuple(_BUILDERS)
 
 
-def find_target(
-    name: str, profile: PathLike | None = None, tune: bool = False
-) -> Target:
-    """The target of this name, with the costs of a CPU profile or of this machine."""
-    if name not in TARGETS:
+def find_target(name: str, profile: PathLike | None = None) -> Target:
+    """The target of this name, with the costs of a CPU's profile."""
+    if not isinstance(name, str) or name not in TARGETS:
         raise unknown("target", name, TARGETS)
-    return _BUILDERS[name]()
+    if name not in MODELS:
+        return TARGETS[name]
+    return replace(TARGETS[name], cost=MODELS[name].priced(rates_for(name, profile)))

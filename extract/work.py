@@ -17,6 +17,7 @@ from eqsat.ops.arithmetic import KINDS
 
 #: Costs take every size that is only known at run time to be this.
 ASSUMED_SIZE = 64
+_CACHE = 4 << 20
 
 Work = Mapping[str, float]
 #: None stands for the work of the op's definition.
@@ -81,6 +82,21 @@ def nbytes(value: Value) -> int:
 def traffic(value: Value) -> int:
     """The bytes that an op reads and writes, if it touches each once."""
     return sum(map(nbytes, value.args)) + count(value) * value.element.dtype.itemsize
+
+
+def beyond_cache(size: float) -> float:
+    """The bytes of a pass this large that go to memory, and not to a cache."""
+    return max(size - _CACHE, 0)
+
+
+def passing(size: float) -> Work:
+    """One op that reads and writes this many bytes."""
+    return {"op": 1, "byte": size, "far byte": beyond_cache(size)}
+
+
+def weights(value: Value) -> int:
+    """The bytes of a constant, which in a whole model come from memory."""
+    return nbytes(value) * value.is_constant
 
 
 def multiplications(value: Value) -> int:

@@ -18,15 +18,13 @@ from eqsat.ops.arithmetic import add, mul, sub
 from eqsat.ops.constants import array_of, is_finite, scalar
 from eqsat.ops.movement import concat, gather, replaced, reshape, reverse, shrunk, slice_axis, take
 from eqsat.ops.products import Pair, Window, conv, conv_transpose, pad_image
-from eqsat.ops.resampling import Sampling, interpolate, resize
+from eqsat.ops.resampling import MAX_POSITIONS, Sampling, as_blend, as_takes, blend_weights, interpolate, resize, takes
 
 x, w, bias, window, zero_points, parts, indices = variables("x w bias window zero_points parts indices")
 rows, columns, to, flat, axis, other = variables("rows columns to flat axis other")
 low, high, first, second, near, far, weight = variables("low high first second near far weight")
 
 Positions = tuple[int, ...]
-#: Positions become attributes, so long tables of them stay gathers.
-MAX_POSITIONS = 1 << 14
 
 
 @rule(resize(x, rows, columns, False, to), name="resize-to-linalg", linalg=True)
@@ -40,25 +38,10 @@ def lower_bilinear(x: Value, rows: Sampling, columns: Sampling, to: Element) -> 
     return expand(resize(x, rows, columns, True, to))
 
 
-def _takes(x: Value, indices: Sequence[Array]) -> Value:
-    for axis, index in enumerate(indices):
-        require(is_static([x.shape[axis]]), "an axis has a dynamic size")
-        x = take(x, axis, index.tolist())
-    return x
-
-
 @rule(gather([x, *indices]), name="recognise-resize")
 def gather_as_takes(x: Value, indices: list[Value]) -> Value:
     """Gathers at constant positions, and blends of them, work along one axis at a time."""
-    require(all(index.is_constant for index in indices), "an index is not constant")
-    shape = gather([x, *indices]).shape
-    require(len(shape) == x.rank and 0 not in shape, "it changes the rank")
-    lines = []
-    for axis, index in enumerate(map(shrunk, indices)):
-        require(index.type.size == index.shape[axis], "an index varies along another axis")
-        lines.append(np.broadcast_to(array_of(index).ravel(), int(shape[axis])))
-    require(sum(map(len, lines)) <= MAX_POSITIONS, "it has too many positions")
-    return _takes(x, lines)
+    return as_takes(x, indices)
 
 
 @rule(reshape(gather([reshape(x, flat), *indices]), to), name="recognise-resize")
@@ -77,15 +60,7 @@ def flat_gather_as_takes(x: Value, flat: Shape, indices: list[Value], to: Shape)
     steps = [math.prod(static(x.shape[i + 1 :])) for i in range(x.rank)]
     explained = sum(line * step for line, step in zip(np.ix_(*lines), steps, strict=True))
     require(np.array_equal(explained, offsets), "an index varies along another axis")
-    return _takes(x, lines)
-
-
-def _weights(c: Value, axis: int, count: int) -> Array:
-    require(c.is_constant and c.element.is_float, "the weights are not constant floats")
-    require(c.type.size == c.shape[axis], "the weights vary along another axis")
-    weights = np.broadcast_to(array_of(c).ravel().astype(np.float64), count)
-    require(np.all((weights >= 0) & (weights <= 1)), "a weight is not between 0 and 1")
-    return weights
+    return takes(x, lines)
 
 
 _NEAR, _FAR = take(x, axis, low), take(x, axis, high)
@@ -93,15 +68,12 @@ _NEAR, _FAR = take(x, axis, low), take(x, axis, high)
 
 @rule(add(_NEAR, mul(sub(_FAR, _NEAR), far)), name="recognise-resize", error=4)
 def step_as_blend(x: Value, axis: int, low: Positions, high: Positions, far: Value) -> Value:
-    return interpolate(x, axis, low, high, _weights(far, axis, len(low)).tolist())
+    return interpolate(x, axis, low, high, blend_weights(far, axis, len(low)).tolist())
 
 
 @rule(add(mul(_NEAR, near), mul(_FAR, far)), name="recognise-resize", error=4)
 def sum_as_blend(x: Value, axis: int, low: Positions, high: Positions, near: Value, far: Value) -> Value:
-    require(len(low) == len(high) and low < high, "the far side comes first")
-    first, second = (_weights(c, axis, len(low)) for c in (near, far))
-    require(abs(first + second - 1).max() <= x.element.epsilon, "the weights do not sum to 1")
-    return interpolate(x, axis, low, high, second.tolist())
+    return as_blend(x, axis, low, high, near, far)
 
 
 @rule(interpolate(take(x, other, first), axis, low, high, weight), name="reorder-passes")

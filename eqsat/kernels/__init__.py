@@ -6,7 +6,7 @@ are unique across this package. None changes an argument other than `out`.
 """
 
 from eqsat.kernels.arrays import pad
-from eqsat.kernels.elementwise import by_rows, select
+from eqsat.kernels.elementwise import by_rows, leaky, select
 from eqsat.kernels.indexing import gather, insert, reduce, view
 from eqsat.kernels.numbers import (
     clamp,
@@ -45,6 +45,7 @@ __all__ = [
     "integer_power",
     "interpolate",
     "leading_zeros",
+    "leaky",
     "make_complex",
     "matmul",
     "maximum",

@@ -40,3 +40,9 @@ def select(condition: Array, a: Array, b: Array) -> Array:
     chosen: Array = (a.view(bits) ^ b.view(bits)) * condition
     chosen ^= b.view(bits)
     return chosen.view(a.dtype)
+
+
+def leaky(x: Array, slope: Any, out: Array | None = None) -> Array:
+    """Return `x` where it is positive and else `x * slope`, for slopes in (0, 1]."""
+    scaled = by_rows(np.multiply, x, slope)
+    return np.maximum(x, scaled, out=scaled if out is None else out)

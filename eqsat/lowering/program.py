@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -81,17 +81,9 @@ class Program:
             if max_steps is not None and steps > max_steps:
                 raise TooManySteps(f"{op.location}: it takes over {max_steps} steps")
 
-        symbols = self._symbols
-        with self._lock:
-            namespace = {**NAMESPACE, **symbols.weights, "tick": tick}
-            namespace.update({name: f for f, name in symbols.kernels.items()})
-            first = dict(symbols.globals)
+        namespace: dict[str, Any] = {"tick": tick}
         try:
-            for name, expression in first.items():
-                namespace[name] = eval(expression, namespace)
-            for each in compiled.values():
-                exec(each.code, namespace)
-            found = namespace[symbols.names[op]](*arguments)
+            found = self._load(op, compiled, namespace)(*arguments)
             results = (
                 [] if found is None else found if type(found) is tuple else [found]
             )
@@ -106,6 +98,25 @@ class Program:
             raise _fault(error, op, compiled) from error
         finally:
             namespace.clear()
+
+    def callable(self, function: str | None) -> Callable[..., Any]:
+        """A function as saved source would have it, with no checks around it."""
+        op = self.entry(function)
+        return self._load(op, self._reachable([op]), {"tick": lambda: None})
+
+    def _load(
+        self, op: Operation, compiled: dict[Operation, _Compiled], namespace: dict[str, Any]
+    ) -> Callable[..., Any]:
+        symbols = self._symbols
+        with self._lock:
+            namespace.update({**NAMESPACE, **symbols.weights})
+            namespace.update({name: f for f, name in symbols.kernels.items()})
+            first = dict(symbols.globals)
+        for name, expression in first.items():
+            namespace[name] = eval(expression, namespace)
+        for each in compiled.values():
+            exec(each.code, namespace)
+        return namespace[symbols.names[op]]  # type: ignore[no-any-return]
 
     def save(self, path: files.PathLike) -> None:
         """Write source that runs without eqsat, and its weights beside it."""

@@ -20,13 +20,17 @@ from eqsat.lowering.printer import Text
 from eqsat.lowering.symbols import Symbols
 
 _HEADER = '"""Written by eqsat: the kernels, the weights, then the functions."""'
+_RESERVE = """\
+# Once it has freed a block this large, glibc keeps freed memory for the next array.
+# Otherwise every call maps its buffers anew, and waits for each of their pages.
+np.empty(31 << 20, np.uint8)"""
 
 
 def save(
     path: files.PathLike, functions: Sequence[Sequence[Text]], symbols: Symbols
 ) -> None:
     parts = [_user_kernel(*entry) for entry in symbols.kernels.items()]
-    parts.append(_constants(symbols))
+    parts += [_constants(symbols), _RESERVE]
     parts += [
         "\n".join(line.source for line in lines if line.source.strip() != TICK)
         for lines in functions

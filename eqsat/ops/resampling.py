@@ -9,11 +9,14 @@ import numpy as np
 
 from eqsat.errors import require
 from eqsat.ir.sizes import Dim, is_static
-from eqsat.ir.types import F32, F64, Element, Type
+from eqsat.ir.types import F32, F64, Array, Element, Type
 from eqsat.ir.value import Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, constant, extent, iota, scalar
-from eqsat.ops.movement import along, broadcast, gather, replaced, reshape, take
+from eqsat.ops.movement import along, broadcast, gather, replaced, reshape, shrunk, take
+
+#: Positions become attributes, so long tables of them stay gathers.
+MAX_POSITIONS = 1 << 14
 
 
 @op
@@ -130,3 +133,39 @@ def _(
         x = ew.cast(x, to)
     x = _resize_axis(_resize_axis(x, 2, columns, bilinear), 1, rows, bilinear)
     return ew.cast(x, to)
+
+
+def takes(x: Value, indices: Sequence[Array]) -> Value:
+    for axis, index in enumerate(indices):
+        require(is_static([x.shape[axis]]), "an axis has a dynamic size")
+        x = take(x, axis, index.tolist())
+    return x
+
+
+def as_takes(x: Value, indices: Sequence[Value]) -> Value:
+    """A gather whose constant indices each vary along their own axis; else declines."""
+    require(all(index.is_constant for index in indices), "an index is not constant")
+    shape = gather([x, *indices]).shape
+    require(len(shape) == x.rank and 0 not in shape, "it changes the rank")
+    lines = []
+    for axis, index in enumerate(map(shrunk, indices)):
+        require(index.type.size == index.shape[axis], "an index varies along another axis")
+        lines.append(np.broadcast_to(array_of(index).ravel(), int(shape[axis])))
+    require(sum(map(len, lines)) <= MAX_POSITIONS, "it has too many positions")
+    return takes(x, lines)
+
+
+def blend_weights(c: Value, axis: int, count: int) -> Array:
+    require(c.is_constant and c.element.is_float, "the weights are not constant floats")
+    require(c.type.size == c.shape[axis], "the weights vary along another axis")
+    weights = np.broadcast_to(array_of(c).ravel().astype(np.float64), count)
+    require(np.all((weights >= 0) & (weights <= 1)), "a weight is not between 0 and 1")
+    return weights
+
+
+def as_blend(x: Value, axis: int, low: tuple[int, ...], high: tuple[int, ...], near: Value, far: Value) -> Value:
+    """`x[low] * near + x[high] * far` as an interpolation; else declines."""
+    require(len(low) == len(high) and low < high, "the far side comes first")
+    first, second = (blend_weights(c, axis, len(low)) for c in (near, far))
+    require(abs(first + second - 1).max() <= x.element.epsilon, "the weights do not sum to 1")
+    return interpolate(x, axis, low, high, second.tolist())

@@ -15,6 +15,7 @@ from eqsat.module import Module
 from eqsat.pipeline.function import FunctionRewrite
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
+from eqsat.tuning.tune import tuned
 from eqsat.validation import Validator, Verdict
 
 
@@ -36,9 +37,10 @@ def optimize(
     """The cheapest program for `target` that the rules find equal to `module`."""
     if not isinstance(module, Module):
         raise Error(f"optimize takes a Module, not {type(module).__name__}; see eqsat.load")
+    chosen = target if isinstance(target, Target) else find_target(target, profile)
     selected = catalogue.select(rules)
     settings = Settings(
-        target if isinstance(target, Target) else find_target(target, profile, tune),
+        tuned(chosen) if tune else chosen,
         selected if apply is None else catalogue.select(apply, also=selected),
         numerics_of(numerics, tolerance),
         apply is not None,

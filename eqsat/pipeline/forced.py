@@ -18,7 +18,8 @@ from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.ops.constants import leaf
 from eqsat.pipeline.lifting import Lifting, Role, Step
 from eqsat.pipeline.settings import Settings
-from eqsat.pipeline.writer import Writer, legalized
+from eqsat.pipeline.writer import Writer
+from eqsat.dialects.legal import legalized
 
 #: Rules are forced on their own results this many times at most.
 MAX_ROUNDS = 12

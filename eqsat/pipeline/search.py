@@ -49,6 +49,12 @@ class Search:
                 if graph.has_new_constants and self._extract(graph):
                     graph.superseded = self._unused_constants()
                 graph.saturate(settings.rules, settings.numerics, *limits)
+            if prepare := costs.target.prepare:
+                self.snapshot = Snapshot(graph)
+                prepare(map(self.term_of, range(len(self.snapshot.nodes))))
+                costs.forget()
+                self._prices.clear()
+                vars(self).pop("step_costs", None)
             if not self._extract(graph):
                 raise Unsupported(f"{settings.target.name} has no legal form of it")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.dialects.emitter import Dialect, Emitter
+from eqsat.dialects.legal import fused, legalized, origin_of, source
 from eqsat.dialects.linalg.form import structured
 from eqsat.errors import Unsupported
 from eqsat.ir.edits import Edit
@@ -22,50 +23,12 @@ class Plan(NamedTuple):
     positions: Mapping[Value, int]  #: the op in whose place a term is written
 
 
-@op
-def source(operands: Sequence[Value], origin: Operation, result: int, type_: Type) -> Type:
-    """A result of an op of the input, which stays as it is."""
-    return type_
-
-
-source.foldable = False
-
-
 def kept(lifting: Lifting, step: Step, result: int, operands: Mapping[Ssa, Value]) -> Value:
     """An op of the input as a term; a structured one shows its form, so that it may fuse."""
     type_ = lifting.value(step.op.results[result]).type
     if step.faithful and (found := lifting.form(step.op)):
         return structured([operands[v] for v in found[1]], found[0], type_, step.op)
     return source(list(operands.values()), step.op, result, type_)
-
-
-def origin_of(term: Value) -> Operation | None:
-    found = term.origin if term.op in (source, structured) else None
-    return found if isinstance(found, Operation) else None
-
-
-def legalized(
-    dialect: Dialect, roots: Sequence[Value], done: set[Value]
-) -> dict[Value, Value]:
-    """Each term under `roots` in ops that the dialect writes. `done` need no work."""
-    legal: dict[Value, Value] = {}
-    for term in in_build_order(postorder(roots, done, constants=False)):
-        again = term.op.build(tuple(legal.get(a, a) for a in term.args), term.attrs)
-        if origin_of(again):
-            done.add(again)
-        legal[term] = dialect.legalize(again, done)
-    return legal
-
-
-def fused(dialect: Dialect, roots: Sequence[Value]) -> dict[Value, Value]:
-    """Legal terms once the dialect has fused them."""
-    terms = postorder(roots, constants=False)
-    joined = dialect.fuse(terms, set(roots)) if dialect.fuse else {}
-    final: dict[Value, Value] = {}
-    for term in terms if joined else ():
-        new = joined.get(term, term)
-        final[term] = new.op.build(tuple(final.get(a, a) for a in new.args), new.attrs)
-    return final
 
 
 class Writer:

@@ -11,13 +11,13 @@ from eqsat.dialects.linalg.write_tensors import WRITERS
 from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import Affine, AffineMap, inverse
 from eqsat.ir.sizes import Dim
-from eqsat.ir.types import F32, INDEX, Element, Type
+from eqsat.ir.types import F32, I32, I64, INDEX, Element, Type
 from eqsat.ir.value import Op, Value, substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
-from eqsat.ops.constants import array_of, constant, empty, extent, iota, leaf, splat_of
+from eqsat.ops.constants import array_of, constant, empty, extent, iota, leaf, magnitude, scalar, splat_of
 
 Lower = Callable[[Value], Value]
 _LOWERINGS: dict[Op[...], Lower] = {}
@@ -65,6 +65,9 @@ class Generic:
             axes = [i for i in axes if i is not None]
             if x.element is INDEX and np.array_equal(array_of(x), range(len(array_of(x)))):
                 return index(axes[0] or 0)
+            if x.element is INDEX:  # IREE crashes on a constant tensor of indices
+                table = ew.cast(x, I32 if magnitude(x) < 1 << 31 else I64)
+                return ew.cast(self.read(table, AffineMap.select(self.loops, axes)), INDEX)
         return self.read(x, AffineMap.select(self.loops, axes))
 
     def capture(self, x: Value) -> Value:
@@ -168,10 +171,28 @@ def _reverse(v: Value) -> Value:
     return g.fill(picked(g, v.args[0], {v.axis: position}), v.shape)
 
 
+def _computed(table: Sequence[int], i: Value, size: int) -> Value | None:
+    """A resize's table as `clamp((i * p + o) // q)`, which backends see through."""
+    entries, count = np.array(table), len(table)
+    low, high = entries > 0, entries < size - 1
+    for p, q in ((size, count), (size - 1, count - 1)):
+        starts = entries * q - np.arange(count) * p
+        if min(p, q) > 0 and low.any() and high.any():
+            offset = int(starts[low].max())
+            if offset < starts[high].min() + q:
+                # Shifted, so that what is divided is never negative.
+                shift = max(-(offset // q), 0)
+                scaled = ew.add(ew.mul(i, scalar(p, i)), scalar(offset + shift * q, i))
+                position = ew.sub(ew.div_unsigned(scaled, scalar(q, i)), scalar(shift, i))
+                return ew.clamp(position, scalar(0, i), scalar(size - 1, i))
+    return None
+
+
 @lowers(mv.take)
 def _take(v: Value) -> Value:
     g = Generic(v.rank)
-    position = g.along(constant(v.indices, INDEX), [v.axis])
+    position = _computed(v.indices, index(v.axis), int(v.args[0].shape[v.axis]))
+    position = position or g.along(constant(v.indices, INDEX), [v.axis])
     return g.fill(picked(g, v.args[0], {v.axis: position}), v.shape)
 
 
