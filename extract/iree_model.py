@@ -37,9 +37,9 @@ def _copy(v: Value) -> Work:
     return passing(2 * nbytes(v))
 
 
-@IREE.of(mv.transpose, pr.depth_to_space)
+@IREE.of(mv.transpose)
 def _transpose(v: Value) -> Work:
-    keeps_rows = v.op is pr.depth_to_space or v.perm[-1] == v.rank - 1
+    keeps_rows = v.perm[-1] == v.rank - 1
     short = sizes(v.shape)[-1] < 8
     return {**passing(2 * nbytes(v)), "shuffle": count(v) * (short or not keeps_rows)}
 
@@ -68,7 +68,7 @@ def _reduced(v: Value) -> Work:
     return {**passing(traffic(v)), "shuffle" if across else "vector": taps * count(v)}
 
 
-@IREE.of(pr.overlap_add)
+@IREE.of(pr.overlap_add, pr.depth_to_space)
 def _overlapped(v: Value) -> Work:
     lanes = divisor(sizes(v.shape)[-1] or 1, _LANES)
     return {**passing(traffic(v)), "shuffle": 4 * count(v.args[0]) / lanes}

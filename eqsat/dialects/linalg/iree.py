@@ -82,7 +82,7 @@ def unpacked_batches(v: Value) -> tuple[int, int] | None:
     if not (b.is_constant and is_static(a.shape) and a.element is b.element is v.element is F32):
         return None
     (*batch, m, k), n = static(a.shape), int(b.shape[-1])
-    if k * n > (1 << 16 if m <= 16 else 1 << 14):
+    if k * n > (1 << 16 if m <= 16 else 1 << 14) or k % 4 or (n % 8 and n > 16):
         return None
     if batch in ([], [1]):
         return (2, 2) if m % 4 == 0 and m >= 512 else None
@@ -144,6 +144,11 @@ def _overlap_add(v: Value) -> Value:
         for (y, ky, row_exists), (x, kx, exists) in itertools.product(*(_taps(*axis) for axis in axes))
     ]
     return g.fill(functools.reduce(ew.add, terms), v.shape)
+
+
+@_lowers(pr.depth_to_space)
+def _depth_to_space(v: Value) -> Value:
+    return pr.overlap_add(v.args[0], v.args[0].shape[3:5], pr.NO_PADDING)
 
 
 def _mix(matrix: Array, parts: Sequence[Value], axis: int) -> Value:
