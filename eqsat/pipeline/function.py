@@ -42,7 +42,7 @@ class FunctionRewrite:
             try:
                 if settings.forced:
                     found: Forced | Search = Forced(lifting, costs, settings)
-                elif any(step.role is Role.VALUE for step in lifting.steps):
+                elif any(step.role in (Role.VALUE, Role.SEALED) for step in lifting.steps):
                     found = Search(lifting, costs, settings)
                 else:
                     continue

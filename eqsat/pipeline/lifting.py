@@ -19,6 +19,7 @@ from eqsat.pipeline.settings import Settings
 
 #: Ops whose regions run in order, as a function's do.
 _ENTERED = ("scf.", "affine.for", "affine.if", "memref.alloca_scope", "tosa.cond_if", "tosa.while_loop")
+MEMREF_RESHAPES = ("memref.collapse_shape", "memref.expand_shape")
 
 
 class Role(enum.Enum):
@@ -57,7 +58,7 @@ class Lifting(Scope):
         """`escaping` are used by other blocks; `outer` has the constants around it."""
         captured = [v for op in block.operations for v in (*op.operands, *op.captures)]
         super().__init__({v: outer[v] for v in captured if v in outer})
-        self.block, self._settings = block, settings
+        self.block, self.settings = block, settings
         self.used = {*captured, *escaping}
         #: The values that must be there, whatever is chosen.
         self.roots, self.escaping = list(escaping), escaping
@@ -78,6 +79,8 @@ class Lifting(Scope):
 
     def _step(self, op: Operation) -> Step:
         position = len(self.steps)
+        if op.name in MEMREF_RESHAPES:
+            return Step(position, op, Role.SEALED)
         if _touches_memory(op) or op is self.block.operations[-1]:
             return Step(position, op, Role.PINNED)
         try:
@@ -101,14 +104,14 @@ class Lifting(Scope):
         pairs = zip(op.results, lifted.results, strict=True)
         if any(term is None and ssa in self.used for ssa, term in pairs):
             return True
-        settings = self._settings
+        settings = self.settings
         fixed = settings.numerics.exact and not lifted.exact
         return fixed and settings.target.keeps(op)
 
     def _is_free(self, op: Operation, term: Value) -> bool:
         if op.results[0].type.kind == "shape":
             return True
-        if not self._settings.target.keeps(op):
+        if not self.settings.target.keeps(op):
             return False
         if op.name == "tensor.empty" or not (op.operands or op.regions):
             return term.op is empty or term.is_constant

@@ -15,6 +15,7 @@ from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value, in_build_order, op, postorder
 from eqsat.ops.constants import leaf, literal
+from eqsat.pipeline import views
 from eqsat.pipeline.lifting import Lifting, Role, Step
 
 
@@ -38,6 +39,7 @@ class Writer:
         self.lifting = lifting
         sources = {ssa.id: ssa for ssa in lifting.values}
         self.emitter = Emitter(lifting.block, dialect, sources)
+        self._composes = any(rule.name == views.RULE for rule in lifting.settings.rules)
         self.values: Mapping[Ssa, Value] = {}
         #: The ops that have been listed, or that others stand in for.
         self.done: set[Step] = set()
@@ -66,7 +68,8 @@ class Writer:
             self.provide(ssa)
         self.done.add(step)
         e = self.emitter
-        e.edit.operations.append(step.op)
+        if not (self._composes and views.compose(e, self.lifting, step.op)):
+            e.edit.operations.append(step.op)
         if step.role is Role.FREE and (term := step.results[0]) and term.op is literal:
             [ssa] = step.op.results
             if ssa.type.kind == "tensor" and ssa.type.element_text == term.element.name:

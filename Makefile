@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint fuzz benchmarks docs
+
+demo: .venv/eqsat
+	$(BIN)/python examples/demo.py
+
+test: .venv/test
+	$(BIN)/python -m pytest -n auto
+
+lint: .venv/test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict eqsat
+	$(BIN)/lint-imports
+
+fuzz: .venv/test
+	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 10000
+
+benchmarks: .venv/benchmarks
+	$(BIN)/python benchmarks/speed.py --write
+	$(BIN)/python benchmarks/optimizer.py
+
+docs: .venv/eqsat
+	$(BIN)/python docs/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/eqsat: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ .venv/eqsat

@@ -1,0 +1,123 @@
+"""How fast eqsat itself is: on a real model, on long chains, and on matrix chains."""
+
+import argparse
+import functools
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import eqsat
+from eqsat.extract.profile import host_name
+
+EQSAT = [sys.executable, "-m", "eqsat", "opt", "--quiet"]
+
+
+def run(*command):
+    """The seconds and the peak megabytes of a command."""
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def against_mlir_opt(model, out):
+    commands = [*EQSAT, model, "-o", out], ["mlir-opt-22", "--canonicalize", "--cse", model, "-o", out]
+    ours, theirs = zip(*([run(*command) for command in commands] for _ in range(3)), strict=True)
+    seconds, other = (statistics.median(t for t, _ in runs) for runs in (ours, theirs))
+    print(f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s")
+
+
+def transposing_chain(ops):
+    plain, turned = "tensor<2x8x16xf32>", "tensor<8x16x2xf32>"
+    lines = [f"func.func @main(%x0: {plain}) -> {plain} {{"]
+    for i in range(ops // 4):
+        lines += [
+            f"%a{i} = tosa.transpose %x{i} {{perms = array<i32: 1, 2, 0>}} : ({plain}) -> {turned}",
+            f"%b{i} = tosa.tanh %a{i} : ({turned}) -> {turned}",
+            f"%c{i} = tosa.transpose %b{i} {{perms = array<i32: 2, 0, 1>}} : ({turned}) -> {plain}",
+            f"%x{i + 1} = tosa.add %c{i}, %x{i} : ({plain}, {plain}) -> {plain}",
+        ]
+    return "\n".join([*lines, f"return %x{ops // 4} : {plain} }}"])
+
+
+def long_chains(path, out):
+    found = []
+    for ops in (2_000, 20_000):
+        path.write_text(transposing_chain(ops))
+        found.append(run(*EQSAT, path, "-o", out))
+        left = out.read_text().count("tosa.transpose")
+        print(f"{ops} ops: {found[-1][0]:.1f} s and {found[-1][1]:.0f} MB, {left} transposes left")
+    seconds, memory = (b / a for a, b in zip(*found, strict=True))
+    print(f"ten times the ops take {seconds:.1f} times the time and {memory:.1f} times the memory")
+
+
+def matrix_chain(sizes, element, filled, rng):
+    """A product of matrices, grouped from the left or at random."""
+
+    def type_(i, j):
+        return f"tensor<{sizes[i]}x{sizes[j]}x{element}>"
+
+    count, shuffled = len(sizes) - 1, rng.random() < 0.5
+    arguments = ", ".join(f"%m{i}_{i + 1}: {type_(i, i + 1)}" for i in range(count))
+    zero = "0.0" if element == "f32" else "0"
+    lines = [f"func.func @main({arguments}) -> {type_(0, count)} {{", f"%zero = arith.constant {zero} : {element}"]
+    cuts = list(range(count + 1))
+    while len(cuts) > 2:
+        at = rng.randrange(1, len(cuts) - 1) if shuffled else 1
+        i, k, j = cuts[at - 1], cuts.pop(at), cuts[at]
+        lines.append(f"%e{k} = tensor.empty() : {type_(i, j)}")
+        lines.append(f"%f{k} = linalg.fill ins(%zero : {element}) outs(%e{k} : {type_(i, j)}) -> {type_(i, j)}")
+        operands = f"ins(%m{i}_{k}, %m{k}_{j} : {type_(i, k)}, {type_(k, j)}) outs(%{'ef'[filled]}{k} : {type_(i, j)})"
+        lines.append(f"%m{i}_{j} = linalg.matmul {operands} -> {type_(i, j)}")
+    return "\n".join([*lines, f"return %m0_{count} : {type_(0, count)} }}"])
+
+
+def fewest_multiplications(sizes):
+    @functools.cache
+    def best(i, j):
+        splits = (best(i, k) + best(k, j) + sizes[i] * sizes[k] * sizes[j] for k in range(i + 1, j))
+        return min(splits, default=0)
+
+    return best(0, len(sizes) - 1)
+
+
+def multiplications(text):
+    shapes = re.findall(r"linalg.matmul.*? : tensor<(\d+)x(\d+)x\w+>, tensor<\d+x(\d+)x", text)
+    return sum(int(m) * int(k) * int(n) for m, k, n in shapes), len(shapes)
+
+
+def matrix_chains(count):
+    rng, ratios, times = random.Random(0), [], []
+    for _ in range(count):
+        low, high = rng.choice([(1, 20), (2, 100), (10, 300), (50, 100)])
+        sizes = [rng.randint(low, high) for _ in range(2 + rng.choice([5, 20, 40, 40]))]
+        text = matrix_chain(sizes, rng.choice(["f32", "i32"]), rng.random() < 0.5, rng)
+        start = time.perf_counter()
+        found, matmuls = multiplications(str(eqsat.optimize(eqsat.parse(text)).module))
+        times.append(time.perf_counter() - start)
+        ratios.append(found / fewest_multiplications(sizes) if matmuls == len(sizes) - 2 else float("inf"))
+    print(f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = Path(__file__).parents[1] / "build" / "models" / "resnet18.tosa.mlir"
+    parser.add_argument("model", nargs="?", type=Path, default=default)
+    parser.add_argument("--chains", type=int, default=20, help="how many matrix chains")
+    args = parser.parse_args()
+    print(host_name())
+    with tempfile.TemporaryDirectory() as folder:
+        against_mlir_opt(args.model, Path(folder, "out.mlir"))
+        long_chains(Path(folder, "chain.mlir"), Path(folder, "out.mlir"))
+    matrix_chains(args.chains)
+
+
+if __name__ == "__main__":
+    main()
