@@ -16,7 +16,9 @@ from eqsat.tuning.timing import in_turn
 
 NAMES = "resnet18 vgg11 unet dcgan fsrcnn fpn_resize mobilenet_v2 bert".split()
 FOLDER = Path(__file__).parents[1] / "build" / "models"
-CHANNELS_LAST = "builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
+CHANNELS_LAST = (
+    "builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
+)
 IREE_PIPELINES = {
     "tiling": iree.TILING,
     "im2col": (*iree.TILING, "--iree-global-opt-use-im2col-for-convs"),
@@ -60,7 +62,11 @@ class Model:
 
     def checked(self, call):
         results = call()
-        require_close(self.name, results if isinstance(results, list | tuple) else [results], self.outputs)
+        require_close(
+            self.name,
+            results if isinstance(results, list | tuple) else [results],
+            self.outputs,
+        )
         return call
 
     def on_iree(self, binary):
@@ -89,12 +95,18 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         session = onnxruntime.InferenceSession(path, options)
-        feed = {a.name: x for a, x in zip(session.get_inputs(), self.inputs, strict=True)}
+        feed = {
+            a.name: x for a, x in zip(session.get_inputs(), self.inputs, strict=True)
+        }
         return self.checked(lambda: session.run(None, feed))
 
     def iree_baselines(self):
         """The three fastest of IREE's own pipelines on either export, by a first timing."""
-        paths = {(d, p): self._folder / f"{self.name}.{d}.{p}.vmfb" for d in models.DIALECTS for p in IREE_PIPELINES}
+        paths = {
+            (d, p): self._folder / f"{self.name}.{d}.{p}.vmfb"
+            for d in models.DIALECTS
+            for p in IREE_PIPELINES
+        }
         missing = [key for key, path in paths.items() if not path.exists()]
         jobs = [(self._for_iree(d), IREE_PIPELINES[p]) for d, p in missing]
         for key, binary in zip(missing, compile_all(jobs), strict=True):

@@ -31,7 +31,10 @@ class Logits(torch.nn.Module):
 def registered(name):
     if "/" not in name:
         return name
-    models.MODELS[name.replace("/", "_")] = lambda: (Logits(name).eval(), (torch.randn(1, 3, 224, 224),))
+    models.MODELS[name.replace("/", "_")] = lambda: (
+        Logits(name).eval(),
+        (torch.randn(1, 3, 224, 224),),
+    )
     return name.replace("/", "_")
 
 
@@ -45,13 +48,21 @@ def check(model, dialect, target):
     if target == "iree":
         model.on_iree(iree.compile_(text))
     gain = result.cost_before / result.cost_after
-    print(f"{model.name} {dialect} {target}: right; estimated {gain:.2f}x", *result.notes, flush=True)
+    print(
+        f"{model.name} {dialect} {target}: right; estimated {gain:.2f}x",
+        *result.notes,
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(models.MODELS), metavar="MODEL")
-    parser.add_argument("--models", type=Path, default=FOLDER, help="where exports are kept")
+    parser.add_argument(
+        "names", nargs="*", default=list(models.MODELS), metavar="MODEL"
+    )
+    parser.add_argument(
+        "--models", type=Path, default=FOLDER, help="where exports are kept"
+    )
     args = parser.parse_args()
     for name in args.names:
         model = Model(registered(name), args.models)

@@ -28,10 +28,17 @@ def run(*command):
 
 
 def against_mlir_opt(model, out):
-    commands = [*EQSAT, model, "-o", out], ["mlir-opt-22", "--canonicalize", "--cse", model, "-o", out]
-    ours, theirs = zip(*([run(*command) for command in commands] for _ in range(3)), strict=True)
+    commands = (
+        [*EQSAT, model, "-o", out],
+        ["mlir-opt-22", "--canonicalize", "--cse", model, "-o", out],
+    )
+    ours, theirs = zip(
+        *([run(*command) for command in commands] for _ in range(3)), strict=True
+    )
     seconds, other = (statistics.median(t for t, _ in runs) for runs in (ours, theirs))
-    print(f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s")
+    print(
+        f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s"
+    )
 
 
 def transposing_chain(ops):
@@ -53,9 +60,13 @@ def long_chains(path, out):
         path.write_text(transposing_chain(ops))
         found.append(run(*EQSAT, path, "-o", out))
         left = out.read_text().count("tosa.transpose")
-        print(f"{ops} ops: {found[-1][0]:.1f} s and {found[-1][1]:.0f} MB, {left} transposes left")
+        print(
+            f"{ops} ops: {found[-1][0]:.1f} s and {found[-1][1]:.0f} MB, {left} transposes left"
+        )
     seconds, memory = (b / a for a, b in zip(*found, strict=True))
-    print(f"ten times the ops take {seconds:.1f} times the time and {memory:.1f} times the memory")
+    print(
+        f"ten times the ops take {seconds:.1f} times the time and {memory:.1f} times the memory"
+    )
 
 
 def matrix_chain(sizes, element, filled, rng):
@@ -67,13 +78,18 @@ def matrix_chain(sizes, element, filled, rng):
     count, shuffled = len(sizes) - 1, rng.random() < 0.5
     arguments = ", ".join(f"%m{i}_{i + 1}: {type_(i, i + 1)}" for i in range(count))
     zero = "0.0" if element == "f32" else "0"
-    lines = [f"func.func @main({arguments}) -> {type_(0, count)} {{", f"%zero = arith.constant {zero} : {element}"]
+    lines = [
+        f"func.func @main({arguments}) -> {type_(0, count)} {{",
+        f"%zero = arith.constant {zero} : {element}",
+    ]
     cuts = list(range(count + 1))
     while len(cuts) > 2:
         at = rng.randrange(1, len(cuts) - 1) if shuffled else 1
         i, k, j = cuts[at - 1], cuts.pop(at), cuts[at]
         lines.append(f"%e{k} = tensor.empty() : {type_(i, j)}")
-        lines.append(f"%f{k} = linalg.fill ins(%zero : {element}) outs(%e{k} : {type_(i, j)}) -> {type_(i, j)}")
+        lines.append(
+            f"%f{k} = linalg.fill ins(%zero : {element}) outs(%e{k} : {type_(i, j)}) -> {type_(i, j)}"
+        )
         operands = f"ins(%m{i}_{k}, %m{k}_{j} : {type_(i, k)}, {type_(k, j)}) outs(%{'ef'[filled]}{k} : {type_(i, j)})"
         lines.append(f"%m{i}_{j} = linalg.matmul {operands} -> {type_(i, j)}")
     return "\n".join([*lines, f"return %m0_{count} : {type_(0, count)} }}"])
@@ -82,14 +98,19 @@ def matrix_chain(sizes, element, filled, rng):
 def fewest_multiplications(sizes):
     @functools.cache
     def best(i, j):
-        splits = (best(i, k) + best(k, j) + sizes[i] * sizes[k] * sizes[j] for k in range(i + 1, j))
+        splits = (
+            best(i, k) + best(k, j) + sizes[i] * sizes[k] * sizes[j]
+            for k in range(i + 1, j)
+        )
         return min(splits, default=0)
 
     return best(0, len(sizes) - 1)
 
 
 def multiplications(text):
-    shapes = re.findall(r"linalg.matmul.*? : tensor<(\d+)x(\d+)x\w+>, tensor<\d+x(\d+)x", text)
+    shapes = re.findall(
+        r"linalg.matmul.*? : tensor<(\d+)x(\d+)x\w+>, tensor<\d+x(\d+)x", text
+    )
     return sum(int(m) * int(k) * int(n) for m, k, n in shapes), len(shapes)
 
 
@@ -102,8 +123,14 @@ def matrix_chains(count):
         start = time.perf_counter()
         found, matmuls = multiplications(str(eqsat.optimize(eqsat.parse(text)).module))
         times.append(time.perf_counter() - start)
-        ratios.append(found / fewest_multiplications(sizes) if matmuls == len(sizes) - 2 else float("inf"))
-    print(f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s")
+        ratios.append(
+            found / fewest_multiplications(sizes)
+            if matmuls == len(sizes) - 2
+            else float("inf")
+        )
+    print(
+        f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s"
+    )
 
 
 def main():

@@ -31,7 +31,9 @@ def greedy(model):
     module = eqsat.load(model.path("linalg"))
     for rules in PASSES:
         module = eqsat.optimize(module, apply=rules, validate=False).module
-    return eqsat.optimize(module, target="iree", rules="fuse-transposes", validate=False).module
+    return eqsat.optimize(
+        module, target="iree", rules="fuse-transposes", validate=False
+    ).module
 
 
 def timed(calls, seconds):
@@ -44,7 +46,10 @@ def on_iree(model, seconds):
     modules["greedy"] = greedy(model)
     binaries = compile_all([(str(module).encode(),) for module in modules.values()])
     baselines = model.iree_baselines()
-    t = timed(baselines | dict(zip(modules, map(model.on_iree, binaries), strict=True)), seconds)
+    t = timed(
+        baselines | dict(zip(modules, map(model.on_iree, binaries), strict=True)),
+        seconds,
+    )
     best, worse = min(baselines, key=t.get), max(t["tosa"], t["linalg"])
     return {
         "IREE's best, ms": f"{t[best] * 1e3:.1f} ({', '.join(best)})",
@@ -59,7 +64,9 @@ def on_iree(model, seconds):
 def on_numpy(model, seconds):
     calls = {d: model.on_numpy(model.optimized(d, target="numpy")) for d in DIALECTS}
     calls["tuned"] = model.on_numpy(model.optimized("tosa", target="numpy", tune=True))
-    t = timed(calls | {"torch": model.on_torch(), "onnx": model.on_onnx_runtime()}, seconds)
+    t = timed(
+        calls | {"torch": model.on_torch(), "onnx": model.on_onnx_runtime()}, seconds
+    )
     return {
         "PyTorch eager, ms": f"{t['torch'] * 1e3:.1f}",
         "ONNX Runtime, ms": f"{t['onnx'] * 1e3:.1f}",
@@ -72,11 +79,17 @@ def on_numpy(model, seconds):
 
 def table(rows):
     columns = list(next(iter(rows.values())))
-    mean = {c: statistics.geometric_mean(r[c] for r in rows.values()) for c in columns if "ms" not in c}
+    mean = {
+        c: statistics.geometric_mean(r[c] for r in rows.values())
+        for c in columns
+        if "ms" not in c
+    }
     lines = [["Model", *columns], ["---"] * (1 + len(columns))]
     for name, row in (rows | {"geometric mean": mean}).items():
         cells = (row.get(column, "") for column in columns)
-        lines.append([name, *(f"{c:.2f}" if isinstance(c, float) else c for c in cells)])
+        lines.append(
+            [name, *(f"{c:.2f}" if isinstance(c, float) else c for c in cells)]
+        )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -109,18 +122,30 @@ def write(section, text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES, metavar="MODEL")
-    parser.add_argument("--models", type=Path, default=FOLDER, help="where exports are kept")
+    parser.add_argument(
+        "--models", type=Path, default=FOLDER, help="where exports are kept"
+    )
     parser.add_argument("--only", choices=["iree", "numpy"])
-    parser.add_argument("--seconds", type=float, default=8, help="of timing, for each model")
-    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
+    parser.add_argument(
+        "--seconds", type=float, default=8, help="of timing, for each model"
+    )
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/benchmarks.md"
+    )
     args = parser.parse_args()
     torch.set_num_threads(1)
     threadpool_limits(1)
-    blas = next(f"{i['internal_api']} with its {i.get('architecture')} kernels" for i in threadpool_info() if i["user_api"] == "blas")
+    blas = next(
+        f"{i['internal_api']} with its {i.get('architecture')} kernels"
+        for i in threadpool_info()
+        if i["user_api"] == "blas"
+    )
     for section, measure in {"iree": on_iree, "numpy": on_numpy}.items():
         if args.only not in (None, section):
             continue
-        rows = {name: measure(Model(name, args.models), args.seconds) for name in args.names}
+        rows = {
+            name: measure(Model(name, args.models), args.seconds) for name in args.names
+        }
         text = f"On {host_name()}{f'; NumPy on {blas}' * (section == 'numpy')}:\n\n{table(rows)}"
         print(text, flush=True)
         if args.write:

@@ -21,8 +21,23 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Builder", "Error", "Module", "Result", "Rule", "Type", "Value", "custom_op", "custom_target", "equivalent",
-    "from_torch", "load", "optimize", "parse", "require", "rule", "variables",
+    "Builder",
+    "Error",
+    "Module",
+    "Result",
+    "Rule",
+    "Type",
+    "Value",
+    "custom_op",
+    "custom_target",
+    "equivalent",
+    "from_torch",
+    "load",
+    "optimize",
+    "parse",
+    "require",
+    "rule",
+    "variables",
 ]
 
 # MLIR and egglog take a second to import, so each name is fetched when first used.

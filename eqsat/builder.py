@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqsat.dialects.emitter import Dialect, Emitter, quoted
+from eqsat.dialects.legal import fused, legalized
 from eqsat.dialects.linalg.write import LINALG
 from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Error, unknown
@@ -19,7 +20,6 @@ from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.mlir.document import Document
 from eqsat.module import Module
 from eqsat.ops.constants import constant, leaf
-from eqsat.dialects.legal import fused, legalized
 
 _DIALECTS = {"linalg": LINALG, "tosa": TOSA}
 
@@ -38,14 +38,18 @@ class Builder:
     def input(self, shape: Sequence[Dim | None], dtype: str = "f32") -> Value:
         """The next argument. None is a new dynamic size; another's size may be used."""
         number = len(self._inputs)
-        sizes = (Size.of(Symbol(number, i)) if n is None else n for i, n in enumerate(shape))
+        sizes = (
+            Size.of(Symbol(number, i)) if n is None else n for i, n in enumerate(shape)
+        )
         self._inputs.append(leaf(Argument(number), Type(tuple(sizes), element(dtype))))
         return self._inputs[-1]
 
     def constant(self, values: ArrayLike, dtype: str = "f32") -> Value:
         return constant(np.array(values), element(dtype))
 
-    def build(self, *results: Value, dialect: str = "linalg", name: str = "main") -> Module:
+    def build(
+        self, *results: Value, dialect: str = "linalg", name: str = "main"
+    ) -> Module:
         """A module with one function, in "linalg" or "tosa"."""
         if dialect not in _DIALECTS:
             raise unknown("dialect", dialect, _DIALECTS)
@@ -62,9 +66,13 @@ def module_of(
     """A function of these leaves. The sizes of input i have symbols of source i."""
     if not results or not all(isinstance(r, Value) for r in results):
         raise Error("a function returns one Value or more")
-    if any(t.op is leaf and t not in inputs for t in postorder(results, constants=False)):
+    if any(
+        t.op is leaf and t not in inputs for t in postorder(results, constants=False)
+    ):
         raise Error("a result depends on an input of another builder")
-    arguments = ", ".join(f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs))
+    arguments = ", ".join(
+        f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
+    )
     names = ", ".join(f"%r{i}" for i in range(len(results)))
     types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
     text = (

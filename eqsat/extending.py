@@ -18,7 +18,9 @@ P = ParamSpec("P")
 Cost = Callable[[Value], float]
 
 
-def custom_op(name: str, *, numpy: Callable[..., Any], cost: Cost | None = None) -> Callable[[Callable[P, Type]], Op[P]]:
+def custom_op(
+    name: str, *, numpy: Callable[..., Any], cost: Cost | None = None
+) -> Callable[[Callable[P, Type]], Op[P]]:
     """Declare the MLIR op `name` by the function that gives its result's type.
 
     That function's parameters annotated `Value` are operands, and come first. The rest
@@ -38,7 +40,9 @@ def custom_op(name: str, *, numpy: Callable[..., Any], cost: Cost | None = None)
         @lifts(name)
         def lift(_: Scope, op: Operation, *operands: Value) -> Value:
             attrs = [op.attributes.get(key) for key in declared.attr_names]
-            if None in attrs or not (declared.variadic or len(operands) == declared.arity):
+            if None in attrs or not (
+                declared.variadic or len(operands) == declared.arity
+            ):
                 raise Unsupported("its operands or attributes are not as declared")
             return declared.build(operands, tuple(attrs))
 
@@ -48,11 +52,18 @@ def custom_op(name: str, *, numpy: Callable[..., Any], cost: Cost | None = None)
     return declare
 
 
-def custom_target(name: str, *, base: str = "linalg", costs: Mapping[Op[...], Cost | float] | None = None) -> Target:
+def custom_target(
+    name: str,
+    *,
+    base: str = "linalg",
+    costs: Mapping[Op[...], Cost | float] | None = None,
+) -> Target:
     """A target like `base`, with other seconds for some ops. `math.inf` forbids one."""
     known, table = find_target(base), dict(costs or {})
     if strays := [key for key in table if not isinstance(key, Op)]:
-        raise Error(f"{name}: costs are keyed by ops, such as eqsat.ops.conv, not by {strays[0]!r}")
+        raise Error(
+            f"{name}: costs are keyed by ops, such as eqsat.ops.conv, not by {strays[0]!r}"
+        )
 
     def cost(term: Value) -> float | None:
         own = table.get(term.op)

@@ -57,7 +57,9 @@ def read_arrays(path: PathLike, prefix: str) -> list[Any]:
             count = sum(name.startswith(prefix) for name in file)
             return [file[f"{prefix}{i}"] for i in range(count)]
     except (ValueError, TypeError, KeyError, EOFError, OSError, zipfile.BadZipFile):
-        raise Error(f"{path}: this is no .npz file of {prefix}0, {prefix}1, ...") from None
+        raise Error(
+            f"{path}: this is no .npz file of {prefix}0, {prefix}1, ..."
+        ) from None
 
 
 def write_arrays(path: PathLike, **groups: Sequence[Any]) -> None:

@@ -11,11 +11,21 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("eqsat")
     group.addoption("--eqsat", action="store_true", help="collect .mlir files as tests")
-    group.addoption("--eqsat-target", default="portable", help="the target to optimize them for")
-    group.addoption("--eqsat-rules", action="append", default=[], metavar="FILE.py", help="add your own rules")
+    group.addoption(
+        "--eqsat-target", default="portable", help="the target to optimize them for"
+    )
+    group.addoption(
+        "--eqsat-rules",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="add your own rules",
+    )
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+def pytest_collect_file(
+    file_path: Path, parent: pytest.Collector
+) -> pytest.File | None:
     wanted = file_path.suffix == ".mlir" and parent.config.getoption("eqsat")
     return MlirFile.from_parent(parent, path=file_path) if wanted else None
 
@@ -30,7 +40,10 @@ class MlirCase(pytest.Item):
         from eqsat.testing.harness import faults  # so that other pytest runs stay fast
 
         option = self.config.option
-        settings = {"target": option.eqsat_target, "rules": ["default", *map(Path, option.eqsat_rules)]}
+        settings = {
+            "target": option.eqsat_target,
+            "rules": ["default", *map(Path, option.eqsat_rules)],
+        }
         if problems := faults(self.path, settings)[0]:
             pytest.fail("\n".join(problems), pytrace=False)
 

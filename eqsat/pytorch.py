@@ -20,8 +20,12 @@ def from_torch(model: Any, *examples: Any, dialect: str = "linalg") -> Module:
     from torch_mlir import fx
 
     try:
-        exported = fx.export_and_import(model, *examples, output_type=_OUTPUT_TYPES[dialect])
+        exported = fx.export_and_import(
+            model, *examples, output_type=_OUTPUT_TYPES[dialect]
+        )
     except Exception as error:
         cause = str(error).strip()[:500]
-        raise Error(f"torch-mlir cannot export {type(model).__name__}: {cause}") from error
+        raise Error(
+            f"torch-mlir cannot export {type(model).__name__}: {cause}"
+        ) from error
     return parse(str(exported), f"<{type(model).__name__}>")

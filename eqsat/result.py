@@ -118,7 +118,9 @@ class Result:
             f"rewrites: {chosen or 'none'}",
         ]
         if self.stop_reason != "saturated":
-            lines.append(f"stopped at the {self.stop_reason}, with the best program so far")
+            lines.append(
+                f"stopped at the {self.stop_reason}, with the best program so far"
+            )
         if self._verdicts is None:
             lines.append("not validated: validation is off")
         elif not self._verdicts:

@@ -34,5 +34,7 @@ with threadpool_limits(1):
             function(x)
             taken.append(time.perf_counter() - start)
 before, after = map(statistics.median, times)
-print(f"measured in NumPy, on one thread: {before * 1e3:.1f} ms -> {after * 1e3:.1f} ms")
+print(
+    f"measured in NumPy, on one thread: {before * 1e3:.1f} ms -> {after * 1e3:.1f} ms"
+)
 print(f"speed-up: {before / after:.2f}x")

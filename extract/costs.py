@@ -49,7 +49,9 @@ class Costs:
 
     def _is_native(self, term: Value) -> bool:
         try:
-            return not term.op.definition or bool(term.op.mlir_name or self.dialect.lower(term))
+            return not term.op.definition or bool(
+                term.op.mlir_name or self.dialect.lower(term)
+            )
         except (Declined, Unsupported):
             return False
 

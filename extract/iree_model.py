@@ -5,7 +5,19 @@ from __future__ import annotations
 import math
 
 from eqsat.dialects.linalg.iree import divisor, padded_sizes, unpacked_batches
-from eqsat.extract.work import GENERIC, Model, Work, beyond_cache, count, multiplications, nbytes, passing, sizes, traffic, weights
+from eqsat.extract.work import (
+    GENERIC,
+    Model,
+    Work,
+    beyond_cache,
+    count,
+    multiplications,
+    nbytes,
+    passing,
+    sizes,
+    traffic,
+    weights,
+)
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -24,7 +36,10 @@ def _whole(size: int, tile: int) -> int:
 def _elementwise(v: Value) -> Work:
     """It fuses into the op before it, so only a second tensor has to be read."""
     others = sorted(map(nbytes, v.args))[:-1]
-    return {"byte": sum(others) / 2, "vector": KINDS[v.op].work * count(v) * v.element.dtype.itemsize / 4}
+    return {
+        "byte": sum(others) / 2,
+        "vector": KINDS[v.op].work * count(v) * v.element.dtype.itemsize / 4,
+    }
 
 
 @IREE.of(mv.slice_)
@@ -46,7 +61,10 @@ def _transpose(v: Value) -> Work:
 
 @IREE.of(mv.view)
 def _patches(v: Value) -> Work:
-    return {**passing(1.5 * nbytes(v)), "shuffle": count(v) * (1 < sizes(v.shape)[-1] < 8)}
+    return {
+        **passing(1.5 * nbytes(v)),
+        "shuffle": count(v) * (1 < sizes(v.shape)[-1] < 8),
+    }
 
 
 @IREE.of(mv.take, resampling.interpolate)
@@ -77,13 +95,20 @@ def _overlapped(v: Value) -> Work:
 @IREE.of(winograd.winograd_input, winograd.winograd_output)
 def _transformed(v: Value) -> Work:
     tiled = v if v.op is winograd.winograd_input else v.args[0]
-    return {"op": 2, "transform": nbytes(tiled), "far byte": 2 * beyond_cache(traffic(v))}
+    return {
+        "op": 2,
+        "transform": nbytes(tiled),
+        "far byte": 2 * beyond_cache(traffic(v)),
+    }
 
 
 def _product(batch: int, m: int, k: int, n: int, item: int, packed: bool) -> Work:
     moved = batch * m * (k + n) * item
     if not packed:
-        return {**passing(moved), "plain multiply": batch * _whole(m, 4) * k * _whole(n, _LANES)}
+        return {
+            **passing(moved),
+            "plain multiply": batch * _whole(m, 4) * k * _whole(n, _LANES),
+        }
     rows = m if m == 1 else _whole(m, min(_LANES, 1 << (m - 1).bit_length()))
     return {
         **passing(moved),
@@ -97,8 +122,16 @@ def _product(batch: int, m: int, k: int, n: int, item: int, packed: bool) -> Wor
 def _matmul(v: Value) -> Work:
     *batch, m, k = sizes(v.args[0].shape)
     b, item = v.args[1], v.element.dtype.itemsize
-    work = dict(_product(math.prod(batch), m, k, sizes(b.shape)[-1], item, not unpacked_batches(v)))
-    return {**work, "weight": weights(b), "pack": work.get("pack", 0) + 2 * nbytes(b) * (not b.is_constant)}
+    work = dict(
+        _product(
+            math.prod(batch), m, k, sizes(b.shape)[-1], item, not unpacked_batches(v)
+        )
+    )
+    return {
+        **work,
+        "weight": weights(b),
+        "pack": work.get("pack", 0) + 2 * nbytes(b) * (not b.is_constant),
+    }
 
 
 @IREE.of(pr.conv)
@@ -106,7 +139,10 @@ def _conv(v: Value) -> Work:
     (n, h, w, f), (_, kh, kw, c) = sizes(v.shape), sizes(v.args[1].shape)
     x, filters, _ = v.args
     if (kh, kw) == (1, 1):
-        return {**_product(1, n * h * w, c, f, v.element.dtype.itemsize, True), "weight": weights(filters)}
+        return {
+            **_product(1, n * h * w, c, f, v.element.dtype.itemsize, True),
+            "weight": weights(filters),
+        }
     copied = 2 * nbytes(x) * (v.window.padding != pr.NO_PADDING)
     work = {**passing(copied + nbytes(x) + nbytes(v)), "weight": weights(filters)}
     if 1 in (kh, kw, c, h, w, f) or v.element.name != "f32":

@@ -5,7 +5,19 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from eqsat.extract.work import GENERIC, Model, Work, beyond_cache, count, multiplications, nbytes, passing, sizes, traffic, weights
+from eqsat.extract.work import (
+    GENERIC,
+    Model,
+    Work,
+    beyond_cache,
+    count,
+    multiplications,
+    nbytes,
+    passing,
+    sizes,
+    traffic,
+    weights,
+)
 from eqsat.ir.value import Value
 from eqsat.kernels.arrays import BLOCK_BYTES, GEMM_ROWS
 from eqsat.ops import arithmetic as ew
@@ -43,7 +55,10 @@ def _elementwise(v: Value) -> Work | None:
     if v.op is ew.sigmoid:
         return None
     passes = {ew.clamp: 2, ew.select: 2, ew.erf: 8}.get(v.op, 1)
-    return {**passing(passes * traffic(v) / 2), "vector": ew.KINDS[v.op].work * count(v)}
+    return {
+        **passing(passes * traffic(v) / 2),
+        "vector": ew.KINDS[v.op].work * count(v),
+    }
 
 
 @NUMPY.of(mv.slice_)
@@ -62,27 +77,40 @@ def _placed(v: Value) -> Work:
 @NUMPY.of(mv.transpose)
 def _transpose(v: Value) -> Work:
     shape = sizes(v.shape)
-    kept = next((i for i in range(v.rank) if v.perm[v.rank - 1 - i] != v.rank - 1 - i), v.rank)
+    kept = next(
+        (i for i in range(v.rank) if v.perm[v.rank - 1 - i] != v.rank - 1 - i), v.rank
+    )
     run = math.prod(shape[v.rank - kept :])
-    return _copied(v, run) if run > 1 else {**_copied(v, shape[-1]), "shuffle": count(v)}
+    return (
+        _copied(v, run) if run > 1 else {**_copied(v, shape[-1]), "shuffle": count(v)}
+    )
 
 
 @NUMPY.of(mv.view)
 def _patches(v: Value) -> Work:
-    return _sum(_copied(v, math.prod(sizes(v.shape)[-2:])), {"far byte": 2 * beyond_cache(nbytes(v))})
+    return _sum(
+        _copied(v, math.prod(sizes(v.shape)[-2:])),
+        {"far byte": 2 * beyond_cache(nbytes(v))},
+    )
 
 
 @NUMPY.of(mv.take, resampling.interpolate)
 def _resampled(v: Value) -> Work:
     inner = math.prod(sizes(v.shape)[v.axis + 1 :])
     taps = 1 if v.op is mv.take else 3
-    return {**passing(traffic(v)), "shuffle": taps * count(v) / (1 if inner < 16 else 16)}
+    return {
+        **passing(traffic(v)),
+        "shuffle": taps * count(v) / (1 if inner < 16 else 16),
+    }
 
 
 @NUMPY.of(reductions.reduce, reductions.pool)
 def _reduced(v: Value) -> Work:
     across = v.op is reductions.pool and v.window[-1] > 1
-    return {**_copied(v.args[0], sizes(v.args[0].shape)[-1] * 4), "shuffle": count(v.args[0]) * across}
+    return {
+        **_copied(v.args[0], sizes(v.args[0].shape)[-1] * 4),
+        "shuffle": count(v.args[0]) * across,
+    }
 
 
 @NUMPY.of(resampling.resize, reductions.softmax, pr.overlap_add, pr.conv_transpose)
@@ -93,7 +121,11 @@ def _by_definition(_: Value) -> None:
 @NUMPY.of(winograd.winograd_input, winograd.winograd_output)
 def _transformed(v: Value) -> Work:
     tiled = v if v.op is winograd.winograd_input else v.args[0]
-    return {"op": 20, "transform": nbytes(tiled), "run": count(tiled) / max(sizes(tiled.shape)[-1], 1) / 2}
+    return {
+        "op": 20,
+        "transform": nbytes(tiled),
+        "run": count(tiled) / max(sizes(tiled.shape)[-1], 1) / 2,
+    }
 
 
 def _product(batch: float, m: float, k: int, n: int) -> Work:
@@ -110,7 +142,10 @@ def _product(batch: float, m: float, k: int, n: int) -> Work:
 @NUMPY.of(pr.matmul)
 def _matmul(v: Value) -> Work:
     *batch, m, k = sizes(v.args[0].shape)
-    return {**_product(math.prod(batch), m, k, sizes(v.shape)[-1]), "weight": weights(v.args[1])}
+    return {
+        **_product(math.prod(batch), m, k, sizes(v.shape)[-1]),
+        "weight": weights(v.args[1]),
+    }
 
 
 @NUMPY.of(pr.conv)
@@ -125,7 +160,10 @@ def _conv(v: Value) -> Work:
     if stride < kh and w >= min(4 * f, 96):  # by strips, a row at a time
         rows, share = w, stride / kh
     else:
-        rows, share = min(pixels, max(GEMM_ROWS, BLOCK_BYTES // max(depth * item, 1))), 1
+        rows, share = (
+            min(pixels, max(GEMM_ROWS, BLOCK_BYTES // max(depth * item, 1))),
+            1,
+        )
     copies = {"patch": share * pixels * depth * item, "run": share * pixels * kh / 2}
     return _sum(rest, copies, _product(pixels / max(rows, 1), rows, depth, f))
 

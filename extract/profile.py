@@ -63,9 +63,14 @@ def read(path: files.PathLike) -> dict[str, Rates]:
         data = json.loads(files.read(path))
         if data["version"] > VERSION:
             raise Error(f"{path}: a newer eqsat wrote this profile")
-        found = {t: {k: float(v) for k, v in rates.items()} for t, rates in data["rates"].items()}
+        found = {
+            t: {k: float(v) for k, v in rates.items()}
+            for t, rates in data["rates"].items()
+        }
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise Error(f"{path}: this is no profile; `eqsat calibrate` writes one") from None
+        raise Error(
+            f"{path}: this is no profile; `eqsat calibrate` writes one"
+        ) from None
     if not all(0 <= v < math.inf for rates in found.values() for v in rates.values()):
         raise Error(f"{path}: a rate is negative or not finite")
     return found
@@ -80,7 +85,10 @@ def rates_for(target: str, profile: files.PathLike | None = None) -> Rates:
     """From a named profile or a file; by default the user's own, or the host family's."""
     shipped = _shipped()
     if profile is None:
-        sources = [shipped.get(host_family()), own_profile() if own_profile().exists() else None]
+        sources = [
+            shipped.get(host_family()),
+            own_profile() if own_profile().exists() else None,
+        ]
     elif str(profile) in shipped or str(profile).endswith(".json"):
         sources = [shipped.get(str(profile), profile)]
     else:

@@ -51,7 +51,9 @@ TARGETS = {
     "linalg": _LINALG,
     # The lowering takes a generic apart again, so fusing would only hide its terms.
     "numpy": replace(_LINALG, name="numpy", dialect=replace(LINALG, fuse=None)),
-    "iree": replace(_LINALG, name="iree", dialect=IREE, keeps=_keeps_for_iree, keeping=4),
+    "iree": replace(
+        _LINALG, name="iree", dialect=IREE, keeps=_keeps_for_iree, keeping=4
+    ),
 }
 
 

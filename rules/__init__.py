@@ -62,8 +62,14 @@ def run_file(path: files.PathLike) -> dict[str, Any]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f.lineno for f in frames if f.filename == os.fspath(path)]
         line = error.lineno if isinstance(error, SyntaxError) else (lines or [1])[-1]
-        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        raise Error(cause if cause.startswith(f"{path}:") else f"{path}:{line}: {cause}") from error
+        cause = (
+            str(error)
+            if isinstance(error, Error)
+            else f"{type(error).__name__}: {error}"
+        )
+        raise Error(
+            cause if cause.startswith(f"{path}:") else f"{path}:{line}: {cause}"
+        ) from error
 
 
 def load_file(path: files.PathLike) -> list[Rule]:
@@ -76,9 +82,13 @@ def load_file(path: files.PathLike) -> list[Rule]:
 def _named(name: str, known: Sequence[Rule]) -> list[Rule]:
     if name == "default":
         return list(default())
-    found = [r for r in known if r.name == name] or [r for r in known if r.family == name]
+    found = [r for r in known if r.name == name] or [
+        r for r in known if r.family == name
+    ]
     if not found:
-        raise unknown("rule", name, sorted({n for r in known for n in (r.name, r.family)}))
+        raise unknown(
+            "rule", name, sorted({n for r in known for n in (r.name, r.family)})
+        )
     return found
 
 
@@ -89,7 +99,11 @@ def names_in(text: str) -> list[str]:
 def _items(selection: Selection) -> list[Item]:
     if isinstance(selection, str) and not selection.endswith(".py"):
         return [*names_in(selection)]
-    return list(selection) if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]
+    return (
+        list(selection)
+        if isinstance(selection, Iterable) and not isinstance(selection, str)
+        else [selection]
+    )
 
 
 def _given(item: Item) -> list[Rule] | None:

@@ -23,7 +23,9 @@ from eqsat.ops.movement import pad
 from eqsat.ops.reductions import identity, pool
 
 f, x, y, c, low, high, value, test = variables("f x y c low high value test")
-window, strides, dilations, before, after = variables("window strides dilations before after")
+window, strides, dilations, before, after = variables(
+    "window strides dilations before after"
+)
 
 
 def _number(c: Value) -> float:
@@ -70,7 +72,9 @@ def bounds_as_clamp(x: Value, low: Value, high: Value) -> Value:
 
 
 @rule(clamp(clamp(x, before, after), low, high), name="join-clamps")
-def clamps_as_one(x: Value, before: Value, after: Value, low: Value, high: Value) -> Value:
+def clamps_as_one(
+    x: Value, before: Value, after: Value, low: Value, high: Value
+) -> Value:
     bounds = [_number(c) for c in (before, low, after, high)]
     require(max(bounds[:2]) < min(bounds[2:]), "the ranges do not overlap")
     return clamp(x, maximum(before, low), minimum(after, high))
@@ -82,38 +86,80 @@ def _scalars(*bounds: Value) -> None:
         _number(bound)
 
 
-def _padded_pool(x: Value, value: Value, sides: tuple[Shape, Shape], *geometry: Shape) -> Value:
+def _padded_pool(
+    x: Value, value: Value, sides: tuple[Shape, Shape], *geometry: Shape
+) -> Value:
     window, _, dilations = geometry
     require(splat_of(value) == identity(maximum, x.element), "the padding may win")
     narrow = all(p < k for side in sides for p, k in zip(side, window, strict=True))
-    require(narrow and set(dilations) == {1} and 0 not in x.shape, "a window may hold only padding")
+    require(
+        narrow and set(dilations) == {1} and 0 not in x.shape,
+        "a window may hold only padding",
+    )
     return pool(pad(x, value, *sides), maximum, *geometry)  # type: ignore[arg-type]
 
 
 @rule(pool(maximum(x, low), maximum, window, strides, dilations), name="pool-first")
-def pool_before_relu(x: Value, low: Value, window: Shape, strides: Shape, dilations: Shape) -> Value:
+def pool_before_relu(
+    x: Value, low: Value, window: Shape, strides: Shape, dilations: Shape
+) -> Value:
     """Max pooling before a ReLU or a clamp leaves those fewer elements."""
     _scalars(low)
     return maximum(pool(x, maximum, window, strides, dilations), low)  # type: ignore[arg-type]
 
 
 @rule(pool(clamp(x, low, high), maximum, window, strides, dilations), name="pool-first")
-def pool_before_clamp(x: Value, low: Value, high: Value, window: Shape, strides: Shape, dilations: Shape) -> Value:
+def pool_before_clamp(
+    x: Value, low: Value, high: Value, window: Shape, strides: Shape, dilations: Shape
+) -> Value:
     _scalars(low, high)
     return clamp(pool(x, maximum, window, strides, dilations), low, high)  # type: ignore[arg-type]
 
 
-@rule(pool(pad(maximum(x, low), value, before, after), maximum, window, strides, dilations), name="pool-first")
+@rule(
+    pool(
+        pad(maximum(x, low), value, before, after), maximum, window, strides, dilations
+    ),
+    name="pool-first",
+)
 def padded_pool_before_relu(
-    x: Value, low: Value, value: Value, before: Shape, after: Shape, window: Shape, strides: Shape, dilations: Shape
+    x: Value,
+    low: Value,
+    value: Value,
+    before: Shape,
+    after: Shape,
+    window: Shape,
+    strides: Shape,
+    dilations: Shape,
 ) -> Value:
     _scalars(low)
-    return maximum(_padded_pool(x, value, (before, after), window, strides, dilations), low)
+    return maximum(
+        _padded_pool(x, value, (before, after), window, strides, dilations), low
+    )
 
 
-@rule(pool(pad(clamp(x, low, high), value, before, after), maximum, window, strides, dilations), name="pool-first")
+@rule(
+    pool(
+        pad(clamp(x, low, high), value, before, after),
+        maximum,
+        window,
+        strides,
+        dilations,
+    ),
+    name="pool-first",
+)
 def padded_pool_before_clamp(
-    x: Value, low: Value, high: Value, value: Value, before: Shape, after: Shape, window: Shape, strides: Shape, dilations: Shape
+    x: Value,
+    low: Value,
+    high: Value,
+    value: Value,
+    before: Shape,
+    after: Shape,
+    window: Shape,
+    strides: Shape,
+    dilations: Shape,
 ) -> Value:
     _scalars(low, high)
-    return clamp(_padded_pool(x, value, (before, after), window, strides, dilations), low, high)
+    return clamp(
+        _padded_pool(x, value, (before, after), window, strides, dilations), low, high
+    )

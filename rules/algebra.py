@@ -19,7 +19,14 @@ from eqsat.ops.constants import array_of, is_finite, magnitude, scalar, splat_of
 from eqsat.ops.movement import unbroadcast
 
 f, x, y, a, b, wide, to = variables("f x y a b wide to")
-_IDEMPOTENT = (ew.and_, ew.or_, ew.maximum, ew.minimum, ew.max_unsigned, ew.min_unsigned)
+_IDEMPOTENT = (
+    ew.and_,
+    ew.or_,
+    ew.maximum,
+    ew.minimum,
+    ew.max_unsigned,
+    ew.min_unsigned,
+)
 
 
 def _require_real(x: Value) -> None:
@@ -87,7 +94,9 @@ def cancel_negations(x: Value) -> Value:
 def fuse_casts(x: Value, wide: Element, to: Element) -> Value:
     """A cast that loses nothing adds nothing to the next."""
     narrow = x.element
-    require(narrow.kind == wide.kind and narrow.bits < wide.bits, "the first cast may lose")
+    require(
+        narrow.kind == wide.kind and narrow.bits < wide.bits, "the first cast may lose"
+    )
     require(to.kind == wide.kind and narrow.bits >= 8, "the second changes the kind")
     require(to is narrow or to.bits != narrow.bits, "no one cast joins these types")
     return cast(x, to)

@@ -31,7 +31,9 @@ from eqsat.ops.reductions import pool, reduce, softmax
 from eqsat.ops.resampling import interpolate
 
 f, x, y, z, rest, value = variables("f x y z rest value")
-perm, outer, to, other, axis, axes, combine = variables("perm outer to other axis axes combine")
+perm, outer, to, other, axis, axes, combine = variables(
+    "perm outer to other axis axes combine"
+)
 a, b, c = variables("a b c")
 
 
@@ -84,8 +86,12 @@ def past_pad(x: Value, value: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -
 
 
 @rule(pool(transpose(x, perm), combine, a, b, c), name="sink-transpose")
-def past_pool(x: Value, perm: Perm, combine: Op[...], a: Shape, b: Shape, c: Shape) -> Value:
-    return transpose(pool(x, combine, *(_back(items, perm) for items in (a, b, c))), perm)
+def past_pool(
+    x: Value, perm: Perm, combine: Op[...], a: Shape, b: Shape, c: Shape
+) -> Value:
+    return transpose(
+        pool(x, combine, *(_back(items, perm) for items in (a, b, c))), perm
+    )
 
 
 @rule(reduce(transpose(x, perm), combine, axes), name="sink-transpose")
@@ -116,7 +122,12 @@ def past_take(x: Value, perm: Perm, axis: int, a: Sequence[int]) -> Value:
 
 @rule(interpolate(transpose(x, perm), axis, a, b, c), name="sink-transpose")
 def past_interpolate(
-    x: Value, perm: Perm, axis: int, a: Sequence[int], b: Sequence[int], c: Sequence[float]
+    x: Value,
+    perm: Perm,
+    axis: int,
+    a: Sequence[int],
+    b: Sequence[int],
+    c: Sequence[float],
 ) -> Value:
     return transpose(interpolate(x, perm[axis], a, b, c), perm)
 
@@ -142,5 +153,7 @@ def reshape_past_constant(f: Function, x: Value, y: Value, to: Shape) -> Value:
 
 
 @rule(elementwise(f, reshape(x, to), y, z), name="sink-reshape")
-def reshape_past_constants(f: Function, x: Value, y: Value, z: Value, to: Shape) -> Value:
+def reshape_past_constants(
+    f: Function, x: Value, y: Value, z: Value, to: Shape
+) -> Value:
     return reshape(f(x, _fitted(y, x, to), _fitted(z, x, to)), to)

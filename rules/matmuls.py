@@ -41,7 +41,9 @@ MAX_MERGED = 3
 
 
 @rule(conv(x, w, bias, window, zero_points), error=2, late=True)
-def conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
+def conv_to_matmul(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair
+) -> Value:
     """A convolution is a matmul of its input's patches (im2col); 1x1, of its pixels."""
     shape, depth = conv(x, w, bias, window, zero_points).shape, product(w.shape[1:])
     require(0 not in (*shape, depth), "it is empty")
@@ -53,7 +55,10 @@ def conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points:
     a = reshape(columns, (product(shape[:3]), depth))
     b = transpose(reshape(w, (shape[3], depth)), (1, 0))
     if any(zero_points):
-        a, b = widened(a, zero_points[0], bias.element), widened(b, zero_points[1], bias.element)
+        a, b = (
+            widened(a, zero_points[0], bias.element),
+            widened(b, zero_points[1], bias.element),
+        )
     return plus_bias(reshape(matmul(a, b, bias.element), shape), bias)
 
 
@@ -79,7 +84,9 @@ def group_left(x: Value, y: Value, z: Value) -> Value:
 
 
 @rule(matmul(transpose(x, perm), transpose(y, perm), widen), error=1)
-def matmul_of_transposes(x: Value, y: Value, perm: Perm, widen: Element | None) -> Value:
+def matmul_of_transposes(
+    x: Value, y: Value, perm: Perm, widen: Element | None
+) -> Value:
     """The product of two transposes is the transpose of their product, reversed."""
     require(perm in ((1, 0), (0, 2, 1)), "it moves the batch")
     return transpose(matmul(y, x, widen), perm)
@@ -119,11 +126,17 @@ def _merged(w: Value, v: Value, axis: int) -> Value:
 
 def _split(whole: Value, first: Value) -> tuple[Value, Value]:
     axis, size = whole.rank - 1, first.shape[-1]
-    return slice_axis(whole, axis, 0, size), slice_axis(whole, axis, size, whole.shape[-1] - size)
+    return slice_axis(whole, axis, 0, size), slice_axis(
+        whole, axis, size, whole.shape[-1] - size
+    )
 
 
-@rule(matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1, late=True)
-def merge_matmuls(x: Value, w: Value, v: Value, widen: Element | None) -> tuple[Value, Value]:
+@rule(
+    matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1, late=True
+)
+def merge_matmuls(
+    x: Value, w: Value, v: Value, widen: Element | None
+) -> tuple[Value, Value]:
     """Matmuls or convolutions of one input are slices of one with wider weights."""
     return _split(matmul(x, _merged(w, v, w.rank - 1), widen), w)
 
@@ -136,9 +149,19 @@ def merge_matmuls(x: Value, w: Value, v: Value, widen: Element | None) -> tuple[
     late=True,
 )
 def merge_convs(
-    x: Value, w: Value, v: Value, bias: Value, other: Value, window: Window, zero_points: Pair
+    x: Value,
+    w: Value,
+    v: Value,
+    bias: Value,
+    other: Value,
+    window: Window,
+    zero_points: Pair,
 ) -> tuple[Value, Value]:
     require(w.shape[1:] == v.shape[1:], "the filters differ in size")
-    require(bias.shape[:3] == other.shape[:3] == (1, 1, 1), "a bias varies over the image")
+    require(
+        bias.shape[:3] == other.shape[:3] == (1, 1, 1), "a bias varies over the image"
+    )
     biases = [broadcast(b, (1, 1, 1, u.shape[0])) for b, u in ((bias, w), (other, v))]
-    return _split(conv(x, _merged(w, v, 0), concat(biases, 3), window, zero_points), biases[0])
+    return _split(
+        conv(x, _merged(w, v, 0), concat(biases, 3), window, zero_points), biases[0]
+    )

@@ -45,7 +45,9 @@ _CENTRED = sub(_WIDE, mul(reduce(_WIDE, add, axes), share))  # type: ignore[arg-
 
 
 @rule(cast(mul(reduce(mul(_CENTRED, _CENTRED), add, axes), scale), to), error=16)  # type: ignore[arg-type]
-def narrow_variance(x: Value, axes: tuple[int, ...], share: Value, scale: Value, to: Element) -> Value:
+def narrow_variance(
+    x: Value, axes: tuple[int, ...], share: Value, scale: Value, to: Element
+) -> Value:
     """A variance taken in two passes cancels nothing, so it needs no f64."""
     require(x.element is to is F32, "it is not from f32 to f32")
     require(splat_of(share) and splat_of(scale), "a factor is no constant number")

@@ -8,7 +8,14 @@ from eqsat.ir.value import Op, Value
 from eqsat.ops.arithmetic import add, mul
 from eqsat.ops.constants import is_finite, magnitude
 from eqsat.ops.movement import along
-from eqsat.ops.products import Pair, Window, conv, conv_transpose, depthwise_conv, matmul
+from eqsat.ops.products import (
+    Pair,
+    Window,
+    conv,
+    conv_transpose,
+    depthwise_conv,
+    matmul,
+)
 from eqsat.rules.algebra import multiplied, require_normal, summed
 
 x, w, bias, c, window, zero_points = variables("x w bias c window zero_points")
@@ -22,12 +29,16 @@ def _require_per_channel(c: Value, result: Value) -> None:
 
 def _scaled(w: Value, c: Value, axis: int) -> Value:
     require(w.is_constant, "the weights are not constant")
-    require(w.element.is_float and w.element is c.element, "the weights would not hold it")
+    require(
+        w.element.is_float and w.element is c.element, "the weights would not hold it"
+    )
     require_normal(c)
     scaled = mul(w, along(c, axis, w.rank))
     require(is_finite(scaled), "the weights might not be finite")
     floor = 1e-2 if w.element.name == "f16" else 1e-20
-    require(magnitude(scaled) >= min(floor, magnitude(w)), "the weights might underflow")
+    require(
+        magnitude(scaled) >= min(floor, magnitude(w)), "the weights might underflow"
+    )
     return scaled
 
 
@@ -35,13 +46,17 @@ def _rules(kind: Op[...], axis: int) -> tuple[Rule, Rule]:
     convolution = kind(x, w, bias, window, zero_points)
 
     @rule(mul(convolution, c), error=2)
-    def fold_scale(x: Value, w: Value, bias: Value, c: Value, window: Window, zero_points: Pair) -> Value:
+    def fold_scale(
+        x: Value, w: Value, bias: Value, c: Value, window: Window, zero_points: Pair
+    ) -> Value:
         """A scale for each channel goes into the weights and the bias."""
         _require_per_channel(c, kind(x, w, bias, window, zero_points))
         return kind(x, _scaled(w, c, axis), multiplied(bias, c), window, zero_points)
 
     @rule(add(convolution, c), error=1)
-    def fold_shift(x: Value, w: Value, bias: Value, c: Value, window: Window, zero_points: Pair) -> Value:
+    def fold_shift(
+        x: Value, w: Value, bias: Value, c: Value, window: Window, zero_points: Pair
+    ) -> Value:
         """A shift for each channel goes into the bias."""
         _require_per_channel(c, kind(x, w, bias, window, zero_points))
         return kind(x, w, summed(bias, c), window, zero_points)

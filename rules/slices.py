@@ -10,7 +10,9 @@ from eqsat.ops.constants import is_finite, splat_of
 from eqsat.ops.movement import pad, reverse, slice_
 from eqsat.ops.products import Pair, Window, conv, conv_transpose, depthwise_conv
 
-x, w, bias, value, window, zero_points, axis = variables("x w bias value window zero_points axis")
+x, w, bias, value, window, zero_points, axis = variables(
+    "x w bias value window zero_points axis"
+)
 starts, sizes, steps, low, high = variables("starts sizes steps low high")
 first, whole, strides, before, after = variables("first whole strides before after")
 
@@ -22,11 +24,15 @@ def fuse_slices(
     """Two slices are one."""
     strides, steps = strides or (1,) * x.rank, steps or (1,) * x.rank
     offsets = [a + b * s for a, b, s in zip(first, starts, strides, strict=True)]
-    return slice_(x, offsets, sizes, [s * t for s, t in zip(strides, steps, strict=True)])
+    return slice_(
+        x, offsets, sizes, [s * t for s, t in zip(strides, steps, strict=True)]
+    )
 
 
 @rule(pad(pad(x, value, before, after), value, low, high))
-def fuse_pads(x: Value, value: Value, before: Shape, after: Shape, low: Shape, high: Shape) -> Value:
+def fuse_pads(
+    x: Value, value: Value, before: Shape, after: Shape, low: Shape, high: Shape
+) -> Value:
     """Two pads with one value are one."""
     low, high = (
         tuple(a + b for a, b in zip(*sides, strict=True))
@@ -36,7 +42,9 @@ def fuse_pads(x: Value, value: Value, before: Shape, after: Shape, low: Shape, h
 
 
 @rule(slice_(pad(x, value, low, high), starts, sizes))
-def slice_of_pad(x: Value, value: Value, low: Shape, high: Shape, starts: Shape, sizes: Shape) -> Value:
+def slice_of_pad(
+    x: Value, value: Value, low: Shape, high: Shape, starts: Shape, sizes: Shape
+) -> Value:
     """A slice that only cuts padding off pads less."""
     before = [a - start for a, start in zip(low, starts, strict=True)]
     after = [size - a - n for size, a, n in zip(sizes, before, x.shape, strict=True)]
@@ -68,10 +76,23 @@ def more_padding(
 def _fold_pad(kind: Op[...]) -> Rule:
     @rule(kind(pad(x, value, low, high), w, bias, window, zero_points))
     def fold_pad(
-        x: Value, value: Value, low: Shape, high: Shape, w: Value, bias: Value, window: Window, zero_points: Pair
+        x: Value,
+        value: Value,
+        low: Shape,
+        high: Shape,
+        w: Value,
+        bias: Value,
+        window: Window,
+        zero_points: Pair,
     ) -> Value:
         """A convolution pads its own input."""
-        return kind(x, w, bias, more_padding(w, value, low, high, window, zero_points), zero_points)
+        return kind(
+            x,
+            w,
+            bias,
+            more_padding(w, value, low, high, window, zero_points),
+            zero_points,
+        )
 
     return fold_pad
 
@@ -79,10 +100,19 @@ def _fold_pad(kind: Op[...]) -> Rule:
 def _skip_crop(kind: Op[...]) -> Rule:
     @rule(kind(slice_(x, starts, sizes), w, bias, window, zero_points))
     def skip_crop(
-        x: Value, starts: Shape, sizes: Shape, w: Value, bias: Value, window: Window, zero_points: Pair
+        x: Value,
+        starts: Shape,
+        sizes: Shape,
+        w: Value,
+        bias: Value,
+        window: Window,
+        zero_points: Pair,
     ) -> Value:
         """A strided convolution needs no slice to leave out rows that it never reads."""
-        require(set(starts) == {0} and sizes[::3] == x.shape[::3], "it is no crop of the end")
+        require(
+            set(starts) == {0} and sizes[::3] == x.shape[::3],
+            "it is no crop of the end",
+        )
         axes = zip(sizes[1:3], x.shape[1:3], window.padding, strict=True)
         require(all(n == m or not p[1] for n, m, p in axes), "the padding would move")
         size = w.shape[1:3] if kind is conv else w.shape[:2]
@@ -99,7 +129,13 @@ skip_crop, skip_depthwise_crop = map(_skip_crop, (conv, depthwise_conv))
 
 @rule(slice_(conv_transpose(x, w, bias, window, zero_points), starts, sizes))
 def fold_crop(
-    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair, starts: Shape, sizes: Shape
+    x: Value,
+    w: Value,
+    bias: Value,
+    window: Window,
+    zero_points: Pair,
+    starts: Shape,
+    sizes: Shape,
 ) -> Value:
     """A transposed convolution crops its own result."""
     shape = conv_transpose(x, w, bias, window, zero_points).shape
@@ -107,6 +143,10 @@ def fold_crop(
     require(bias.shape[1:3] == (1, 1), "the bias varies over the image")
     rows, columns = (
         (a - int(start), b - int(n - start - size))
-        for (a, b), start, size, n in zip(window.padding, starts[1:], sizes[1:], shape[1:], strict=False)
+        for (a, b), start, size, n in zip(
+            window.padding, starts[1:], sizes[1:], shape[1:], strict=False
+        )
     )
-    return conv_transpose(x, w, bias, window._replace(padding=(rows, columns)), zero_points)
+    return conv_transpose(
+        x, w, bias, window._replace(padding=(rows, columns)), zero_points
+    )

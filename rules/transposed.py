@@ -6,7 +6,7 @@ from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
-
+from eqsat.ops import arithmetic as ew
 from eqsat.ops.movement import full, pad, reshape, reverse, transpose
 from eqsat.ops.products import (
     Pair,
@@ -16,7 +16,6 @@ from eqsat.ops.products import (
     depth_to_space,
     pad_image,
 )
-from eqsat.ops import arithmetic as ew
 from eqsat.rules.slices import more_padding
 
 x, w, bias, window, zero_points = variables("x w bias window zero_points")
@@ -29,7 +28,9 @@ def _flipped(w: Value) -> Value:
 
 
 @rule(_TRANSPOSED, error=2, late=True)
-def transpose_conv_to_conv(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
+def transpose_conv_to_conv(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair
+) -> Value:
     """It is a convolution with the reversed filter; with a stride, one for each phase."""
     (f, kh, kw, c), (sh, sw) = static(w.shape), window.strides
     (top, bottom), (left, right) = window.padding
@@ -49,7 +50,9 @@ def transpose_conv_to_conv(x: Value, w: Value, bias: Value, window: Window, zero
 
 
 @rule(_TRANSPOSED, error=2, late=True)
-def transpose_conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value | None:
+def transpose_conv_to_matmul(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair
+) -> Value | None:
     """It is one matmul, whose columns are shifted and summed (col2im)."""
     static(w.shape[1:3])
     return expand(conv_transpose(x, w, bias, window, zero_points))
@@ -57,15 +60,26 @@ def transpose_conv_to_matmul(x: Value, w: Value, bias: Value, window: Window, ze
 
 @rule(conv(pad(x, value, low, high, gaps), w, bias, window, zero_points), error=2)
 def recognise_transpose_conv(
-    x: Value, value: Value, low: Shape, high: Shape, gaps: tuple[int, ...], w: Value, bias: Value, window: Window, zero_points: Pair
+    x: Value,
+    value: Value,
+    low: Shape,
+    high: Shape,
+    gaps: tuple[int, ...],
+    w: Value,
+    bias: Value,
+    window: Window,
+    zero_points: Pair,
 ) -> Value:
     """A convolution over an image stuffed with zeros is a transposed convolution."""
     require(window[:2] == ((1, 1), (1, 1)), "it has a stride or a dilation")
     padding = more_padding(w, value, low, high, window, zero_points).padding
     require(not any(gaps[::3]), "it stuffs the batch or the channels")
     rows, columns = (
-        (a - k + 1, b - k + 1) for (a, b), k in zip(padding, static(w.shape[1:3]), strict=True)
+        (a - k + 1, b - k + 1)
+        for (a, b), k in zip(padding, static(w.shape[1:3]), strict=True)
     )
     require(gaps or min(*rows, *columns) >= 0, "few of the products are with zeros")
     strides = (gaps[1] + 1, gaps[2] + 1) if gaps else (1, 1)
-    return conv_transpose(x, _flipped(w), bias, Window(strides, padding=(rows, columns)), zero_points)
+    return conv_transpose(
+        x, _flipped(w), bias, Window(strides, padding=(rows, columns)), zero_points
+    )

@@ -25,19 +25,36 @@ x, w, bias, window, zero_points = variables("x w bias window zero_points")
 def _winograd(tile: Tile) -> Rule:
     m, r = tile.m, tile.r
 
-    @rule(conv(x, w, bias, window, zero_points), name=f"winograd-f{m}x{r}", error=tile.growth, late=True)
-    def winograd(x: Value, w: Value, bias: Value, window: Window, zero_points: Pair) -> Value:
+    @rule(
+        conv(x, w, bias, window, zero_points),
+        name=f"winograd-f{m}x{r}",
+        error=tile.growth,
+        late=True,
+    )
+    def winograd(
+        x: Value, w: Value, bias: Value, window: Window, zero_points: Pair
+    ) -> Value:
         """A convolution is a batch of matmuls between transformed tiles and filters."""
-        require(x.element.is_float and bias.element.is_float, "integers would be rounded")
+        require(
+            x.element.is_float and bias.element.is_float, "integers would be rounded"
+        )
         size = w.shape[1:3]
-        require(size in ((r, r), (1, r), (r, 1)), f"the filter is not {r}x{r}, 1x{r} or {r}x1")
+        require(
+            size in ((r, r), (1, r), (r, 1)),
+            f"the filter is not {r}x{r}, 1x{r} or {r}x1",
+        )
         require(window.strides == (1, 1), "it has a stride")
         require(window.dilations == (1, 1), "it has a dilation")
-        require(is_static(x.shape[1:] + w.shape), "the image or the filter has a dynamic size")
+        require(
+            is_static(x.shape[1:] + w.shape),
+            "the image or the filter has a dynamic size",
+        )
         shape = conv(x, w, bias, window, zero_points).shape
         require(0 not in shape + x.shape, "it is empty")
         rows, columns = tiles = tuple(tile if k == r else F_1_1 for k in size)
-        below, right = (-n % t.m for n, t in zip(static(shape[1:3]), tiles, strict=True))
+        below, right = (
+            -n % t.m for n, t in zip(static(shape[1:3]), tiles, strict=True)
+        )
         (top, bottom), (left, last) = window.padding
 
         u = winograd_filter(w, (rows, columns))
@@ -49,7 +66,10 @@ def _winograd(tile: Tile) -> Rule:
         products = matmul(reshape(v, (points, count, c)), filters, bias.element)
         products = reshape(products, (*v.shape[:5], f))
         if bias.shape[1:3] != (1, 1):
-            extra = [n * (k != 1) for n, k in zip((below, right), bias.shape[1:3], strict=True)]
+            extra = [
+                n * (k != 1)
+                for n, k in zip((below, right), bias.shape[1:3], strict=True)
+            ]
             bias = pad_image(bias, ((0, extra[0]), (0, extra[1])))
         return slice_(winograd_output(products, bias, (rows, columns)), [0] * 4, shape)
 

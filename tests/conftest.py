@@ -4,18 +4,30 @@ import shutil
 
 import pytest
 
-PROGRAMS = {"llvm": "mlir-opt-22", "tosa": "tosa_reference_model", "chromium": "chromium"}
+PROGRAMS = {
+    "llvm": "mlir-opt-22",
+    "tosa": "tosa_reference_model",
+    "chromium": "chromium",
+}
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(*tools): skip without llvm, tosa, chromium, torch or iree")
+    config.addinivalue_line(
+        "markers", "needs(*tools): skip without llvm, tosa, chromium, torch or iree"
+    )
 
 
 def pytest_runtest_setup(item):
     for tool in (tool for mark in item.iter_markers("needs") for tool in mark.args):
-        if not (shutil.which(PROGRAMS[tool]) if tool in PROGRAMS else importlib.util.find_spec(tool)):
+        if not (
+            shutil.which(PROGRAMS[tool])
+            if tool in PROGRAMS
+            else importlib.util.find_spec(tool)
+        ):
             stop = pytest.fail if os.environ.get("EQSAT_NO_SKIPS") else pytest.skip
-            stop(f"{PROGRAMS.get(tool, tool)} is not installed; .ci/run shows how to get it")
+            stop(
+                f"{PROGRAMS.get(tool, tool)} is not installed; .ci/run shows how to get it"
+            )
 
 
 @pytest.fixture(autouse=True)

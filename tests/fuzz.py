@@ -31,7 +31,9 @@ def _function(text, name):
     blobs = dict(re.findall(r'(\w+): "0x[0-9A-F]{8}([0-9A-F]*)"', text))
     text = re.sub(r"dense_resource<(\w+)>", lambda m: f'dense<"0x{blobs[m[1]]}">', text)
     aliases, _, body = text.replace("#map", f"#{name}_map").partition("module {\n")
-    return aliases, body[: body.index("\n}\n")].replace("func.func @main", f"func.func private @{name}")
+    return aliases, body[: body.index("\n}\n")].replace(
+        "func.func @main", f"func.func private @{name}"
+    )
 
 
 def _together(texts):
@@ -40,15 +42,26 @@ def _together(texts):
     arguments, calls, results = [], [], []
     for i, (_, body) in enumerate(parts):
         given = re.findall(r"tensor<[^>]*>", body.partition("->")[0])
-        returned = re.findall(r"tensor<[^>]*>", body.partition("\n")[0].partition("->")[2])
+        returned = re.findall(
+            r"tensor<[^>]*>", body.partition("\n")[0].partition("->")[2]
+        )
         names = ", ".join(f"%a{len(arguments) + j}" for j in range(len(given)))
         arguments += given
-        calls.append(f"%r{i}:{len(returned)} = call @f{i}({names}) : ({', '.join(given)}) -> ({', '.join(returned)})")
+        calls.append(
+            f"%r{i}:{len(returned)} = call @f{i}({names}) : ({', '.join(given)}) -> ({', '.join(returned)})"
+        )
         results.append([(f"%r{i}#{j}", t) for j, t in enumerate(returned)])
-    names, types = (", ".join(column) for column in zip(*itertools.chain(*results), strict=True))
+    names, types = (
+        ", ".join(column) for column in zip(*itertools.chain(*results), strict=True)
+    )
     signature = ", ".join(f"%a{j}: {t}" for j, t in enumerate(arguments))
-    lines = [*itertools.chain(*zip(*parts, strict=True)), f"func.func @main({signature}) -> ({types}) {{"]
-    return "\n".join([*lines, *calls, f"return {names} : {types} }}"]), [len(r) for r in results]
+    lines = [
+        *itertools.chain(*zip(*parts, strict=True)),
+        f"func.func @main({signature}) -> ({types}) {{",
+    ]
+    return "\n".join([*lines, *calls, f"return {names} : {types} }}"]), [
+        len(r) for r in results
+    ]
 
 
 def run_all(runner, cases):
@@ -64,18 +77,26 @@ def run_all(runner, cases):
     except oracle.OracleError as error:
         if len(cases) == 1:
             return [error]
-        return run_all(runner, cases[: len(cases) // 2]) + run_all(runner, cases[len(cases) // 2 :])
+        return run_all(runner, cases[: len(cases) // 2]) + run_all(
+            runner, cases[len(cases) // 2 :]
+        )
 
 
 def _suits_reference(text, inputs):
     """The reference model takes static TOSA in f32, and refuses sums that overflow."""
     foreign = re.search(r"linalg\.|tensor\.|arith\.|\?|f64|i64|f16", text)
-    return not foreign and all(x.dtype.kind != "i" or np.abs(x.astype(int)).max() < 200 for x in inputs)
+    return not foreign and all(
+        x.dtype.kind != "i" or np.abs(x.astype(int)).max() < 200 for x in inputs
+    )
 
 
 def on_oracles(cases):
     first = [i for i, case in enumerate(cases) if _suits_reference(*case)]
-    found = dict(zip(first, run_all(oracle.run_reference, [cases[i] for i in first]), strict=True))
+    found = dict(
+        zip(
+            first, run_all(oracle.run_reference, [cases[i] for i in first]), strict=True
+        )
+    )
     rest = [i for i in range(len(cases)) if not isinstance(found.get(i), list)]
     names = ["LLVM" if i in rest else "the reference model" for i in range(len(cases))]
     found |= zip(rest, run_all(oracle.run_llvm, [cases[i] for i in rest]), strict=True)
@@ -90,16 +111,28 @@ class Trial:
         self.scale, self.finite = 0.0, all(np.isfinite(x).all() for x in program.inputs)
 
     def optimize(self):
-        self.result = eqsat.optimize(self.program.module, validate=False, **self.options)
+        self.result = eqsat.optimize(
+            self.program.module, validate=False, **self.options
+        )
         self.texts = str(self.program.module), str(self.result.module)
         self.own = [eqsat.parse(text).run(*self.program.inputs) for text in self.texts]
         faults = [note for note in self.result.notes]
-        faults += ["it costs more"] * (self.result.cost_after > self.result.cost_before * 1.001 and self.options["target"] == "portable")
-        return faults + [f for b in self.result._blocks if b.search for f in self._members(b.search)]
+        faults += ["it costs more"] * (
+            self.result.cost_after > self.result.cost_before * 1.001
+            and self.options["target"] == "portable"
+        )
+        return faults + [
+            f for b in self.result._blocks if b.search for f in self._members(b.search)
+        ]
 
     def differs(self, actual, expected, spreads):
         # Terms that cancel leave their rounding behind, so the largest of them is the scale.
-        return error_between(actual, expected, False, spreads and not self.finite, self.scale) > self.limit
+        return (
+            error_between(
+                actual, expected, False, spreads and not self.finite, self.scale
+            )
+            > self.limit
+        )
 
     def _members(self, search):
         """Evaluate every e-node, and compare it with the first of its e-class."""
@@ -110,7 +143,11 @@ class Trial:
         given = dict(zip(arguments, self.program.inputs, strict=True))
         numbers = {node: i for i, node in enumerate(snapshot.nodes)}
         loaded = [numbers[snapshot.node_of(term)] for term in snapshot.classes]
-        pending, values, found = list(dict.fromkeys([*loaded, *numbers.values()])), {}, []
+        pending, values, found = (
+            list(dict.fromkeys([*loaded, *numbers.values()])),
+            {},
+            [],
+        )
         while pending:
             number = pending.pop(0)
             node = snapshot.nodes[number]
@@ -121,16 +158,29 @@ class Trial:
             if head.op is leaf and head.atom.key not in given:
                 return  # an op that stays as it is
             with np.errstate(all="ignore"):
-                value = self._value(head, snapshot.operands(node), [values[child] for child in node.children], given)
+                value = self._value(
+                    head,
+                    snapshot.operands(node),
+                    [values[child] for child in node.children],
+                    given,
+                )
             found.append((node, value))
             values.setdefault(node.eclass, value)
             if number in loaded and value.dtype.kind == "f":
-                self.finite &= bool(np.isfinite(value).all()) or head.op.name in ("pad", "literal")
-                self.scale = max(self.scale, float(np.abs(value[np.isfinite(value)]).max(initial=0)))
+                self.finite &= bool(np.isfinite(value).all()) or head.op.name in (
+                    "pad",
+                    "literal",
+                )
+                self.scale = max(
+                    self.scale, float(np.abs(value[np.isfinite(value)]).max(initial=0))
+                )
         for node, value in found:
             first = values[node.eclass]
             if not self.finite and not self.exact:  # either may have spread
-                value, first = (np.where(np.isfinite(value) & np.isfinite(first), v, 0) for v in (value, first))
+                value, first = (
+                    np.where(np.isfinite(value) & np.isfinite(first), v, 0)
+                    for v in (value, first)
+                )
             if self.differs([value], [first], False):
                 maker = snapshot.maker(node)
                 yield f"an e-node of {maker.rule.name if maker else 'the input'} differs from its e-class"
@@ -139,8 +189,17 @@ class Trial:
     def _value(head, types, operands, given):
         if head.atom:
             atom = head.atom
-            return given[atom.key] if atom.op is leaf else array_of(atom) if atom.is_constant else computed(atom, [])
-        stand_ins = [eqsat.ops.constant(x, t.element) for x, t in zip(operands, types, strict=True)]
+            return (
+                given[atom.key]
+                if atom.op is leaf
+                else array_of(atom)
+                if atom.is_constant
+                else computed(atom, [])
+            )
+        stand_ins = [
+            eqsat.ops.constant(x, t.element)
+            for x, t in zip(operands, types, strict=True)
+        ]
         term = head.op.build(tuple(stand_ins), head.attrs)
         return array_of(term) if term.is_constant else computed(term, operands)
 
@@ -153,7 +212,11 @@ class Trial:
         if not isinstance(actual, list):
             return [f"{second} refuses the output: {actual}"]
         wrong = {second: actual, "eqsat": self.own[1]}
-        return [f"the output differs on {name}" for name, found in wrong.items() if self.differs(found, expected, not self.exact)]
+        return [
+            f"the output differs on {name}"
+            for name, found in wrong.items()
+            if self.differs(found, expected, not self.exact)
+        ]
 
 
 def fuzz(count, seed, report=print):
@@ -161,7 +224,10 @@ def fuzz(count, seed, report=print):
     generator, counts, faults = Generator(seed), Counter(), []
 
     def fail(trial, problems):
-        faults.extend(f"seed {seed}, program {trial.number}, {trial.options}: {p}" for p in problems[:1])
+        faults.extend(
+            f"seed {seed}, program {trial.number}, {trial.options}: {p}"
+            for p in problems[:1]
+        )
         if problems:
             report(faults[-1], trial)
 
@@ -170,7 +236,10 @@ def fuzz(count, seed, report=print):
         trials = []
         for number, program in batch:
             choice = generator.rng.choice
-            options = {"target": choice(["portable", "portable", "linalg", "numpy", "iree"]), "numerics": choice(["relaxed"] * 3 + ["exact"])}
+            options = {
+                "target": choice(["portable", "portable", "linalg", "numpy", "iree"]),
+                "numerics": choice(["relaxed"] * 3 + ["exact"]),
+            }
             trial = Trial(number, program, options)
             try:
                 fail(trial, trial.optimize())
@@ -178,11 +247,21 @@ def fuzz(count, seed, report=print):
                 fail(trial, [traceback.format_exc(limit=-3)])
                 continue
             trials.append(trial)
-            counts.update({f"rule {n}" for b in trial.result._blocks for n in b.statistics.answers})
-        outcomes = iter(on_oracles([(text, t.program.inputs) for t in trials for text in t.texts]))
+            counts.update(
+                {
+                    f"rule {n}"
+                    for b in trial.result._blocks
+                    for n in b.statistics.answers
+                }
+            )
+        outcomes = iter(
+            on_oracles([(text, t.program.inputs) for t in trials for text in t.texts])
+        )
         for trial, before, after in zip(trials, outcomes, outcomes, strict=True):
             problems = trial.judge(before, after)
-            counts[f"{trial.program.dialect} on {'no oracle' if problems is None else before[1]}"] += 1
+            counts[
+                f"{trial.program.dialect} on {'no oracle' if problems is None else before[1]}"
+            ] += 1
             fail(trial, problems or [])
     return faults, counts
 
@@ -191,13 +270,20 @@ def _save(fault, trial):
     stem = Path("build", "fuzz", re.sub(r"\W+", "-", fault.partition(", {")[0]))
     stem.parent.mkdir(parents=True, exist_ok=True)
     trial.program.module.save(stem.with_suffix(".mlir"))
-    np.savez(stem.with_suffix(".npz"), **{f"input{i}": x for i, x in enumerate(trial.program.inputs)})
+    np.savez(
+        stem.with_suffix(".npz"),
+        **{f"input{i}": x for i, x in enumerate(trial.program.inputs)},
+    )
     print(fault[:600], flush=True)
 
 
 if __name__ == "__main__":
-    found, tally = fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0, _save)
+    found, tally = fuzz(
+        int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0, _save
+    )
     silent = {rule.name for rule in rules.built_in() if not tally[f"rule {rule.name}"]}
     print(*(f"{n:6}  {name}" for name, n in sorted(tally.items())), sep="\n")
-    print(f"{len(found)} faults, saved under build/fuzz; rules that never fired: {sorted(silent)}")
+    print(
+        f"{len(found)} faults, saved under build/fuzz; rules that never fired: {sorted(silent)}"
+    )
     sys.exit(bool(found or silent))

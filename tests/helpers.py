@@ -13,8 +13,16 @@ import eqsat
 
 ROOT = Path(__file__).parents[1]
 NETWORK = ROOT / "examples" / "network.mlir"
-DTYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64, "i1": bool, "complex<f32>": np.complex64}
-DTYPES |= {f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)} | {"i48": np.int64}
+DTYPES = {
+    "f16": np.float16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "i1": bool,
+    "complex<f32>": np.complex64,
+}
+DTYPES |= {f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)} | {
+    "i48": np.int64
+}
 
 
 def tensor(shape, element="f32"):
@@ -24,8 +32,13 @@ def tensor(shape, element="f32"):
 def random(shape, element="f32", seed=0):
     rng = np.random.default_rng([seed, *shape])
     if element.startswith("i"):
-        return rng.integers(0 if element == "i1" else -100, 2 if element == "i1" else 100, shape).astype(DTYPES[element])
-    return (rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if "complex" in element else 0)).astype(DTYPES[element])
+        return rng.integers(
+            0 if element == "i1" else -100, 2 if element == "i1" else 100, shape
+        ).astype(DTYPES[element])
+    return (
+        rng.standard_normal(shape)
+        + (1j * rng.standard_normal(shape) if "complex" in element else 0)
+    ).astype(DTYPES[element])
 
 
 def optimized(text, **options):
@@ -48,21 +61,29 @@ def assert_close(actual, expected, tolerance=1e-4):
     if actual.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
     else:
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+        np.testing.assert_allclose(
+            actual, expected, rtol=0, atol=tolerance * np.abs(expected).max()
+        )
 
 
 def command(*arguments, **options):
     line = [sys.executable, "-m", "eqsat", *map(str, arguments)]
-    return subprocess.run(line, **{"capture_output": True, "text": True, "timeout": 300, **options})
+    return subprocess.run(
+        line, **{"capture_output": True, "text": True, "timeout": 300, **options}
+    )
 
 
 def convolved(x, w, strides=(1, 1), padding=((0, 0), (0, 0))):
     """NHWC with FHWC, in f64."""
     x = np.pad(x.astype(np.float64), [(0, 0), *padding, (0, 0)])
     (kh, kw), (sh, sw) = w.shape[1:3], strides
-    out = np.zeros((len(x), (x.shape[1] - kh) // sh + 1, (x.shape[2] - kw) // sw + 1, len(w)))
+    out = np.zeros(
+        (len(x), (x.shape[1] - kh) // sh + 1, (x.shape[2] - kw) // sw + 1, len(w))
+    )
     for i, j in np.ndindex(out.shape[1:3]):
-        out[:, i, j] = np.einsum("nhwc,fhwc->nf", x[:, i * sh : i * sh + kh, j * sw : j * sw + kw], w)
+        out[:, i, j] = np.einsum(
+            "nhwc,fhwc->nf", x[:, i * sh : i * sh + kh, j * sw : j * sw + kw], w
+        )
     return out
 
 
@@ -72,7 +93,9 @@ def scattered(x, w, strides, out_pad):
     height = (x.shape[1] - 1) * strides[0] + top + bottom + w.shape[1]
     width = (x.shape[2] - 1) * strides[1] + left + right + w.shape[2]
     out = np.zeros((len(x), height, width, len(w)))
-    for (i, j), (a, b) in itertools.product(np.ndindex(x.shape[1:3]), np.ndindex(w.shape[1:3])):
+    for (i, j), (a, b) in itertools.product(
+        np.ndindex(x.shape[1:3]), np.ndindex(w.shape[1:3])
+    ):
         row, column = i * strides[0] + top + a, j * strides[1] + left + b
         if 0 <= row < height and 0 <= column < width:
             out[:, row, column] += x[:, i, j].astype(np.float64) @ w[:, a, b].T
@@ -83,10 +106,17 @@ def generic(maps, operands, body, kinds=None, extra=""):
     """A function of one `linalg.generic`, whose block arguments are %a, %b, ..."""
     loops = maps[0].partition("->")[0].count(",") + 1
     iterators = ", ".join(f'"{kind}"' for kind in kinds or ["parallel"] * loops)
-    elements = [re.sub(r"^\w+<([\d?]+x)*(.*?)(, .*)?>$", r"\2", t) if t.startswith(("tensor", "memref")) else t for t in operands]
+    elements = [
+        re.sub(r"^\w+<([\d?]+x)*(.*?)(, .*)?>$", r"\2", t)
+        if t.startswith(("tensor", "memref"))
+        else t
+        for t in operands
+    ]
     names = [f"%x{i}" for i in range(len(operands))]
     result = operands[-1] if operands[-1].startswith("tensor") else ""
-    ins = f"ins({', '.join(names[:-1])} : {', '.join(operands[:-1])})" * (len(names) > 1)
+    ins = f"ins({', '.join(names[:-1])} : {', '.join(operands[:-1])})" * (
+        len(names) > 1
+    )
     return f"""func.func @main({", ".join(f"{n}: {t}" for n, t in zip(names, operands, strict=True))}{extra}) {result and f"-> {result}"} {{
   {result and "%r ="} linalg.generic {{indexing_maps = [{", ".join(f"affine_map<{m}>" for m in maps)}], iterator_types = [{iterators}]}}
       {ins} outs({names[-1]} : {operands[-1]}) {{

@@ -22,9 +22,32 @@ from eqsat.ops.constants import leaf
 
 ELEMENTS = [ops.element(name) for name in "f32 i32 f32 f32 i8 f16 f32 i1 f64".split()]
 # These magnify no error, so that a tolerance holds through any number of them.
-SMOOTH = [ops.add, ops.sub, ops.mul, ops.maximum, ops.negate, ops.absolute, ops.transpose]
-SMOOTH += [ops.transpose, ops.reshape, ops.pad, ops.slice_, ops.reverse, ops.take, ops.matmul]
-SMOOTH += [ops.conv, ops.depthwise_conv, ops.conv_transpose, ops.reduce, ops.pool, ops.resize]
+SMOOTH = [
+    ops.add,
+    ops.sub,
+    ops.mul,
+    ops.maximum,
+    ops.negate,
+    ops.absolute,
+    ops.transpose,
+]
+SMOOTH += [
+    ops.transpose,
+    ops.reshape,
+    ops.pad,
+    ops.slice_,
+    ops.reverse,
+    ops.take,
+    ops.matmul,
+]
+SMOOTH += [
+    ops.conv,
+    ops.depthwise_conv,
+    ops.conv_transpose,
+    ops.reduce,
+    ops.pool,
+    ops.resize,
+]
 UNDEFINED_ON_INTEGERS = ("div", "rem", "shift", "power")
 
 
@@ -40,7 +63,9 @@ def is_defined(results):
     terms += postorder([b for t in terms if t.op is structured for b in t.form.body])
     for term in terms:
         source = term.args[-1].element if term.args else term.element
-        if source.is_integer and any(word in term.op.name for word in UNDEFINED_ON_INTEGERS):
+        if source.is_integer and any(
+            word in term.op.name for word in UNDEFINED_ON_INTEGERS
+        ):
             return False
         if term.op in (ew.cast, ew.cast_unsigned, ew.bitcast) and source.is_float:
             if term.element.is_integer:
@@ -55,17 +80,38 @@ def network(rng, dynamic):
     """Layers as an exporter writes them: NCHW, with BatchNorm spelled out."""
     builder, values = eqsat.Builder(), np.random.default_rng(rng.getrandbits(32))
     size = rng.randint(3, 9)
-    x = first = builder.input([None if dynamic else rng.randint(1, 2), rng.randint(1, 8), size, size + rng.randint(0, 2)])
+    x = first = builder.input(
+        [
+            None if dynamic else rng.randint(1, 2),
+            rng.randint(1, 8),
+            size,
+            size + rng.randint(0, 2),
+        ]
+    )
 
     def weights(*shape):
-        return builder.constant(values.standard_normal(shape) / np.sqrt(np.prod(shape[1:])))
+        return builder.constant(
+            values.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+        )
 
     for _ in range(rng.randint(1, 3)):
-        c, k, stride = x.shape[1], rng.choice([1, 2, 3, 3, 3, 5]), rng.choice([1, 1, 1, 2])
-        f, kind = rng.choice([c, rng.randint(1, 8)]), rng.choice([ops.conv] * 3 + [ops.conv_transpose])
+        c, k, stride = (
+            x.shape[1],
+            rng.choice([1, 2, 3, 3, 3, 5]),
+            rng.choice([1, 1, 1, 2]),
+        )
+        f, kind = (
+            rng.choice([c, rng.randint(1, 8)]),
+            rng.choice([ops.conv] * 3 + [ops.conv_transpose]),
+        )
         side = k // 2 if kind is ops.conv else -((k - 1) // 2)
         window = ops.Window((stride, stride), padding=((side, side), (side, side)))
-        y = kind(ops.transpose(x, (0, 2, 3, 1)), weights(f, k, k, c), weights(1, 1, 1, f), window)
+        y = kind(
+            ops.transpose(x, (0, 2, 3, 1)),
+            weights(f, k, k, c),
+            weights(1, 1, 1, f),
+            window,
+        )
         y = ops.transpose(y, (0, 3, 1, 2))
         for step in rng.choices([ops.sub, ops.mul, ops.add], k=rng.randint(0, 4)):
             y = step(y, weights(1, f, 1, 1))
@@ -79,7 +125,9 @@ class Generator:
 
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        self._rules = itertools.cycle(self.rng.sample(rules.built_in(), len(rules.built_in())))
+        self._rules = itertools.cycle(
+            self.rng.sample(rules.built_in(), len(rules.built_in()))
+        )
         self._cases = {}
 
     def _match(self):
@@ -113,12 +161,21 @@ class Generator:
             return None
         values, batch = np.random.default_rng(rng.getrandbits(32)), rng.randint(1, 3)
         shapes = [[n if isinstance(n, int) else batch for n in x.shape] for x in inputs]
-        arrays = [ordinary(s, x.element, values) for s, x in zip(shapes, inputs, strict=True)]
+        arrays = [
+            ordinary(s, x.element, values) for s, x in zip(shapes, inputs, strict=True)
+        ]
         if rng.random() < 0.3:
-            arrays = [sprinkled(a, x.element, values, False) for a, x in zip(arrays, inputs, strict=True)]
+            arrays = [
+                sprinkled(a, x.element, values, False)
+                for a, x in zip(arrays, inputs, strict=True)
+            ]
         for dialect in (TOSA, LINALG)[rng.random() < 0.35 :]:
             try:
-                return Program(module_of(inputs, results, dialect, fuse=rng.random() < 0.2), arrays, dialect.name)
+                return Program(
+                    module_of(inputs, results, dialect, fuse=rng.random() < 0.2),
+                    arrays,
+                    dialect.name,
+                )
             except eqsat.Error:
                 if dialect is LINALG:
                     raise

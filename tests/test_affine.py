@@ -12,9 +12,13 @@ MAPPED = "memref<?x?xf32, affine_map<(d0, d1)[s0, s1] -> (d0 * s1 + s0 + d1)>>"
 
 @pytest.mark.parametrize("type_", [STRIDED, MAPPED])
 def test_memref_ops_are_replaced_in_place_and_arguments_may_alias(type_):
-    text = generic(["(i, j) -> (i, j)"] * 3, [type_] * 3, "%y = arith.subf %b, %a : f32")
+    text = generic(
+        ["(i, j) -> (i, j)"] * 3, [type_] * 3, "%y = arith.subf %b, %a : f32"
+    )
     after = optimized(text, apply="specialize-named")
-    assert op_counts(after)["linalg.sub"] == 1 and ("strided<" in after or "affine_map" in after)
+    assert op_counts(after)["linalg.sub"] == 1 and (
+        "strided<" in after or "affine_map" in after
+    )
     whole, b = random((4, 6)), random((4, 3), seed=1)
     expected = np.concatenate([b - whole[:, :3], whole[:, 3:]], 1)
     eqsat.parse(after).run(whole[:, :3], b, whole[:, :3])
@@ -22,8 +26,16 @@ def test_memref_ops_are_replaced_in_place_and_arguments_may_alias(type_):
 
 
 def test_a_permuted_copy_of_memrefs():
-    text = generic(["(i, j, k) -> (i, k, j)", "(i, j, k) -> (k, j, i)"], ["memref<2x3x4xf32>", "memref<3x4x2xf32>"], "")
-    after, x, out = optimized(text, apply="specialize-named"), random((2, 3, 4)), np.zeros((3, 4, 2), "f")
+    text = generic(
+        ["(i, j, k) -> (i, k, j)", "(i, j, k) -> (k, j, i)"],
+        ["memref<2x3x4xf32>", "memref<3x4x2xf32>"],
+        "",
+    )
+    after, x, out = (
+        optimized(text, apply="specialize-named"),
+        random((2, 3, 4)),
+        np.zeros((3, 4, 2), "f"),
+    )
     assert "linalg.transpose" in after
     eqsat.parse(after).run(x, out)
     assert_close(out, np.einsum("ikj->kji", x))
@@ -32,7 +44,9 @@ def test_a_permuted_copy_of_memrefs():
 @pytest.mark.parametrize("target", ["portable", "iree"])
 def test_sums_of_loops_and_scalar_maps(target):
     maps = ["(i, j) -> (i + j)", "(i, j) -> ()", "(i, j) -> (j, i)"]
-    text = generic(maps, [tensor([6]), "f32", tensor((4, 3))], "%y = arith.mulf %a, %b : f32")
+    text = generic(
+        maps, [tensor([6]), "f32", tensor((4, 3))], "%y = arith.mulf %a, %b : f32"
+    )
     x = random((6,))
     expected = np.array([[3 * x[i + j] for i in range(3)] for j in range(4)])
     assert_close(run(optimized(text, target=target), x, 3.0, expected * 0), expected)
@@ -47,7 +61,11 @@ def test_transposes_and_broadcasts_fold_into_indexing_maps():
       return %r : tensor<3x4xf32>
     }"""
     after, x, v = optimized(text), random((4, 3)), random((3,))
-    assert [n for n in op_counts(after).elements() if n.startswith("linalg") and "yield" not in n] == ["linalg.generic"]
+    assert [
+        n
+        for n in op_counts(after).elements()
+        if n.startswith("linalg") and "yield" not in n
+    ] == ["linalg.generic"]
     assert_close(run(after, x, v), x.T - v[:, None])
 
 

@@ -29,12 +29,26 @@ def capped(*arguments):
 
 def test_opt_run_and_lower(tmp_path):
     done = command("opt", input=TEXT)
-    assert "transpose" not in done.stdout and "fuse-transposes" in done.stderr and "validated" in done.stderr
+    assert (
+        "transpose" not in done.stdout
+        and "fuse-transposes" in done.stderr
+        and "validated" in done.stderr
+    )
     x = random((2, 3))
     np.savez(tmp_path / "x.npz", input0=x)
-    assert not command("run", "-", "--inputs", tmp_path / "x.npz", "-o", tmp_path / "y.npz", input=done.stdout).returncode
+    assert not command(
+        "run",
+        "-",
+        "--inputs",
+        tmp_path / "x.npz",
+        "-o",
+        tmp_path / "y.npz",
+        input=done.stdout,
+    ).returncode
     assert_close(np.load(tmp_path / "y.npz")["output0"], np.exp(x))
-    assert not command("lower", "-", "-o", tmp_path / "model.py", input=done.stdout).returncode
+    assert not command(
+        "lower", "-", "-o", tmp_path / "model.py", input=done.stdout
+    ).returncode
     assert "import eqsat" not in (tmp_path / "model.py").read_text()
     assert_close(runpy.run_path(str(tmp_path / "model.py"))["main"](x), np.exp(x))
 
@@ -42,9 +56,15 @@ def test_opt_run_and_lower(tmp_path):
 def test_a_file_as_editors_save_it_and_every_form_give_the_same(tmp_path):
     clean = command("opt", "-q", input=TEXT)
     assert not clean.stderr
-    (tmp_path / "saved.mlir").write_bytes(b"\xef\xbb\xbf// a comment\r\n" + TEXT.replace("\n", "\r\n").encode())
+    (tmp_path / "saved.mlir").write_bytes(
+        b"\xef\xbb\xbf// a comment\r\n" + TEXT.replace("\n", "\r\n").encode()
+    )
     assert command("opt", tmp_path / "saved.mlir").stdout == clean.stdout
-    for flag, mark in (("--emit-bytecode", b"ML\xefR"), ("--mlir-print-op-generic", b'"tosa.exp"'), ("--mlir-print-debuginfo", b"saved.mlir")):
+    for flag, mark in (
+        ("--emit-bytecode", b"ML\xefR"),
+        ("--mlir-print-op-generic", b'"tosa.exp"'),
+        ("--mlir-print-debuginfo", b"saved.mlir"),
+    ):
         command("opt", tmp_path / "saved.mlir", flag, "-o", tmp_path / "form")
         assert mark in (tmp_path / "form").read_bytes()
         assert command("opt", tmp_path / "form").stdout == clean.stdout
@@ -52,13 +72,25 @@ def test_a_file_as_editors_save_it_and_every_form_give_the_same(tmp_path):
 
 @pytest.mark.needs("iree")
 def test_the_newer_syntax():
-    newer = TEXT.replace("%a {perms = array<i32: 1, 0>}", "%a perms([1, 0])").replace("%c {perms = array<i32: 1, 0>}", "%c perms([1, 0])")
+    newer = TEXT.replace("%a {perms = array<i32: 1, 0>}", "%a perms([1, 0])").replace(
+        "%c {perms = array<i32: 1, 0>}", "%c perms([1, 0])"
+    )
     assert command("opt", input=newer).stdout == command("opt", input=TEXT).stdout != ""
 
 
 def test_split_files_keep_their_line_numbers():
-    assert command("opt", "--split-input-file", input=f"{TEXT}// -----\n{TEXT}").stdout.count("func.func") == 2
-    assert "<stdin>:8:" in command("opt", "--split-input-file", input=f"{TEXT}// -----\nnonsense").stderr
+    assert (
+        command(
+            "opt", "--split-input-file", input=f"{TEXT}// -----\n{TEXT}"
+        ).stdout.count("func.func")
+        == 2
+    )
+    assert (
+        "<stdin>:8:"
+        in command(
+            "opt", "--split-input-file", input=f"{TEXT}// -----\nnonsense"
+        ).stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,28 +142,54 @@ def test_a_huge_splat_is_never_materialized(tmp_path, target):
 )
 def test_mistakes_get_a_short_message(tmp_path, arguments, message):
     done = command(*arguments, cwd=tmp_path)
-    assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
+    assert (
+        done.returncode == 1
+        and message in done.stderr
+        and "Traceback" not in done.stderr
+    )
 
 
 def test_help_loads_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "eqsat", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "eqsat", "--help"],
+        capture_output=True,
+        text=True,
+    )
     assert "examples:" in done.stdout
     assert not any(name in done.stderr for name in ("torch_mlir", "egglog", "numpy"))
 
 
 def test_a_closed_pipe_gives_no_traceback():
     line = [sys.executable, "-m", "eqsat", "opt", NETWORK]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_stops_it(tmp_path):
-    steps = "".join(f"%x{i + 1} = tosa.tanh %x{i} : ({T}) -> {T}\n" for i in range(20_000))
-    (tmp_path / "long.mlir").write_text(f"func.func @main(%x0: {T}) -> {T} {{\n{steps}return %x20000 : {T} }}")
+    steps = "".join(
+        f"%x{i + 1} = tosa.tanh %x{i} : ({T}) -> {T}\n" for i in range(20_000)
+    )
+    (tmp_path / "long.mlir").write_text(
+        f"func.func @main(%x0: {T}) -> {T} {{\n{steps}return %x20000 : {T} }}"
+    )
     screen, terminal = pty.openpty()
-    line = [sys.executable, "-m", "eqsat", "opt", tmp_path / "long.mlir", "-o", tmp_path / "out.mlir"]
-    with subprocess.Popen(line, stderr=terminal, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    line = [
+        sys.executable,
+        "-m",
+        "eqsat",
+        "opt",
+        tmp_path / "long.mlir",
+        "-o",
+        tmp_path / "out.mlir",
+    ]
+    with subprocess.Popen(
+        line,
+        stderr=terminal,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         assert b"saturating" in os.read(screen, 1000)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130

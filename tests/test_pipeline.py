@@ -19,9 +19,13 @@ def twice(source, result):
 
 @pytest.mark.parametrize("target", ["portable", "linalg", "numpy", "iree"])
 def test_the_same_bytes_and_no_higher_cost_the_second_time(target):
-    first, second = (eqsat.optimize(eqsat.load(NETWORK), target=target) for _ in range(2))
+    first, second = (
+        eqsat.optimize(eqsat.load(NETWORK), target=target) for _ in range(2)
+    )
     assert str(first.module) == str(second.module)
-    assert first.validated and first.error < 1e-4 and first.cost_after < first.cost_before
+    assert (
+        first.validated and first.error < 1e-4 and first.cost_after < first.cost_before
+    )
     assert ("tosa." in str(first.module)) == (target == "portable")
     again = eqsat.optimize(eqsat.parse(str(first.module)), target=target)
     assert again.cost_after <= again.cost_before * (1 + 1e-5)
@@ -45,8 +49,22 @@ def test_unknown_ops_keep_their_order_attributes_and_locations(tmp_path):
     result = eqsat.optimize(eqsat.parse(text))
     result.module.save(tmp_path / "out.mlir", locations=True)
     after = (tmp_path / "out.mlir").read_text()
-    assert [n for n in op_counts(after) if n.startswith(("my.", "tosa"))] == ["my.first", "my.op", "my.last"]
-    assert all(word in after for word in ("my.flag", "@table", "@elsewhere", "my.argument", "#my.mode<fast>", '"here":1:2'))
+    assert [n for n in op_counts(after) if n.startswith(("my.", "tosa"))] == [
+        "my.first",
+        "my.op",
+        "my.last",
+    ]
+    assert all(
+        word in after
+        for word in (
+            "my.flag",
+            "@table",
+            "@elsewhere",
+            "my.argument",
+            "#my.mode<fast>",
+            '"here":1:2',
+        )
+    )
     assert not result.validated
     assert "not validated" in str(result) and "my.first" in str(result)
 
@@ -87,7 +105,9 @@ def test_tosa_control_flow_lowers_with_a_condition_of_any_rank(flag):
     }}"""
     after, a = optimized(text, target="linalg"), random((2, 3))
     assert "tosa." not in after
-    assert_close(oracle.run_llvm(after, "main", [np.array([flag]), a])[0], abs(a) if flag else a)
+    assert_close(
+        oracle.run_llvm(after, "main", [np.array([flag]), a])[0], abs(a) if flag else a
+    )
 
 
 def test_dynamic_sizes_hold_for_every_size():
@@ -122,7 +142,10 @@ def test_validation_drops_the_faulty_rule_and_keeps_the_rest():
 def test_validation_uses_the_inputs_given():
     b = eqsat.Builder()
     module = b.build(ops.absolute(b.input([4])))
-    results = [eqsat.optimize(module, rules=[wrong_for_negatives], inputs=[np.full(4, n, "f")]) for n in (1, -1)]
+    results = [
+        eqsat.optimize(module, rules=[wrong_for_negatives], inputs=[np.full(4, n, "f")])
+        for n in (1, -1)
+    ]
     assert ["linalg.abs" in str(r.module) for r in results] == [False, True]
 
 
@@ -137,10 +160,17 @@ def test_generated_inputs_suit_divisions_and_assertions():
       return %r : i32
     }"""
     result = eqsat.optimize(eqsat.parse(text))
-    assert result.validated and "addi" not in str(result.module) and "cf.assert" in str(result.module)
+    assert (
+        result.validated
+        and "addi" not in str(result.module)
+        and "cf.assert" in str(result.module)
+    )
 
 
-@pytest.mark.parametrize(("options", "reason"), [({"node_limit": 80}, "node limit"), ({"time_limit": 0}, "time limit")])
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"node_limit": 80}, "node limit"), ({"time_limit": 0}, "time limit")],
+)
 def test_a_limit_is_no_error(options, reason):
     result = eqsat.optimize(eqsat.load(NETWORK), **options)
     assert result.stop_reason == reason and reason in str(result)
@@ -151,7 +181,10 @@ def test_exact_numerics_keep_every_bit():
     result = eqsat.optimize(eqsat.load(NETWORK), numerics="exact")
     image = random((1, 64, 56, 56))
     assert op_counts(result.module)["tosa.transpose"] == 2
-    assert result.module.run(image)[0].tobytes() == eqsat.load(NETWORK).run(image)[0].tobytes()
+    assert (
+        result.module.run(image)[0].tobytes()
+        == eqsat.load(NETWORK).run(image)[0].tobytes()
+    )
 
 
 def test_apply_changes_nothing_else():
@@ -160,7 +193,10 @@ def test_apply_changes_nothing_else():
     %again = tosa.exp %a : ({T}) -> {T}
     {twice("%again", "b")}
     return %b : {T} }}"""
-    assert op_counts(optimized(text, apply="fuse-transposes")) == {"func.func": 1, "tosa.exp": 2}
+    assert op_counts(optimized(text, apply="fuse-transposes")) == {
+        "func.func": 1,
+        "tosa.exp": 2,
+    }
     assert optimized(text, apply="winograd") == str(eqsat.parse(text))
 
 

@@ -5,7 +5,17 @@ import re
 
 import numpy as np
 import pytest
-from helpers import NETWORK, ROOT, assert_close, convolved, op_counts, optimized, random, run, tensor
+from helpers import (
+    NETWORK,
+    ROOT,
+    assert_close,
+    convolved,
+    op_counts,
+    optimized,
+    random,
+    run,
+    tensor,
+)
 
 import eqsat
 from eqsat import ops, testing
@@ -23,8 +33,14 @@ def number(n, like):
     return ops.scalar(n, like)
 
 
-@pytest.mark.parametrize("case", sorted((ROOT / "tests" / "cases").glob("*.mlir")), ids=lambda p: p.stem)
-@pytest.mark.parametrize("options", [{}, {"numerics": "exact"}, {"target": "numpy"}, {"target": "iree"}], ids=str)
+@pytest.mark.parametrize(
+    "case", sorted((ROOT / "tests" / "cases").glob("*.mlir")), ids=lambda p: p.stem
+)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"numerics": "exact"}, {"target": "numpy"}, {"target": "iree"}],
+    ids=str,
+)
 def test_known_kinds_of_miscompilation(case, options):
     assert faults(case, options) == ([], [])
 
@@ -32,21 +48,35 @@ def test_known_kinds_of_miscompilation(case, options):
 @pytest.mark.parametrize("dialect", ["tosa", "linalg"])
 def test_transposes_cancel_across_other_ops(dialect):
     def build(x):
-        y = ops.pad(ops.tanh(ops.transpose(x, (1, 2, 0))), ops.constant(0, x.element), (1, 0, 0), (0, 0, 2))
+        y = ops.pad(
+            ops.tanh(ops.transpose(x, (1, 2, 0))),
+            ops.constant(0, x.element),
+            (1, 0, 0),
+            (0, 0, 2),
+        )
         return ops.transpose(ops.reduce(ops.add(y, y), ops.add, [1]), (2, 0, 1))
 
     after, x = optimized(function(build, (3, 3, 3), dialect=dialect)), random((3, 3, 3))
     assert "transpose" not in after
-    assert_close(run(after, x), np.pad(2 * np.tanh(x), [(0, 2), (1, 0), (0, 0)]).sum(2, keepdims=True))
+    assert_close(
+        run(after, x),
+        np.pad(2 * np.tanh(x), [(0, 2), (1, 0), (0, 0)]).sum(2, keepdims=True),
+    )
 
 
 def test_batch_norm_folds_and_two_transposes_are_left():
     counts = op_counts(optimized(NETWORK.read_text(), rules="-winograd"))
-    assert (counts["tosa.transpose"], counts["tosa.conv2d"], counts["tosa.add"]) == (2, 4, 2)
+    assert (counts["tosa.transpose"], counts["tosa.conv2d"], counts["tosa.add"]) == (
+        2,
+        4,
+        2,
+    )
     assert not counts["tosa.mul"] and not counts["tosa.sub"]
 
 
-@pytest.mark.parametrize(("scale", "folds"), [(-2, True), (np.inf, False), (1e38, False), (1e-40, False)])
+@pytest.mark.parametrize(
+    ("scale", "folds"), [(-2, True), (np.inf, False), (1e38, False), (1e-40, False)]
+)
 def test_a_scale_folds_only_into_weights_that_hold_it(scale, folds):
     w = 10 * random((2, 3, 3, 2))
 
@@ -54,7 +84,10 @@ def test_a_scale_folds_only_into_weights_that_hold_it(scale, folds):
         y = ops.conv(x, ops.constant(w, x.element), number(1, x), ops.Window())
         return ops.mul(y, number(scale, y))
 
-    after, x = optimized(function(build, (1, 4, 4, 2), dialect="tosa"), rules="scaling"), random((1, 4, 4, 2))
+    after, x = (
+        optimized(function(build, (1, 4, 4, 2), dialect="tosa"), rules="scaling"),
+        random((1, 4, 4, 2)),
+    )
     assert ("tosa.mul" not in after) == folds
     if folds:
         assert_close(run(after, x), (convolved(x, w) + 1) * scale)
@@ -67,14 +100,26 @@ def test_a_scale_folds_only_into_weights_that_hold_it(scale, folds):
         (lambda x: ops.mul(x, number(0, x)), lambda x: x * np.float32(0)),
         (lambda x: ops.sub(x, x), lambda x: x - x),
         (lambda x: ops.div(x, x), lambda x: x / x),
-        (lambda x: ops.clamp(x, number(0, x), number(3.4028235e38, x)), lambda x: np.clip(x, 0, np.finfo("f").max)),
-        (lambda x: ops.select(ops.greater(x, number(0, x)), x, number(0, x)), lambda x: np.where(x > 0, x, np.float32(0))),
-        (lambda x: ops.sub(ops.add(x, number(2**23, x)), number(2**23, x)), lambda x: x + np.float32(2**23) - np.float32(2**23)),
+        (
+            lambda x: ops.clamp(x, number(0, x), number(3.4028235e38, x)),
+            lambda x: np.clip(x, 0, np.finfo("f").max),
+        ),
+        (
+            lambda x: ops.select(ops.greater(x, number(0, x)), x, number(0, x)),
+            lambda x: np.where(x > 0, x, np.float32(0)),
+        ),
+        (
+            lambda x: ops.sub(ops.add(x, number(2**23, x)), number(2**23, x)),
+            lambda x: x + np.float32(2**23) - np.float32(2**23),
+        ),
     ],
 )
 def test_special_values_survive(build, reference, numerics):
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(run(optimized(function(build, [8]), numerics=numerics), SPECIAL), reference(SPECIAL))
+        np.testing.assert_array_equal(
+            run(optimized(function(build, [8]), numerics=numerics), SPECIAL),
+            reference(SPECIAL),
+        )
 
 
 def test_adding_zero_goes_only_under_relaxed_numerics():
@@ -84,9 +129,21 @@ def test_adding_zero_goes_only_under_relaxed_numerics():
 
 
 def test_integer_identities_hold_under_exact_numerics():
-    module = function(lambda x: ops.add(ops.sub(x, x), ops.mul(ops.mul(x, number(3, x)), number(-5, x))), [4], dtype="i32", dialect="tosa")
-    after, x = optimized(module, numerics="exact"), np.array([0, -1, 2**31 - 1, -(2**31)], np.int32)
-    assert [n for n in op_counts(after).elements() if n not in ("tosa.const", "func.func")] == ["tosa.mul"]
+    module = function(
+        lambda x: ops.add(
+            ops.sub(x, x), ops.mul(ops.mul(x, number(3, x)), number(-5, x))
+        ),
+        [4],
+        dtype="i32",
+        dialect="tosa",
+    )
+    after, x = (
+        optimized(module, numerics="exact"),
+        np.array([0, -1, 2**31 - 1, -(2**31)], np.int32),
+    )
+    assert [
+        n for n in op_counts(after).elements() if n not in ("tosa.const", "func.func")
+    ] == ["tosa.mul"]
     assert_close(run(after, x), x * np.int32(-15))
 
 
@@ -97,11 +154,21 @@ def test_matrix_chains_reach_the_optimum(element, seed):
 
     @functools.cache
     def fewest(i, j):
-        return min((fewest(i, k) + fewest(k, j) + sizes[i] * sizes[k] * sizes[j] for k in range(i + 1, j)), default=0)
+        return min(
+            (
+                fewest(i, k) + fewest(k, j) + sizes[i] * sizes[k] * sizes[j]
+                for k in range(i + 1, j)
+            ),
+            default=0,
+        )
 
     shapes = list(zip(sizes, sizes[1:], strict=False))
-    after = optimized(function(lambda *xs: functools.reduce(ops.matmul, xs), *shapes, dtype=element))
-    found = re.findall(r"linalg.matmul.*? : tensor<(\d+)x(\d+)x\w+>, tensor<\d+x(\d+)x", after)
+    after = optimized(
+        function(lambda *xs: functools.reduce(ops.matmul, xs), *shapes, dtype=element)
+    )
+    found = re.findall(
+        r"linalg.matmul.*? : tensor<(\d+)x(\d+)x\w+>, tensor<\d+x(\d+)x", after
+    )
     assert len(found) == 12
     assert np.array(found, int).prod(1).sum() <= 1.05 * fewest(0, 13)
     inputs = [random(shape, element) for shape in shapes]
@@ -141,8 +208,15 @@ def test_softmax_and_an_f64_variance_are_recognised():
 
     def variance(x):
         wide = ops.cast(x, ops.element("f64"))
-        centred = ops.sub(wide, ops.div(ops.reduce(wide, ops.add, [1]), number(32, wide)))
-        return ops.cast(ops.div(ops.reduce(ops.mul(centred, centred), ops.add, [1]), number(32, wide)), x.element)
+        centred = ops.sub(
+            wide, ops.div(ops.reduce(wide, ops.add, [1]), number(32, wide))
+        )
+        return ops.cast(
+            ops.div(
+                ops.reduce(ops.mul(centred, centred), ops.add, [1]), number(32, wide)
+            ),
+            x.element,
+        )
 
     testing.assert_reached(function(softmax, (4, 32)), "softmax")
     after, x = optimized(function(variance, (4, 32))), random((4, 32)) + 50

@@ -12,14 +12,28 @@ RULES = ["transpose-conv-to-conv", "transpose-conv-to-matmul"]
 
 def case(seed):
     rng, element = randomness.Random(seed), ["f32", "i8"][seed % 2]
-    wide, zeros = ("i32", (rng.randint(-9, 9), rng.randint(-9, 9))) if seed % 2 else ("f32", (0.0, 0.0))
+    wide, zeros = (
+        ("i32", (rng.randint(-9, 9), rng.randint(-9, 9)))
+        if seed % 2
+        else ("f32", (0.0, 0.0))
+    )
     x = random((2, rng.randint(3, 5), rng.randint(3, 5), 3), element, seed)
     w = random((2, rng.randint(1, 5), rng.randint(1, 5), 3), element, seed)
-    bias, strides = random((rng.choice([1, 2]),), wide, seed), [rng.randint(1, 3) for _ in range(2)]
+    bias, strides = (
+        random((rng.choice([1, 2]),), wide, seed),
+        [rng.randint(1, 3) for _ in range(2)],
+    )
     pad = [rng.randint(max(1 - k, -1), 3) for k in w.shape[1:3] for _ in range(2)]
-    expected = scattered(x.astype(float) - zeros[0], w.astype(float) - zeros[1], strides, pad) + bias
+    expected = (
+        scattered(x.astype(float) - zeros[0], w.astype(float) - zeros[1], strides, pad)
+        + bias
+    )
     batch = "?" if seed % 3 == 0 else 2
-    types = tensor((batch, *x.shape[1:]), element), tensor(w.shape, element), tensor(bias.shape, wide)
+    types = (
+        tensor((batch, *x.shape[1:]), element),
+        tensor(w.shape, element),
+        tensor(bias.shape, wide),
+    )
     out, zero = tensor((batch, *expected.shape[1:]), wide), tensor([1], element)
     text = f"""func.func @main(%x: {types[0]}, %w: {types[1]}, %b: {types[2]}) -> {out} {{
   %p = "tosa.const"() <{{values = dense<{zeros[0]}> : {zero}}}> : () -> {zero}
@@ -30,7 +44,11 @@ def case(seed):
     return text, (x, w, bias), expected
 
 
-@pytest.mark.parametrize("options", [{"apply": RULES[0]}, {"apply": RULES[1]}, {"target": "iree"}, {"target": "numpy"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"apply": RULES[0]}, {"apply": RULES[1]}, {"target": "iree"}, {"target": "numpy"}],
+    ids=str,
+)
 @pytest.mark.parametrize("seed", range(16))
 def test_any_stride_padding_and_zero_points(options, seed):
     text, inputs, expected = case(seed)
@@ -41,7 +59,12 @@ def test_any_stride_padding_and_zero_points(options, seed):
 
 def test_stride_1_is_a_reversed_filter_and_a_padded_convolution():
     b = eqsat.Builder()
-    y = ops.conv_transpose(b.input([1, 4, 4, 2]), b.input([3, 2, 3, 2]), b.constant([[[[0]]]]), ops.Window())
+    y = ops.conv_transpose(
+        b.input([1, 4, 4, 2]),
+        b.input([3, 2, 3, 2]),
+        b.constant([[[[0]]]]),
+        ops.Window(),
+    )
     after = optimized(b.build(y, dialect="tosa"), apply=RULES[0])
     assert op_counts(after)["tosa.reverse"] == 2
     assert "pad = array<i64: 1, 1, 2, 2>" in after
@@ -49,8 +72,16 @@ def test_stride_1_is_a_reversed_filter_and_a_padded_convolution():
 
 def stuffed(w, fill=0):
     b = eqsat.Builder()
-    x = ops.pad(b.input([1, 5, 5, 8]), b.constant(fill), (0, 2, 2, 0), (0, 2, 2, 0), (0, 1, 1, 0))
-    return b.build(ops.conv(x, b.constant(w[:, ::-1, ::-1]), b.constant([[[[0]]]]), ops.Window()))
+    x = ops.pad(
+        b.input([1, 5, 5, 8]),
+        b.constant(fill),
+        (0, 2, 2, 0),
+        (0, 2, 2, 0),
+        (0, 1, 1, 0),
+    )
+    return b.build(
+        ops.conv(x, b.constant(w[:, ::-1, ::-1]), b.constant([[[[0]]]]), ops.Window())
+    )
 
 
 def test_a_zero_stuffed_convolution_is_recognised():

@@ -29,12 +29,21 @@ def linalg_conv(x, w, out, layout="nhwc_fhwc", elements=("f32", "f32"), attribut
 def random_case(rule, seed):
     rng, r = randomness.Random(seed), RULES[rule]
     size, layout = [(r, r), (1, r), (r, 1)][seed % 3], list(LAYOUTS)[seed // 3 % 3]
-    x = random((rng.randint(1, 2), rng.randint(5, 12), rng.randint(5, 12), 3), seed=seed)
+    x = random(
+        (rng.randint(1, 2), rng.randint(5, 12), rng.randint(5, 12), 3), seed=seed
+    )
     w = random((rng.randint(1, 4), *size, 3), seed=seed)
     init = random(convolved(x, w).shape, seed=seed + 1)
     image, filters = LAYOUTS[layout]
-    inputs = [np.ascontiguousarray(a.transpose(p)) for a, p in ((x, image), (w, filters), (init, image))]
-    return linalg_conv(*(a.shape for a in inputs), layout), inputs, (convolved(x, w) + init).transpose(image)
+    inputs = [
+        np.ascontiguousarray(a.transpose(p))
+        for a, p in ((x, image), (w, filters), (init, image))
+    ]
+    return (
+        linalg_conv(*(a.shape for a in inputs), layout),
+        inputs,
+        (convolved(x, w) + init).transpose(image),
+    )
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -55,24 +64,43 @@ def test_any_layout_size_and_outs(rule, seed):
 def test_a_folded_filter_meets_transforms_that_mlir_lowers(rule):
     x, w = random((1, 9, 10, 2)), random((3, RULES[rule], RULES[rule], 2))
     b = eqsat.Builder()
-    module = b.build(ops.conv(b.input(x.shape), b.constant(w), b.constant([[[[0]]]]), ops.Window()))
+    module = b.build(
+        ops.conv(b.input(x.shape), b.constant(w), b.constant([[[[0]]]]), ops.Window())
+    )
     after = optimized(module, apply=rule)
     assert "filter_transform" not in after and "input_transform" in after
     assert_close(oracle.run_llvm(after, "main", [x])[0], convolved(x, w))
 
 
 def test_ops_come_in_the_order_of_upstream():
-    after = optimized(linalg_conv((1, 9, 9, 2), (2, 3, 3, 2), (1, 7, 7, 2)), apply="winograd-f4x3")
-    names = [n.partition(".")[2] for n in op_counts(after) if n not in ("arith.constant", "tensor.empty", "tensor.yield", "func.func")]
+    after = optimized(
+        linalg_conv((1, 9, 9, 2), (2, 3, 3, 2), (1, 7, 7, 2)), apply="winograd-f4x3"
+    )
+    names = [
+        n.partition(".")[2]
+        for n in op_counts(after)
+        if n not in ("arith.constant", "tensor.empty", "tensor.yield", "func.func")
+    ]
     assert names == [
-        *("winograd_filter_transform", "pad", "winograd_input_transform", "collapse_shape", "fill"),
+        *(
+            "winograd_filter_transform",
+            "pad",
+            "winograd_input_transform",
+            "collapse_shape",
+            "fill",
+        ),
         *("batch_matmul", "expand_shape", "winograd_output_transform", "extract_slice"),
     ]
 
 
 def test_tosa_stays_tosa_with_a_dynamic_batch():
     b, w, padding = eqsat.Builder(), random((4, 3, 3, 2)), ((1, 0), (2, 1))
-    y = ops.conv(b.input([None, 6, 7, 2]), b.constant(w), b.constant([[[[1]]]]), ops.Window(padding=padding))
+    y = ops.conv(
+        b.input([None, 6, 7, 2]),
+        b.constant(w),
+        b.constant([[[[1]]]]),
+        ops.Window(padding=padding),
+    )
     after = optimized(b.build(y, dialect="tosa"), apply="winograd-f2x3")
     assert "conv2d" not in after and "linalg" not in after
     for batch in (1, 3):
@@ -90,7 +118,10 @@ def test_f16_sums_into_f32():
 
 def test_f64_keeps_its_accuracy():
     x, w = random((1, 6, 6, 4), "f64"), random((2, 3, 3, 4), "f64")
-    after = optimized(linalg_conv(x.shape, w.shape, (1, 4, 4, 2), elements=("f64", "f64")), apply="winograd-f4x3")
+    after = optimized(
+        linalg_conv(x.shape, w.shape, (1, 4, 4, 2), elements=("f64", "f64")),
+        apply="winograd-f4x3",
+    )
     assert "linalg.conv" not in after and "linalg.winograd" not in after
     assert_close(run(after, x, w, np.zeros((1, 4, 4, 2))), convolved(x, w), 1e-13)
 
@@ -106,7 +137,13 @@ def test_f64_keeps_its_accuracy():
     ],
 )
 def test_it_declines_with_the_reason(size, out, element, attributes, reason):
-    text = linalg_conv((1, 9, 9, 2), (2, size, size, 2), (1, out, out, 2), elements=(element, element), attributes=attributes)
+    text = linalg_conv(
+        (1, 9, 9, 2),
+        (2, size, size, 2),
+        (1, out, out, 2),
+        elements=(element, element),
+        attributes=attributes,
+    )
     assert "winograd" not in optimized(text, apply="winograd-f4x3")
     [line] = why(eqsat.optimize(eqsat.parse(text)), select("winograd-f4x3"))
     assert "declined" in line and reason in line
@@ -115,11 +152,25 @@ def test_it_declines_with_the_reason(size, out, element, attributes, reason):
 @pytest.mark.parametrize("target", ["iree", "numpy"])
 @pytest.mark.parametrize(
     ("size", "channels", "fastest"),
-    [(56, 64, "winograd-f4x3"), (28, 128, "winograd-f4x3"), (7, 512, "winograd-f2x3"), (56, 256, "winograd-f4x3")],
+    [
+        (56, 64, "winograd-f4x3"),
+        (28, 128, "winograd-f4x3"),
+        (7, 512, "winograd-f2x3"),
+        (56, 256, "winograd-f4x3"),
+    ],
 )
-def test_the_cautious_profile_picks_what_won_on_skylake_and_zen_4(target, size, channels, fastest):
+def test_the_cautious_profile_picks_what_won_on_skylake_and_zen_4(
+    target, size, channels, fastest
+):
     b = eqsat.Builder()
     w, bias = b.constant(random((channels, 3, 3, channels))), b.constant([[[[0]]]])
-    y = ops.conv(b.input([1, size, size, channels]), w, bias, ops.Window(padding=((1, 1), (1, 1))))
-    result = eqsat.optimize(b.build(y, dialect="tosa"), target=target, profile="cautious")
+    y = ops.conv(
+        b.input([1, size, size, channels]),
+        w,
+        bias,
+        ops.Window(padding=((1, 1), (1, 1))),
+    )
+    result = eqsat.optimize(
+        b.build(y, dialect="tosa"), target=target, profile="cautious"
+    )
     assert [r.rules[-1] for r in result.rewrites] == [fastest]

@@ -52,7 +52,9 @@ class Instance:
         op = self._op(pattern)
         wanted = [item for part in parts for item in self._spread(part)]
         given = [bound.get(w.name) if isinstance(w, Variable) else w for w in wanted]
-        made = list(sample(source, op, [x if isinstance(x, Value) else None for x in given]))
+        made = list(
+            sample(source, op, [x if isinstance(x, Value) else None for x in given])
+        )
         count = len(made) - len(op.attr_names)
         operands, attrs = made[:count], made[count:]
         if many := next((p for p in parts if isinstance(p, Variable) and p.many), None):
@@ -63,14 +65,27 @@ class Instance:
         for w, x in zip(wanted, operands, strict=False):
             self._bind(w, x)
         if isinstance(pattern.op, Variable):
-            attrs = list(bound.setdefault(pattern.op.name, Function(op, tuple(attrs))).attrs)
+            attrs = list(
+                bound.setdefault(pattern.op.name, Function(op, tuple(attrs))).attrs
+            )
         else:
-            attrs = [bound.get(w.name, a) if isinstance(w, Variable) else w for w, a in zip(pattern.attrs, attrs, strict=True)]
+            attrs = [
+                bound.get(w.name, a) if isinstance(w, Variable) else w
+                for w, a in zip(pattern.attrs, attrs, strict=True)
+            ]
         term = op(*op.arguments(operands, attrs))
-        require(term.op is op and list(term.args) == operands and not term.is_constant, "it simplifies")
+        require(
+            term.op is op and list(term.args) == operands and not term.is_constant,
+            "it simplifies",
+        )
         require(0 < term.type.size <= MAX_ELEMENTS, "it is empty or too large")
         for w, found in zip(pattern.attrs, term.attrs, strict=False):
-            require(bound.setdefault(w.name, found) == found if isinstance(w, Variable) else w == found, "it simplifies")
+            require(
+                bound.setdefault(w.name, found) == found
+                if isinstance(w, Variable)
+                else w == found,
+                "it simplifies",
+            )
         self.progress += 1
         return term
 
@@ -79,7 +94,9 @@ class Instance:
             return pattern.op
         if pattern.op.name in self.bound:
             return self.bound[pattern.op.name].op  # type: ignore[no-any-return]
-        return self._source.choices.pick([op for op in KINDS if op.arity == len(pattern.args)])
+        return self._source.choices.pick(
+            [op for op in KINDS if op.arity == len(pattern.args)]
+        )
 
     def _spread(self, part: Any) -> list[Any]:
         if isinstance(part, Variable) and part.many:
@@ -95,7 +112,9 @@ class Instance:
         return scalar(wanted, made)
 
 
-def attempt(rule: Rule, choices: Choices, elements: Sequence[Element] = ELEMENTS) -> Case | tuple[int, str]:
+def attempt(
+    rule: Rule, choices: Choices, elements: Sequence[Element] = ELEMENTS
+) -> Case | tuple[int, str]:
     """A case, or else how many steps the attempt got through and why it ended."""
     instance = Instance(Source(choices, elements))
     try:
@@ -114,7 +133,13 @@ def attempt(rule: Rule, choices: Choices, elements: Sequence[Element] = ELEMENTS
 class Finder:
     """Iterate for cases. Each new way to fail is a step on, and is varied in its turn."""
 
-    def __init__(self, rule: Rule, seed: int, attempts: int, elements: Sequence[Element] = ELEMENTS) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        seed: int,
+        attempts: int,
+        elements: Sequence[Element] = ELEMENTS,
+    ) -> None:
         self._rule, self._attempts, self._elements = rule, attempts, elements
         self._rng = random.Random(f"{seed} {rule.patterns}")
         self.nearest: dict[tuple[int, str], Record] = {}
@@ -126,7 +151,9 @@ class Finder:
         while (idle := idle + 1) < self._attempts // (20 if hits else 1):
             pool = hits if hits and rng.random() < 0.7 else list(self.nearest.values())
             pool = pool if pool is hits or rng.random() < 0.4 else pool[-2:]
-            start = varied(rng.choice(pool), rng) if pool and rng.random() < 0.8 else None
+            start = (
+                varied(rng.choice(pool), rng) if pool and rng.random() < 0.8 else None
+            )
             choices = Choices(rng, start)
             found = attempt(self._rule, choices, self._elements)
             if not isinstance(found, Case):

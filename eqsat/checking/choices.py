@@ -27,7 +27,9 @@ class Choices:
         key = self.topic, self._counts[self.topic]
         self._counts[self.topic] += 1
         given = self._given.get(key)
-        self.record[key] = self._rng.randrange(count) if given is None else given % count
+        self.record[key] = (
+            self._rng.randrange(count) if given is None else given % count
+        )
         return self.record[key]
 
     def pick(self, options: Sequence[T]) -> T:
@@ -43,7 +45,9 @@ class Choices:
 
 def varied(record: Record, rng: random.Random) -> Record:
     """A record with a few of its entries left open."""
-    dropped = rng.sample(list(record), min(len(record), rng.choice([1, 1, 2, 3, 6, 12])))
+    dropped = rng.sample(
+        list(record), min(len(record), rng.choice([1, 1, 2, 3, 6, 12]))
+    )
     return {key: value for key, value in record.items() if key not in dropped}
 
 

@@ -20,7 +20,9 @@ def _tree(function: Callable[..., Any]) -> list[ast.AST]:
 
 
 def equation(rule: Rule) -> str:
-    returned = [n.value for n in _tree(rule.function) if isinstance(n, ast.Return) and n.value]
+    returned = [
+        n.value for n in _tree(rule.function) if isinstance(n, ast.Return) and n.value
+    ]
     right = ast.unparse(returned[-1]) if returned else "..."
     return f"{', '.join(map(repr, rule.patterns))} {'<=>' if rule.reverse else '=>'} {right}"
 
@@ -34,7 +36,11 @@ def _reasons(function: Callable[..., Any], seen: set[object]) -> Iterator[str]:
                 yield ast.unparse(node.args[1]).removeprefix("f")[1:-1]
             elif inspect.isfunction(helper) and helper not in seen:
                 own = helper.__module__ == function.__module__
-                yield from _reasons(helper, seen) if own or ".rules." in helper.__module__ else ()
+                yield from (
+                    _reasons(helper, seen)
+                    if own or ".rules." in helper.__module__
+                    else ()
+                )
 
 
 def guards(rule: Rule) -> list[str]:

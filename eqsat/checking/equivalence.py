@@ -42,7 +42,9 @@ class Equivalence:
         return self.reason
 
 
-def results_of(function: Operation, arguments: Sequence[Value], exact: bool = False) -> list[Value]:
+def results_of(
+    function: Operation, arguments: Sequence[Value], exact: bool = False
+) -> list[Value]:
     """A function of one block, with no effects, as terms over these arguments."""
     block, *others = function.blocks
     if others or any(ssa.type.kind == "memref" for ssa in block.arguments):
@@ -50,14 +52,23 @@ def results_of(function: Operation, arguments: Sequence[Value], exact: bool = Fa
     scope = Scope(dict(zip(block.arguments, arguments, strict=True)))
     for op in block.operations[:-1]:
         lifted = scope.lift(op)
-        if any(not c.is_constant for c, _ in lifted.checks) or (exact and not lifted.exact):
+        if any(not c.is_constant for c, _ in lifted.checks) or (
+            exact and not lifted.exact
+        ):
             raise Unsupported("it asserts, or fixes the order of a sum")
-        scope.values.update({v: t for v, t in zip(op.results, lifted.results, strict=True) if t})
+        scope.values.update(
+            {v: t for v, t in zip(op.results, lifted.results, strict=True) if t}
+        )
     return [scope.value(v) for v in block.operations[-1].operands]
 
 
 class _Pair:
-    def __init__(self, programs: tuple[Program, Program], names: tuple[str, str], numerics: Numerics) -> None:
+    def __init__(
+        self,
+        programs: tuple[Program, Program],
+        names: tuple[str, str],
+        numerics: Numerics,
+    ) -> None:
         self._sides = list(zip(programs, names, strict=True))
         self._functions = [program.functions[name] for program, name in self._sides]
         self._numerics, self._name = numerics, f"@{names[0]}"
@@ -65,15 +76,23 @@ class _Pair:
         self._worst = 0.0
 
     def decide(self) -> Equivalence:
-        first, second = ([v.type.text for v in f.body.arguments] for f in self._functions)
+        first, second = (
+            [v.type.text for v in f.body.arguments] for f in self._functions
+        )
         if first != second:
-            return Equivalence(False, False, f"{self._name}: the arguments differ: {first} and {second}")
+            return Equivalence(
+                False,
+                False,
+                f"{self._name}: the arguments differ: {first} and {second}",
+            )
         proof, hint = self._proof()
         count = 0
         try:
             for inputs in self._trials(hint):
                 if found := self._differs(inputs):
-                    return Equivalence(False, False, f"{self._name}: they differ\n{found}", inputs)
+                    return Equivalence(
+                        False, False, f"{self._name}: they differ\n{found}", inputs
+                    )
                 count += 1
         except Unsupported:
             if not proof:
@@ -87,7 +106,9 @@ class _Pair:
         """How the two were proved equal; or else Z3's inputs, if it has any."""
         arguments = [*map(Scope().value, self._functions[0].body.arguments)]
         try:
-            left, right = (results_of(f, arguments, self._numerics.exact) for f in self._functions)
+            left, right = (
+                results_of(f, arguments, self._numerics.exact) for f in self._functions
+            )
         except Unsupported:
             return "", None
         if [t.type for t in left] != [t.type for t in right]:
@@ -101,7 +122,11 @@ class _Pair:
                 return "by Z3, bit for bit", None
             hint = [found.get(x, np.zeros(x.shape, x.element.dtype)) for x in arguments]  # type: ignore[type-var]
         with contextlib.closing(EGraph([*left, *right])) as graph:
-            graph.saturate([r for r in rules.built_in() if r.error is None], self._numerics, NODE_LIMIT)
+            graph.saturate(
+                [r for r in rules.built_in() if r.error is None],
+                self._numerics,
+                NODE_LIMIT,
+            )
             classes = Snapshot(graph).classes
         same = all(classes[a] == classes[b] for a, b in zip(left, right, strict=True))
         return "by exact rules" * same, hint
@@ -113,7 +138,10 @@ class _Pair:
         rng = np.random.default_rng(0)
         for _ in range(8 if sum(x.size for x in plain[0]) < 1 << 16 else 0):
             # Special integers would index out of range and divide by zero.
-            yield [sprinkled(x, e, rng, not self._limit) if e and e.is_float else x for x, e in zip(plain[0], elements, strict=True)]
+            yield [
+                sprinkled(x, e, rng, not self._limit) if e and e.is_float else x
+                for x, e in zip(plain[0], elements, strict=True)
+            ]
         if hint and (self._numerics.exact or not self._limit):
             yield hint
 
@@ -129,28 +157,48 @@ class _Pair:
         first, second = outputs
         if len(first) != len(second):
             return f"they give {len(first)} and {len(second)} results"
-        spreads = not self._numerics.exact and not all(np.isfinite(x).all() for x in inputs)
+        spreads = not self._numerics.exact and not all(
+            np.isfinite(x).all() for x in inputs
+        )
         for i, (a, b) in enumerate(zip(first, second, strict=True)):
-            error = error_between([b], [a], self._numerics.exact and not self._limit, spreads)
+            error = error_between(
+                [b], [a], self._numerics.exact and not self._limit, spreads
+            )
             if spreads and np.isfinite(a).all() == np.isfinite(b).all():
                 error = min(error, error_between([a], [b], spreads=True))
             if error > self._limit:
                 shown = {f"input{j}": x for j, x in enumerate(inputs)}
-                return shown_arrays(shown | {f"first's output{i}": a, f"second's output{i}": b})
+                return shown_arrays(
+                    shown | {f"first's output{i}": a, f"second's output{i}": b}
+                )
             self._worst = max(self._worst, error)
         return ""
 
 
 def shown_arrays(arrays: dict[str, Array]) -> str:
     with np.printoptions(threshold=32, edgeitems=2):
-        return "\n".join(f"  {name} = {np.array2string(np.asarray(a), prefix=' ' * (5 + len(name)))}" for name, a in arrays.items())
+        return "\n".join(
+            f"  {name} = {np.array2string(np.asarray(a), prefix=' ' * (5 + len(name)))}"
+            for name, a in arrays.items()
+        )
 
 
-def equivalent(first: Module, second: Module, *, numerics: str = "relaxed", tolerance: float | None = None) -> Equivalence:
+def equivalent(
+    first: Module,
+    second: Module,
+    *,
+    numerics: str = "relaxed",
+    tolerance: float | None = None,
+) -> Equivalence:
     """Compare the public functions of two modules, by name; or their only ones."""
     programs = first._program, second._program
     public = [
-        [n for n, f in p.functions.items() if f.attributes.get("sym_visibility", "public") == "public"] or [p.name_of(None)]
+        [
+            n
+            for n, f in p.functions.items()
+            if f.attributes.get("sym_visibility", "public") == "public"
+        ]
+        or [p.name_of(None)]
         for p in programs
     ]
     pairs = [(name, name) for name in public[0]]
@@ -160,7 +208,11 @@ def equivalent(first: Module, second: Module, *, numerics: str = "relaxed", tole
         return Equivalence(False, False, f"only one of them has @{lone[0]}")
     verdicts = []
     for names in pairs:
-        verdicts.append(_Pair(programs, names, numerics_of(numerics, tolerance)).decide())
+        verdicts.append(
+            _Pair(programs, names, numerics_of(numerics, tolerance)).decide()
+        )
         if not verdicts[-1]:
             return verdicts[-1]
-    return Equivalence(True, all(v.proved for v in verdicts), "\n".join(map(str, verdicts)))
+    return Equivalence(
+        True, all(v.proved for v in verdicts), "\n".join(map(str, verdicts))
+    )

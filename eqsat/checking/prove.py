@@ -102,11 +102,17 @@ def _cast(term: Value, x: Any) -> Any:
     if source.is_float and to.is_float:
         return z3.fpFPToFP(z3.RNE(), x, _sort(to))
     if source.is_integer and to.is_float:
-        return (z3.fpSignedToFP if signed else z3.fpUnsignedToFP)(z3.RNE(), x, _sort(to))
+        return (z3.fpSignedToFP if signed else z3.fpUnsignedToFP)(
+            z3.RNE(), x, _sort(to)
+        )
     if source.is_float:
         return (z3.fpToSBV if signed else z3.fpToUBV)(z3.RTZ(), x, _sort(to))
     extend = z3.SignExt if signed else z3.ZeroExt
-    return extend(to.bits - source.bits, x) if to.bits > source.bits else z3.Extract(to.bits - 1, 0, x)
+    return (
+        extend(to.bits - source.bits, x)
+        if to.bits > source.bits
+        else z3.Extract(to.bits - 1, 0, x)
+    )
 
 
 def _encode(term: Value, known: dict[Value, Any]) -> Any:
@@ -148,8 +154,17 @@ def refute(left: Sequence[Value], right: Sequence[Value]) -> dict[Value, Array] 
     known = {x: _from_bits(b, x.element) for x, b in bits.items()}
     solver = z3.Solver()
     solver.set("rlimit", EFFORT)
-    sides = [(_encode(a, known), _encode(b, known)) for a, b in zip(left, right, strict=True)]
-    solver.add(z3.Or([z3.Not(z3.BoolRef(z3.Z3_mk_eq(a.ctx_ref(), a.ast, b.ast))) for a, b in sides]))
+    sides = [
+        (_encode(a, known), _encode(b, known)) for a, b in zip(left, right, strict=True)
+    ]
+    solver.add(
+        z3.Or(
+            [
+                z3.Not(z3.BoolRef(z3.Z3_mk_eq(a.ctx_ref(), a.ast, b.ast)))
+                for a, b in sides
+            ]
+        )
+    )
     verdict = solver.check()
     if verdict == z3.unsat:
         return None
@@ -159,5 +174,8 @@ def refute(left: Sequence[Value], right: Sequence[Value]) -> dict[Value, Array] 
     for x, variable in bits.items():
         number = np.int64(model.eval(variable, model_completion=True).as_signed_long())
         item = number.astype(f"i{x.element.dtype.itemsize}")
-        found[x] = np.full(static(x.shape), item != 0 if x.element.kind == "bool" else item.view(x.element.dtype))
+        found[x] = np.full(
+            static(x.shape),
+            item != 0 if x.element.kind == "bool" else item.view(x.element.dtype),
+        )
     return found

@@ -55,7 +55,11 @@ def _rounding(rule: Rule, case: Case) -> float | None:
     if element and rule.error is not None:
         return (4 * rule.error + 16) * element.epsilon
     # The order of a sum is free, and NumPy takes it from the memory layout.
-    sums = any(t.op.name in ("reduce", "pool", "softmax", "matmul", "structured") or "conv" in t.op.name for t in terms)
+    sums = any(
+        t.op.name in ("reduce", "pool", "softmax", "matmul", "structured")
+        or "conv" in t.op.name
+        for t in terms
+    )
     return 16 * element.epsilon if element and sums else None
 
 
@@ -70,7 +74,9 @@ def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
             scale = max(scale, sizes[np.isfinite(sizes)].max(initial=0))
             finite &= bool(np.isfinite(sizes).all())
     # Terms that cancel leave their rounding behind, so the largest of them is the scale.
-    error = error_between(right, left, limit is None, not finite and rule.error is not None, scale)
+    error = error_between(
+        right, left, limit is None, not finite and rule.error is not None, scale
+    )
     return Failure(case, inputs, left, right) if error > (limit or 0) else None
 
 
@@ -78,11 +84,18 @@ def _trials(rule: Rule, case: Case) -> Iterator[Inputs]:
     rng, extreme = np.random.default_rng(0), _rounding(rule, case) is None
     for special in (False, True, True, True):
         plain = {x: ordinary(static(x.shape), x.element, rng) for x in case.inputs}
-        yield {x: sprinkled(a, x.element, rng, extreme) for x, a in plain.items()} if special else plain
+        yield (
+            {x: sprinkled(a, x.element, rng, extreme) for x, a in plain.items()}
+            if special
+            else plain
+        )
 
 
 def _test(rule: Rule, case: Case) -> Failure | None:
-    return next(filter(None, (compare(rule, case, inputs) for inputs in _trials(rule, case))), None)
+    return next(
+        filter(None, (compare(rule, case, inputs) for inputs in _trials(rule, case))),
+        None,
+    )
 
 
 def _size(case: Case) -> int:
@@ -91,8 +104,13 @@ def _size(case: Case) -> int:
 
 def _shrunk(rule: Rule, failure: Failure) -> Failure:
     for _ in range(200):
-        cases = (attempt(rule, Choices(random.Random(0), r)) for r in simpler(failure.case.record))
-        smaller = (c for c in cases if isinstance(c, Case) and _size(c) < _size(failure.case))
+        cases = (
+            attempt(rule, Choices(random.Random(0), r))
+            for r in simpler(failure.case.record)
+        )
+        smaller = (
+            c for c in cases if isinstance(c, Case) and _size(c) < _size(failure.case)
+        )
         found = next(filter(None, (_test(rule, case) for case in smaller)), None)
         if found is None:
             break
@@ -140,5 +158,7 @@ def check(rule: Rule, examples: int = 60, seed: int = 0) -> Verdict:
         verdict.fault = str(error)
     if not (verdict.tested or verdict.fault):
         reasons = [reason.strip() for _, reason in finder.nearest if reason][-3:]
-        verdict.fault = "it never matched" + "".join(f"; declined: {r}" for r in reasons)
+        verdict.fault = "it never matched" + "".join(
+            f"; declined: {r}" for r in reasons
+        )
     return verdict

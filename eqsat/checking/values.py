@@ -42,13 +42,19 @@ def sprinkled(
     """`array`, with special values in a few places or in most."""
     options = np.array(special_values(element, extreme)).astype(array.dtype)
     chosen = rng.random(array.shape) < rng.choice([0.03, 0.3, 0.9])
-    return np.where(chosen, options[rng.integers(len(options), size=array.shape)], array)
+    return np.where(
+        chosen, options[rng.integers(len(options), size=array.shape)], array
+    )
 
 
-def evaluate(roots: Sequence[Value], leaves: Mapping[Value, Array]) -> dict[Value, Array]:
+def evaluate(
+    roots: Sequence[Value], leaves: Mapping[Value, Array]
+) -> dict[Value, Array]:
     """The elements of each term under `roots`, exactly as the terms are written."""
     known = dict(leaves)
     with np.errstate(all="ignore"):
         for term in postorder(roots, known, constants=False):
-            known[term] = computed(term, [array_of(a) if a.is_constant else known[a] for a in term.args])
+            known[term] = computed(
+                term, [array_of(a) if a.is_constant else known[a] for a in term.args]
+            )
     return known | {root: array_of(root) for root in roots if root.is_constant}

@@ -38,19 +38,35 @@ class Matcher:
         if tries:
             return max(tries, key=lambda t: (not t[1], t[0]))
         heads = [self._heads[node.head] for node in self._members[eclass]]
-        names = ("a constant" if h.atom and h.atom.is_constant else "an input" if h.op.name == "leaf" else h.op.name for h in heads)
+        names = (
+            "a constant"
+            if h.atom and h.atom.is_constant
+            else "an input"
+            if h.op.name == "leaf"
+            else h.op.name
+            for h in heads
+        )
         found = " or ".join(dict.fromkeys(n for n in names if n != "structured"))
-        return 0, f"is {found}, not {pattern.family if isinstance(pattern.op, Variable) else pattern.op}"
+        return (
+            0,
+            f"is {found}, not {pattern.family if isinstance(pattern.op, Variable) else pattern.op}",
+        )
 
     def _orders(self, pattern: Pattern, node: ENode) -> Iterator[Sequence[int]]:
         head = self._heads[node.head]
-        same = head.op.family == pattern.family and len(node.children) == len(pattern.args)
-        if not head.atom and (same if isinstance(pattern.op, Variable) else head.op is pattern.op):
+        same = head.op.family == pattern.family and len(node.children) == len(
+            pattern.args
+        )
+        if not head.atom and (
+            same if isinstance(pattern.op, Variable) else head.op is pattern.op
+        ):
             yield node.children
             if head.op in KINDS and KINDS[head.op].commutative:
                 yield node.children[::-1]
 
-    def _operands(self, pattern: Pattern, name: str, children: Sequence[int]) -> tuple[int, str]:
+    def _operands(
+        self, pattern: Pattern, name: str, children: Sequence[int]
+    ) -> tuple[int, str]:
         count = 1
         for i, (part, child) in enumerate(zip(pattern.args, children, strict=False)):
             matched, obstacle = self.follow(part, child)
@@ -62,7 +78,9 @@ class Matcher:
 
 def why(result: Result, rules: Sequence[Rule]) -> list[str]:
     """A line for each place that has an op that the rule starts with."""
-    lines = [line for b in result._blocks if b.search for line in _block(b, b.search, rules)]
+    lines = [
+        line for b in result._blocks if b.search for line in _block(b, b.search, rules)
+    ]
     wanted = " or ".join(repr(rule.patterns[0]) for rule in rules)
     return lines or [f"no match: no op of the program starts {wanted}"]
 
@@ -81,10 +99,20 @@ def _block(block: Explanation, search: Search, rules: Sequence[Rule]) -> Iterato
         elif matches[place]:
             outcome = _not_chosen(block, place, matches[place])
         else:
-            classes = {search.class_of(term) for step in place.costs for term in step.own}
-            tries = (matcher.follow(rule.patterns[0], c) for rule in rules for c in sorted(classes))
+            classes = {
+                search.class_of(term) for step in place.costs for term in step.own
+            }
+            tries = (
+                matcher.follow(rule.patterns[0], c)
+                for rule in rules
+                for c in sorted(classes)
+            )
             count, obstacle = max(tries, default=(0, ""))
-            obstacle = f"it {obstacle}" if obstacle else "its ops are there, but a variable would stand for two values"
+            obstacle = (
+                f"it {obstacle}"
+                if obstacle
+                else "its ops are there, but a variable would stand for two values"
+            )
             outcome = f"no match: {obstacle}" if count else ""
         if outcome:
             yield f"{place.step.op.location}: {place.step.op.name}: {outcome}"
@@ -93,11 +121,21 @@ def _block(block: Explanation, search: Search, rules: Sequence[Rule]) -> Iterato
 def _not_chosen(block: Explanation, place: Place, matches: Sequence[Match]) -> str:
     answers = [m.outcome for m in matches if isinstance(m.outcome, Answer)]
     if not answers:
-        reasons = dict.fromkeys(m.outcome for m in matches if isinstance(m.outcome, str))
+        reasons = dict.fromkeys(
+            m.outcome for m in matches if isinstance(m.outcome, str)
+        )
         telling = [r for r in reasons if r != SUPERSEDED] or list(reasons)
-        return f"declined: {'; '.join(telling[:3])}" if reasons else f"matched, but stopped at the {block.statistics.stop}"
+        return (
+            f"declined: {'; '.join(telling[:3])}"
+            if reasons
+            else f"matched, but stopped at the {block.statistics.stop}"
+        )
     extra = block.extra_cost(answers, [m.roots[0] for m in matches])
     if extra is None:
         return f"fired but lost: the chosen form, at {duration(place.after)}, does without the value it rewrote"
-    own = "a form that is not legal here" if extra == math.inf else duration(place.after + extra)
+    own = (
+        "a form that is not legal here"
+        if extra == math.inf
+        else duration(place.after + extra)
+    )
     return f"fired but lost: {own}, against {duration(place.after)} for the chosen form"

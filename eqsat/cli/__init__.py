@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser().parse_args(argv)
         module, _, name = args.command.partition(".")
         with progress(enabled=not args.quiet):
-            status: int | None = getattr(importlib.import_module(f"eqsat.cli.{module}"), name)(args)
+            status: int | None = getattr(
+                importlib.import_module(f"eqsat.cli.{module}"), name
+            )(args)
         sys.stdout.flush()
     except Error as error:
         print(f"eqsat: {error}", file=sys.stderr)

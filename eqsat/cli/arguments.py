@@ -14,7 +14,9 @@ _EXAMPLES = """examples:
   eqsat rules new rules.py && eqsat rules check rules.py"""
 
 
-def _command(group: Any, name: str, function: str, summary: str, example: str) -> argparse.ArgumentParser:
+def _command(
+    group: Any, name: str, function: str, summary: str, example: str
+) -> argparse.ArgumentParser:
     made: argparse.ArgumentParser = group.add_parser(
         name,
         help=summary,
@@ -24,76 +26,202 @@ def _command(group: Any, name: str, function: str, summary: str, example: str) -
         allow_abbrev=False,
     )
     made.set_defaults(command=function)
-    made.add_argument("-q", "--quiet", action="store_true", help="show no progress or summary")
+    made.add_argument(
+        "-q", "--quiet", action="store_true", help="show no progress or summary"
+    )
     return made
 
 
 def _load_rules(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--load-rules", action="append", default=[], metavar="FILE.py", help="add your own rules, ops and targets")
+    command.add_argument(
+        "--load-rules",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="add your own rules, ops and targets",
+    )
 
 
 def _numerics(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--numerics", default="relaxed", metavar="MODE", help="relaxed (the default), or exact to keep every float bit")
-    add("--tolerance", type=float, help="the largest error over the largest value; by default, by float type")
+    add(
+        "--numerics",
+        default="relaxed",
+        metavar="MODE",
+        help="relaxed (the default), or exact to keep every float bit",
+    )
+    add(
+        "--tolerance",
+        type=float,
+        help="the largest error over the largest value; by default, by float type",
+    )
 
 
 def _search(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--target", default="portable", help="portable (the default), linalg, numpy or iree")
+    add(
+        "--target",
+        default="portable",
+        help="portable (the default), linalg, numpy or iree",
+    )
     _numerics(command)
     add("--rules", metavar="A,B", help="only these rules or families")
-    add("--disable", action="append", default=[], metavar="A,B", help="leave these rules or families out")
+    add(
+        "--disable",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="leave these rules or families out",
+    )
     _load_rules(command)
-    add("--profile", metavar="NAME", help="the costs of this CPU family or file, not the host's")
+    add(
+        "--profile",
+        metavar="NAME",
+        help="the costs of this CPU family or file, not the host's",
+    )
     add("--tune", action="store_true", help="measure candidates on this machine")
     add("--node-limit", type=int, metavar="N", help="the most e-nodes for one block")
-    add("--time-limit", type=float, metavar="SECONDS", help="stop searching after this long")
+    add(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="stop searching after this long",
+    )
 
 
 def _programs(commands: Any) -> None:
-    opt = _command(commands, "opt", "programs.opt", "Optimize a module.", "opt model.mlir --target iree -o fast.mlir")
+    opt = _command(
+        commands,
+        "opt",
+        "programs.opt",
+        "Optimize a module.",
+        "opt model.mlir --target iree -o fast.mlir",
+    )
     add = opt.add_argument
-    add("input", nargs="?", default="-", metavar="IN", help="MLIR text or bytecode; by default, standard input")
-    add("-o", "--output", default="-", metavar="OUT", help="by default, standard output")
+    add(
+        "input",
+        nargs="?",
+        default="-",
+        metavar="IN",
+        help="MLIR text or bytecode; by default, standard input",
+    )
+    add(
+        "-o", "--output", default="-", metavar="OUT", help="by default, standard output"
+    )
     _search(opt)
-    add("--apply", metavar="A,B", help="force these rules wherever they match, and change nothing else")
-    add("--no-validate", action="store_true", help="do not compare the result with the input")
-    add("--inputs", metavar="X.npz", help="validate on these arrays, named input0, input1, ...")
+    add(
+        "--apply",
+        metavar="A,B",
+        help="force these rules wherever they match, and change nothing else",
+    )
+    add(
+        "--no-validate",
+        action="store_true",
+        help="do not compare the result with the input",
+    )
+    add(
+        "--inputs",
+        metavar="X.npz",
+        help="validate on these arrays, named input0, input1, ...",
+    )
     add("--function", metavar="NAME", help="the function that --inputs are for")
-    add("--report", action="append", default=[], metavar="FILE", help="explain each choice, in FILE.html or FILE.json")
-    add("--split-input-file", action="store_true", help="optimize the parts between `// -----` lines apart")
+    add(
+        "--report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="explain each choice, in FILE.html or FILE.json",
+    )
+    add(
+        "--split-input-file",
+        action="store_true",
+        help="optimize the parts between `// -----` lines apart",
+    )
     add("--mlir-print-op-generic", action="store_true", help="print the generic form")
     add("--mlir-print-debuginfo", action="store_true", help="print locations")
     add("--emit-bytecode", action="store_true", help="write bytecode")
 
-    run = _command(commands, "run", "programs.run", "Evaluate a function in NumPy.", "run model.mlir --inputs x.npz -o y.npz")
+    run = _command(
+        commands,
+        "run",
+        "programs.run",
+        "Evaluate a function in NumPy.",
+        "run model.mlir --inputs x.npz -o y.npz",
+    )
     run.add_argument("input", metavar="IN")
-    run.add_argument("--inputs", metavar="X.npz", help="arrays named input0, input1, ...")
-    run.add_argument("-o", "--output", metavar="Y.npz", help="gets output0, ...; by default they are printed")
-    run.add_argument("--function", metavar="NAME", help="needed where there are several")
+    run.add_argument(
+        "--inputs", metavar="X.npz", help="arrays named input0, input1, ..."
+    )
+    run.add_argument(
+        "-o",
+        "--output",
+        metavar="Y.npz",
+        help="gets output0, ...; by default they are printed",
+    )
+    run.add_argument(
+        "--function", metavar="NAME", help="needed where there are several"
+    )
     _load_rules(run)
 
-    lower = _command(commands, "lower", "programs.lower", "Write NumPy source, with its weights beside it.", "lower fast.mlir -o model.py")
+    lower = _command(
+        commands,
+        "lower",
+        "programs.lower",
+        "Write NumPy source, with its weights beside it.",
+        "lower fast.mlir -o model.py",
+    )
     lower.add_argument("input", metavar="IN")
     lower.add_argument("-o", "--output", required=True, metavar="FILE.py")
     _load_rules(lower)
 
-    calibrate = _command(commands, "calibrate", "programs.calibrate", "Fit the costs of a target to this machine.", "calibrate --target iree")
-    calibrate.add_argument("--target", action="append", help="numpy or iree; by default, each that can run")
-    calibrate.add_argument("-o", "--output", metavar="FILE.json", help="by default, where `opt` will find it")
-    calibrate.add_argument("--layers", type=int, default=48, metavar="N", help="how many layer shapes to measure")
+    calibrate = _command(
+        commands,
+        "calibrate",
+        "programs.calibrate",
+        "Fit the costs of a target to this machine.",
+        "calibrate --target iree",
+    )
+    calibrate.add_argument(
+        "--target", action="append", help="numpy or iree; by default, each that can run"
+    )
+    calibrate.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE.json",
+        help="by default, where `opt` will find it",
+    )
+    calibrate.add_argument(
+        "--layers",
+        type=int,
+        default=48,
+        metavar="N",
+        help="how many layer shapes to measure",
+    )
 
 
 def _checks(commands: Any) -> None:
-    equiv = _command(commands, "equiv", "checks.equiv", "Say whether two modules compute the same.", "equiv before.mlir after.mlir")
+    equiv = _command(
+        commands,
+        "equiv",
+        "checks.equiv",
+        "Say whether two modules compute the same.",
+        "equiv before.mlir after.mlir",
+    )
     equiv.add_argument("first", metavar="A")
     equiv.add_argument("second", metavar="B")
     _numerics(equiv)
-    equiv.add_argument("-o", "--output", metavar="X.npz", help="gets the inputs of a counterexample")
+    equiv.add_argument(
+        "-o", "--output", metavar="X.npz", help="gets the inputs of a counterexample"
+    )
     _load_rules(equiv)
 
-    test = _command(commands, "test", "checks.test", "Optimize .mlir files, and check values and CHECK lines.", "test cases/")
+    test = _command(
+        commands,
+        "test",
+        "checks.test",
+        "Optimize .mlir files, and check values and CHECK lines.",
+        "test cases/",
+    )
     test.add_argument("paths", nargs="+", metavar="DIR", help="folders or files")
     _search(test)
 
@@ -101,20 +229,62 @@ def _checks(commands: Any) -> None:
 def _rules(commands: Any) -> None:
     rules = commands.add_parser("rules", help="List, write, check and debug rules.")
     group = rules.add_subparsers(required=True, metavar="COMMAND")
-    listing = _command(group, "list", "rules.list_", "Show each rule's equation, guards and numerics.", "rules list winograd")
-    listing.add_argument("names", nargs="*", metavar="RULE", help="rules, families or files; by default, all")
+    listing = _command(
+        group,
+        "list",
+        "rules.list_",
+        "Show each rule's equation, guards and numerics.",
+        "rules list winograd",
+    )
+    listing.add_argument(
+        "names",
+        nargs="*",
+        metavar="RULE",
+        help="rules, families or files; by default, all",
+    )
     _load_rules(listing)
 
-    new = _command(group, "new", "rules.new", "Write a working rule with its test.", "rules new rules.py")
+    new = _command(
+        group,
+        "new",
+        "rules.new",
+        "Write a working rule with its test.",
+        "rules new rules.py",
+    )
     new.add_argument("file", metavar="FILE.py")
 
-    check = _command(group, "check", "rules.check", "Test rules on generated programs, and prove what Z3 can.", "rules check rules.py")
-    check.add_argument("names", nargs="*", metavar="FILE.py", help="files, rules or families; by default, all")
-    check.add_argument("--examples", type=int, default=60, metavar="N", help="matches to test for each rule")
+    check = _command(
+        group,
+        "check",
+        "rules.check",
+        "Test rules on generated programs, and prove what Z3 can.",
+        "rules check rules.py",
+    )
+    check.add_argument(
+        "names",
+        nargs="*",
+        metavar="FILE.py",
+        help="files, rules or families; by default, all",
+    )
+    check.add_argument(
+        "--examples",
+        type=int,
+        default=60,
+        metavar="N",
+        help="matches to test for each rule",
+    )
     check.add_argument("--seed", type=int, default=0)
-    check.add_argument("-o", "--output", default=".", metavar="DIR", help="where counterexamples go")
+    check.add_argument(
+        "-o", "--output", default=".", metavar="DIR", help="where counterexamples go"
+    )
 
-    why = _command(group, "why", "rules.why", "Say where a rule matched, declined, lost or won.", "rules why winograd-f4x3 model.mlir")
+    why = _command(
+        group,
+        "why",
+        "rules.why",
+        "Say where a rule matched, declined, lost or won.",
+        "rules why winograd-f4x3 model.mlir",
+    )
     why.add_argument("rule", metavar="RULE")
     why.add_argument("input", metavar="IN")
     _search(why)
@@ -122,9 +292,14 @@ def _rules(commands: Any) -> None:
 
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
-        "eqsat", description=eqsat.__doc__, epilog=_EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
+        "eqsat",
+        description=eqsat.__doc__,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    made.add_argument("--version", action="version", version=f"eqsat {eqsat.__version__}")
+    made.add_argument(
+        "--version", action="version", version=f"eqsat {eqsat.__version__}"
+    )
     commands = made.add_subparsers(required=True, metavar="COMMAND")
     for add in (_programs, _checks, _rules):
         add(commands)

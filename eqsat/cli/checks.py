@@ -29,7 +29,9 @@ def equiv(args: Namespace) -> int:
 def test(args: Namespace) -> int:
     settings, cases = options.search_options(args), list[Path]()
     for path in map(Path, args.paths):
-        found = sorted(path.rglob("*.mlir")) if path.is_dir() else [path] * path.exists()
+        found = (
+            sorted(path.rglob("*.mlir")) if path.is_dir() else [path] * path.exists()
+        )
         if not found:
             raise Error(f"{path}: there is no .mlir file here")
         cases += found
@@ -39,6 +41,10 @@ def test(args: Namespace) -> int:
         problems, notes = faults(case, settings)
         failed += bool(problems)
         if problems or not args.quiet:
-            say("\n  ".join([f"{'FAILED' if problems else 'passed'}  {case}", *problems, *notes]))
+            say(
+                "\n  ".join(
+                    [f"{'FAILED' if problems else 'passed'}  {case}", *problems, *notes]
+                )
+            )
     say(f"{len(cases) - failed} passed, {failed} failed")
     return int(bool(failed))

@@ -15,7 +15,11 @@ from eqsat.module import Module, parse
 
 def read(path: str) -> tuple[bytes, str]:
     """A file's bytes and its name in messages; "-" is standard input."""
-    return (sys.stdin.buffer.read(), "<stdin>") if path == "-" else (files.read(path), path)
+    return (
+        (sys.stdin.buffer.read(), "<stdin>")
+        if path == "-"
+        else (files.read(path), path)
+    )
 
 
 def module_at(path: str) -> Module:
@@ -38,7 +42,9 @@ def search_options(args: Namespace) -> dict[str, Any]:
     own = definitions(args)
     targets = {t.name: t for t in own if isinstance(t, Target)}
     loaded = [r for r in own if isinstance(r, catalogue.Rule)]
-    named = ["default", *loaded] if args.rules is None else catalogue.names_in(args.rules)
+    named = (
+        ["default", *loaded] if args.rules is None else catalogue.names_in(args.rules)
+    )
     off = [f"-{name}" for names in args.disable for name in catalogue.names_in(names)]
     return {
         "target": targets.get(args.target, args.target),

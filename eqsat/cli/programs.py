@@ -13,6 +13,7 @@ from eqsat.module import parse, parts
 from eqsat.pipeline import optimize
 from eqsat.validation import outputs_of
 
+
 def opt(args: Namespace) -> None:
     if args.report:
         from eqsat import report
@@ -36,7 +37,11 @@ def opt(args: Namespace) -> None:
         report.save(report.collect(results), path)
 
     def chunks() -> Iterator[bytes | memoryview]:
-        flags = args.mlir_print_op_generic, args.mlir_print_debuginfo, args.emit_bytecode
+        flags = (
+            args.mlir_print_op_generic,
+            args.mlir_print_debuginfo,
+            args.emit_bytecode,
+        )
         for i, result in enumerate(results):
             yield b"\n// -----\n" * bool(i)
             yield from result.module._document.written(*flags)
@@ -56,11 +61,15 @@ def run(args: Namespace) -> None:
     options.definitions(args)
     program = options.module_at(args.input)._program
     inputs = files.read_arrays(args.inputs, "input") if args.inputs else []
-    outputs = outputs_of(program, program.name_of(args.function), inputs, max_steps=None)
+    outputs = outputs_of(
+        program, program.name_of(args.function), inputs, max_steps=None
+    )
     if args.output:
         files.write_arrays(args.output, output=outputs)
     else:
-        terminal.say("\n".join(f"output{i} = {array!r}" for i, array in enumerate(outputs)))
+        terminal.say(
+            "\n".join(f"output{i} = {array!r}" for i, array in enumerate(outputs))
+        )
 
 
 def lower(args: Namespace) -> None:

@@ -31,19 +31,28 @@ def _by_name(rules: list[Rule]) -> dict[str, list[Rule]]:
 
 def list_(args: Namespace) -> None:
     own = [r for r in options.definitions(args) if isinstance(r, Rule)]
-    for name, forms in _by_name(catalogue.select(args.names or ["default", *own], own)).items():
+    for name, forms in _by_name(
+        catalogue.select(args.names or ["default", *own], own)
+    ).items():
         doc = next((rule.doc for rule in forms if rule.doc), "").partition("\n")[0]
         lines = [f"{name} ({forms[0].family}): {doc}"]
         for rule in forms:
-            lines += [f"  {describe.equation(rule)}", f"    numerics: {describe.numerics(rule)}"]
-            lines += [f"    declines where {reason}" for reason in describe.guards(rule)]
+            lines += [
+                f"  {describe.equation(rule)}",
+                f"    numerics: {describe.numerics(rule)}",
+            ]
+            lines += [
+                f"    declines where {reason}" for reason in describe.guards(rule)
+            ]
         say("\n".join(lines))
 
 
 def new(args: Namespace) -> None:
     path = Path(args.file)
     if path.exists() or path.suffix != ".py":
-        raise Error(f"{path}: {'it exists already' if path.exists() else 'the name must end in .py'}")
+        raise Error(
+            f"{path}: {'it exists already' if path.exists() else 'the name must end in .py'}"
+        )
     template = importlib.resources.files("eqsat.cli").joinpath("rule_template.txt")
     name = path.name if re.fullmatch(r"[\w.-]+", path.name) else "FILE.py"
     files.write_text(path, template.read_text(encoding="utf-8").replace("FILE", name))
@@ -51,7 +60,9 @@ def new(args: Namespace) -> None:
         say(f"wrote {path}; next: eqsat rules check {path}")
 
 
-def _counterexample(verdict: soundness.Verdict, failure: soundness.Failure, folder: Path) -> str:
+def _counterexample(
+    verdict: soundness.Verdict, failure: soundness.Failure, folder: Path
+) -> str:
     """Save the left side as a case for `eqsat test`, and show it."""
     inputs = failure.case.inputs
     stem = folder / (re.sub(r"[^\w-]", "_", verdict.rule.name) + "-counterexample")
@@ -63,7 +74,10 @@ def _counterexample(verdict: soundness.Verdict, failure: soundness.Failure, fold
         raise Error(f"{folder}: {error.strerror}") from None
     module.save(stem.with_suffix(".mlir"))
     files.write_arrays(stem.with_suffix(".npz"), input=arrays, output=failure.left)
-    shown = {f"input{i}": a for i, a in enumerate(arrays)} | {"left": failure.left[0], "right": failure.right[0]}
+    shown = {f"input{i}": a for i, a in enumerate(arrays)} | {
+        "left": failure.left[0],
+        "right": failure.right[0],
+    }
     return f"{textwrap.indent(str(module), '  ')}{shown_arrays(shown)}\n  saved as {stem}.mlir and .npz"
 
 
@@ -72,16 +86,24 @@ def check(args: Namespace) -> int:
     for name, forms in groups.items():
         _log.info("checking %s", name)
         both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
-        verdicts = [soundness.check(rule, max(args.examples, 1), args.seed) for rule in both_ways]
+        verdicts = [
+            soundness.check(rule, max(args.examples, 1), args.seed)
+            for rule in both_ways
+        ]
         if wrong := next((v for v in verdicts if v.fault), None):
             failed += 1
             say(f"FAILED  {name} ({wrong.rule.location}): {wrong.fault}")
             if wrong.failure:
                 say(_counterexample(wrong, wrong.failure, Path(args.output)))
         elif not args.quiet:
-            tested, proved = sum(v.tested for v in verdicts), sum(v.proved for v in verdicts)
+            tested, proved = (
+                sum(v.tested for v in verdicts),
+                sum(v.proved for v in verdicts),
+            )
             whole = all(v.proved and not v.unproved for v in verdicts)
-            proofs = f", and Z3 on {proved} choices of types and constants" * bool(proved)
+            proofs = f", and Z3 on {proved} choices of types and constants" * bool(
+                proved
+            )
             say(f"{'proved' if whole else 'tested'}  {name}: {tested} matches{proofs}")
     say(f"{len(groups) - failed} passed, {failed} failed")
     return int(bool(failed))

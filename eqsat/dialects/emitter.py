@@ -140,7 +140,11 @@ class Emitter:
         if value not in self.registers:
             if value.op is leaf:
                 return self.existing(value.key)
-            write = Emitter._declared if value.op.mlir_name and not value.is_constant else self.dialect.write
+            write = (
+                Emitter._declared
+                if value.op.mlir_name and not value.is_constant
+                else self.dialect.write
+            )
             self.registers[value] = write(self, value)
         return self.registers[value]
 
@@ -149,7 +153,10 @@ class Emitter:
         operands, result = [*map(self.tensor, value.args)], MlirType.tensor(value.type)
         pairs = zip(value.op.attr_names, value.attrs, strict=True)
         attributes = ", ".join(f"{quoted(name)} = {_attribute(a)}" for name, a in pairs)
-        names, types = ", ".join(map(str, operands)), ", ".join(r.type.text for r in operands)
+        names, types = (
+            ", ".join(map(str, operands)),
+            ", ".join(r.type.text for r in operands),
+        )
         text = f"{quoted(value.op.mlir_name)}({names}) {{{attributes}}} : ({types}) -> {result}"
         return self.emit(text, result)
 
@@ -178,7 +185,11 @@ class Emitter:
         """`value` in any type whose elements are plain: a memref too, or a scalar."""
         have = self(value).type
         plain = have.element_text == value.element.name and have.shape is not None
-        return self(value) if plain and (scalar or have.kind != "scalar") else self.tensor(value)
+        return (
+            self(value)
+            if plain and (scalar or have.kind != "scalar")
+            else self.tensor(value)
+        )
 
     def call(
         self,
@@ -192,7 +203,9 @@ class Emitter:
         result = MlirType.tensor(type_, element_text)
         names = ", ".join(r.name for r in operands)
         types = ", ".join(r.type.text for r in operands)
-        return self.emit(f"{name} {names} {{{attributes}}} : ({types}) -> {result}", result)
+        return self.emit(
+            f"{name} {names} {{{attributes}}} : ({types}) -> {result}", result
+        )
 
     def once(self, text: str, type_: MlirType) -> Register:
         """Like `emit`, unless the same op has been written before."""
@@ -274,7 +287,9 @@ class Emitter:
         cast = "quant.scast" if quantized else "tensor.bitcast"
         return self.once(f"{cast} {register} : {have} to {type_}", type_)
 
-    def finish(self, removable: Callable[[Operation], bool], live: Sequence[Ssa]) -> Edit:
+    def finish(
+        self, removable: Callable[[Operation], bool], live: Sequence[Ssa]
+    ) -> Edit:
         """The edit, less the new ops and the `removable` old ones that nothing uses.
 
         The `live` values are used outside the block.

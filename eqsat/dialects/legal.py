@@ -12,7 +12,9 @@ from eqsat.ir.value import Value, in_build_order, op, postorder
 
 
 @op
-def source(operands: Sequence[Value], origin: Operation, result: int, type_: Type) -> Type:
+def source(
+    operands: Sequence[Value], origin: Operation, result: int, type_: Type
+) -> Type:
     """A result of an op of the input, which stays as it is."""
     return type_
 

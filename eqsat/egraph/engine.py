@@ -53,7 +53,9 @@ class Engine:
         for name, rows in self._rows.items():
             file = self._folder / name
             file.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
-            self._commands.append(f"(input {name} {json.dumps(str(file), ensure_ascii=False)})")
+            self._commands.append(
+                f"(input {name} {json.dumps(str(file), ensure_ascii=False)})"
+            )
         text = "\n".join([*self._commands, command])
         self._commands, self._rows = [], {}
         return self._egraph.run_program(*self._egraph.parse_program(text))
@@ -94,11 +96,16 @@ class Engine:
         for i, (pattern, table, operands) in enumerate(query.nodes):
             any_op = isinstance(pattern.op, Variable)
             op = f"o{i}" if any_op else self._symbols.op(pattern.op)  # type: ignore[arg-type]
-            facts.append(f"(= n{i} ({self.tables[table]} {op} h{i} {' '.join(operands)}))")
+            facts.append(
+                f"(= n{i} ({self.tables[table]} {op} h{i} {' '.join(operands)}))"
+            )
         roots = query.roots
         facts += [f"(!= n{a} n{b})" for a in roots for b in roots if a < b]
         match, key = self._match(number, query)
-        classes, numbers = "T " * (len(roots) + len(query.variables)), "i64 " * len(key.split())
+        classes, numbers = (
+            "T " * (len(roots) + len(query.variables)),
+            "i64 " * len(key.split()),
+        )
         self._commands.append(
             f"(relation match{number} ({classes} {numbers}))"
             f"(relation key{number} ({numbers})) (enabled {number})"
@@ -108,9 +115,13 @@ class Engine:
     def answers(self, number: int, query: Query, structure: Structure) -> str:
         """The relation for rows of key, answer, and each e-node's op, head and info."""
         if (number, structure) not in self._structures:
-            name = self._structures[number, structure] = f"answer{len(self._structures)}"
+            name = self._structures[number, structure] = (
+                f"answer{len(self._structures)}"
+            )
             (nodes, outputs), (match, key) = structure, self._match(number, query)
-            columns = " ".join([key, "a", *(f"p{i} q{i} s{i}" for i in range(len(nodes)))])
+            columns = " ".join(
+                [key, "a", *(f"p{i} q{i} s{i}" for i in range(len(nodes)))]
+            )
             actions = [
                 f"(let r{i} ({self.table(table)} p{i} q{i} {' '.join(operands)}))"
                 f"(set (info r{i}) s{i}) (set (made r{i} q{i}) a)"

@@ -39,7 +39,9 @@ class Answer(NamedTuple):
 @dataclass
 class Statistics:
     stop: str = SATURATED  #: or the limit that was reached
-    nodes: list[int] = field(default_factory=list)  #: at first, and after each iteration
+    nodes: list[int] = field(
+        default_factory=list
+    )  #: at first, and after each iteration
     matches: Counter[str] = field(default_factory=Counter)
     answers: Counter[str] = field(default_factory=Counter)  #: distinct right sides
     seconds: dict[str, float] = field(default_factory=dict)  #: in each rule's function
@@ -166,7 +168,9 @@ class EGraph:
         self.engine.disable(search.number)
         return 0
 
-    def _answer(self, search: Search, key: tuple[int, ...], numerics: Numerics) -> int | str:
+    def _answer(
+        self, search: Search, key: tuple[int, ...], numerics: Numerics
+    ) -> int | str:
         query, symbols = search.query, self.symbols
         infos = key[len(query.nodes) :]
         if query.rule.late and not self.superseded.isdisjoint(infos):

@@ -13,7 +13,9 @@ _TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "f16": 5e-3, "bf16": 2.5e-2}
 
 def narrowest(elements: Iterable[Element]) -> Element | None:
     """The float type that rounds most, if there is any."""
-    floats = [e.part if e.kind == "complex" else e for e in elements if not e.is_integer]
+    floats = [
+        e.part if e.kind == "complex" else e for e in elements if not e.is_integer
+    ]
     return max(floats, key=lambda e: e.epsilon, default=None)
 
 

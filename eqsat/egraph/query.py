@@ -83,7 +83,9 @@ class Query:
         bound = self.bind(heads, operands)
         results = self.rule.rewrite(bound, [heads[i].type for i in self.roots])
         elements = [*(h.type.element for h in heads), *(x.element for x in operands)]
-        return results, numerics.admit(self.rule.error, [*elements, *(r.element for r in results)])
+        return results, numerics.admit(
+            self.rule.error, [*elements, *(r.element for r in results)]
+        )
 
 
 def _is(operand: Value, wanted: Any) -> bool:

@@ -62,7 +62,9 @@ class Rule:
         results = list(found) if isinstance(found, list | tuple) else [found]
         if len(results) != len(types) or not all(isinstance(r, Value) for r in results):
             wanted = "a Value" if len(types) == 1 else f"{len(types)} Values"
-            raise Error(f"{self.location}: {self.name} returned {found!r}, not {wanted}")
+            raise Error(
+                f"{self.location}: {self.name} returned {found!r}, not {wanted}"
+            )
         sides = zip(results, types, self.patterns, strict=True)
         return [self._conformed(*side) for side in sides]
 
@@ -70,19 +72,25 @@ class Rule:
         if value.type == type_:
             return value
         if (value.element, value.rank) == (type_.element, type_.rank):
-            differing = [p for p in zip(value.shape, type_.shape, strict=True) if p[0] != p[1]]
+            differing = [
+                p for p in zip(value.shape, type_.shape, strict=True) if p[0] != p[1]
+            ]
             # An operand that the right side drops may have been what broadcast it.
             if pattern.family == "elementwise" and all(n == 1 for n, _ in differing):
                 return broadcast(value, type_.shape)
             if not any(is_static(pair) for pair in differing):
                 return assume(value, type_.shape)
-        raise Error(f"{self.location}: {self.name} gave {value.type} in place of {type_}")
+        raise Error(
+            f"{self.location}: {self.name} gave {value.type} in place of {type_}"
+        )
 
     def _fault(self, error: Exception) -> Error:
         file, _, line = self.location.rpartition(":")
         frames = traceback.extract_tb(error.__traceback__)
         lines = [line, *(str(f.lineno) for f in frames if f.filename == file)]
-        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        cause = (
+            error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        )
         return Error(f"{file}:{lines[-1]}: {self.name} failed: {cause}")
 
 

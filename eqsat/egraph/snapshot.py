@@ -45,7 +45,9 @@ class Snapshot:
             for row in self._tables[name].rows:
                 _, head, *children = row.inputs
                 children = [self._class(child) for child in children]
-                node = ENode(self._class(row.output), self._integer(head), tuple(children))
+                node = ENode(
+                    self._class(row.output), self._integer(head), tuple(children)
+                )
                 self.nodes.append(node)
         self.infos = [0] * len(self._numbers)
         for row in self._tables["info"].rows:
@@ -62,7 +64,9 @@ class Snapshot:
     def operands(self, node: ENode) -> tuple[Value, ...]:
         """An e-node's operands as a rule or a cost model sees them."""
         infos = (self.infos[child] for child in node.children)
-        return tuple(self.symbols.operand(slot, info) for slot, info in enumerate(infos))
+        return tuple(
+            self.symbols.operand(slot, info) for slot, info in enumerate(infos)
+        )
 
     def node_of(self, term: Value) -> ENode:
         """The e-node of a term that was loaded."""
@@ -102,5 +106,7 @@ class Snapshot:
                 key = tuple(map(self._integer, row.inputs[count:]))
                 heads = [self.symbols.heads[h] for h in key[: len(query.nodes)]]
                 found = search.outcomes.get(key)
-                outcome = self._graph.answers[found] if isinstance(found, int) else found
+                outcome = (
+                    self._graph.answers[found] if isinstance(found, int) else found
+                )
                 yield Match(query, classes[:roots], classes[roots:], heads, outcome)

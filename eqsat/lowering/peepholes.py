@@ -26,7 +26,9 @@ _UFUNCS |= {ew.exp: "exp", ew.tanh: "tanh", ew.negate: "negative"}
 
 
 @op
-def call(operands: Sequence[Value], text: str, type_: Type, reuses: bool = False) -> Type:
+def call(
+    operands: Sequence[Value], text: str, type_: Type, reuses: bool = False
+) -> Type:
     """A kernel call whose result is a new array, or its first operand overwritten.
 
     `{0}`, `{1}`, ... are the operands. `{out}` is where `out=` may go.
@@ -67,17 +69,36 @@ def _unshaped(v: Value) -> Value:
 @_peephole(winograd.winograd_output, mv.slice_)
 def _winograd(v: Value) -> Value:
     """All of a Winograd convolution, a few rows of tiles at a time."""
-    whole = v.args[0] if v.op is mv.slice_ and not (v.steps or any(n != 0 for n in v.starts)) else v
+    whole = (
+        v.args[0]
+        if v.op is mv.slice_ and not (v.steps or any(n != 0 for n in v.starts))
+        else v
+    )
     product = _unshaped(_operand(whole, winograd.winograd_output))
-    tiled, bias, (a, b) = _unshaped(_operand(product, pr.matmul)), whole.args[1], whole.tiles
+    tiled, bias, (a, b) = (
+        _unshaped(_operand(product, pr.matmul)),
+        whole.args[1],
+        whole.tiles,
+    )
     x, u = _operand(tiled, winograd.winograd_input), product.args[1]
     points = a.alpha * b.alpha
-    require(tiled.tiles == whole.tiles and tiled.shape[:5] == whole.args[0].shape[:5], "")
-    require(u.shape == (points, x.shape[3], v.shape[3]) and v.shape[0] == x.shape[0], "")
+    require(
+        tiled.tiles == whole.tiles and tiled.shape[:5] == whole.args[0].shape[:5], ""
+    )
+    require(
+        u.shape == (points, x.shape[3], v.shape[3]) and v.shape[0] == x.shape[0], ""
+    )
     require(x.element is u.element is v.element and v.element in (F32, F64), "")
-    require(is_static(x.shape[1:]) and 0 not in x.shape and bias.shape[1:3] == (1, 1), "")
+    require(
+        is_static(x.shape[1:]) and 0 not in x.shape and bias.shape[1:3] == (1, 1), ""
+    )
     before: Sequence[int] = (0, 0)
-    if x.op is mv.pad and is_zero(x.args[1]) and not x.interior and not any(static(x.low[::3] + x.high[::3])):
+    if (
+        x.op is mv.pad
+        and is_zero(x.args[1])
+        and not x.interior
+        and not any(static(x.low[::3] + x.high[::3]))
+    ):
         x, before = x.args[0], static(x.low[1:3])
     sides = zip(before, x.shape[1:3], v.shape[1:3], (a, b), strict=True)
     padding = tuple((low, size + t.r - 1 - n - low) for low, n, size, t in sides)
@@ -88,7 +109,11 @@ def _winograd(v: Value) -> Value:
         for name in ("bt", "at")
     ]
     filters = mv.reshape(u, (a.alpha, b.alpha, *u.shape[1:]))
-    total = call([x, filters], f"winograd_conv({{0}}, {{1}}, {', '.join(matrices)}, {padding})", v.type)
+    total = call(
+        [x, filters],
+        f"winograd_conv({{0}}, {{1}}, {', '.join(matrices)}, {padding})",
+        v.type,
+    )
     return pr.plus_bias(total, bias)
 
 
@@ -104,7 +129,12 @@ def _blend(v: Value) -> Value:
     (first, near), (second, far) = (side.args for side in v.args)
     first, second = (_gather(t) if t.op is mv.gather else t for t in (first, second))
     x = _operand(first, mv.take)
-    require(_operand(second, mv.take) is x and first.axis == second.axis and first.shape == v.shape, "")
+    require(
+        _operand(second, mv.take) is x
+        and first.axis == second.axis
+        and first.shape == v.shape,
+        "",
+    )
     return resampling.as_blend(x, first.axis, first.indices, second.indices, near, far)
 
 
@@ -150,7 +180,9 @@ def _bound(v: Value) -> Value:
 @_peephole(*_UFUNCS)
 def _arithmetic(v: Value) -> Value:
     _require_large_floats(v)
-    swap = ew.KINDS[v.op].commutative and (v.args[0].shape != v.shape or v.args[0].is_constant)
+    swap = ew.KINDS[v.op].commutative and (
+        v.args[0].shape != v.shape or v.args[0].is_constant
+    )
     x, *rest = v.args[::-1] if swap else v.args
     require(x.shape == v.shape, "")
     name = f"np.{_UFUNCS[v.op]}"
@@ -166,7 +198,9 @@ def _better(term: Value) -> Value | None:
     return None if term.op.expression or term.op.kernel else expand(term)
 
 
-def _rebuild(roots: Sequence[Value], step: Callable[[Value], Value | None]) -> dict[Value, Value]:
+def _rebuild(
+    roots: Sequence[Value], step: Callable[[Value], Value | None]
+) -> dict[Value, Value]:
     """Apply `step` from the results down, so that it sees operands as they were."""
     better: dict[Value, Value] = {}
     stepped: dict[Value, Value | None] = {}
@@ -191,7 +225,17 @@ def _rebuild(roots: Sequence[Value], step: Callable[[Value], Value | None]) -> d
 
 
 #: These give an array that nothing else refers to.
-_FRESH = (call, pr.conv, pr.depthwise_conv, pr.matmul, reductions.pool, mv.concat, mv.take, resampling.interpolate, ew.erf)
+_FRESH = (
+    call,
+    pr.conv,
+    pr.depthwise_conv,
+    pr.matmul,
+    reductions.pool,
+    mv.concat,
+    mv.take,
+    resampling.interpolate,
+    ew.erf,
+)
 
 
 def _in_place(roots: Sequence[Value]) -> dict[Value, Value]:
@@ -207,7 +251,9 @@ def _in_place(roots: Sequence[Value]) -> dict[Value, Value]:
         reuses = spare and term.op is call and "{out}" in term.text
         attrs = (*term.attrs[:2], True) if reuses else term.attrs
         args = tuple([built.get(a, a) for a in term.args])
-        built[term] = term.op.build(args, attrs) if reuses or args != term.args else term
+        built[term] = (
+            term.op.build(args, attrs) if reuses or args != term.args else term
+        )
     return built
 
 

@@ -105,7 +105,10 @@ class Program:
         return self._load(op, self._reachable([op]), {"tick": lambda: None})
 
     def _load(
-        self, op: Operation, compiled: dict[Operation, _Compiled], namespace: dict[str, Any]
+        self,
+        op: Operation,
+        compiled: dict[Operation, _Compiled],
+        namespace: dict[str, Any],
     ) -> Callable[..., Any]:
         symbols = self._symbols
         with self._lock:

@@ -79,10 +79,14 @@ class Document:
         text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
         if locations:
             # The bindings parse from memory, under the name "-".
-            text = text.replace(b'loc("-":', b"loc(" + quoted(self.name).encode() + b":")
+            text = text.replace(
+                b'loc("-":', b"loc(" + quoted(self.name).encode() + b":"
+            )
         return blobs.join(text, self._blobs)
 
-    def written(self, generic: bool, locations: bool, bytecode: bool) -> Iterable[bytes | memoryview]:
+    def written(
+        self, generic: bool, locations: bool, bytecode: bool
+    ) -> Iterable[bytes | memoryview]:
         return [self.bytecode()] if bytecode else self.chunks(generic, locations)
 
     def bytecode(self) -> bytes:

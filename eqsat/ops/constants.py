@@ -134,7 +134,10 @@ def computed(term: Value, operands: Sequence[Array]) -> Array:
     elif term.is_constant and (definition := expand(term)):
         found = array_of(definition)
     elif op_.definition:
-        literals = [literal(Data.of(a, x.element)) for a, x in zip(operands, term.args, strict=True)]
+        literals = [
+            literal(Data.of(a, x.element))
+            for a, x in zip(operands, term.args, strict=True)
+        ]
         found = array_of(op_.definition(*op_.arguments(literals, term.attrs)))
     else:
         raise Unsupported(f"{op_.name} has no meaning in NumPy")

@@ -149,7 +149,9 @@ def as_takes(x: Value, indices: Sequence[Value]) -> Value:
     require(len(shape) == x.rank and 0 not in shape, "it changes the rank")
     lines = []
     for axis, index in enumerate(map(shrunk, indices)):
-        require(index.type.size == index.shape[axis], "an index varies along another axis")
+        require(
+            index.type.size == index.shape[axis], "an index varies along another axis"
+        )
         lines.append(np.broadcast_to(array_of(index).ravel(), int(shape[axis])))
     require(sum(map(len, lines)) <= MAX_POSITIONS, "it has too many positions")
     return takes(x, lines)
@@ -163,9 +165,19 @@ def blend_weights(c: Value, axis: int, count: int) -> Array:
     return weights
 
 
-def as_blend(x: Value, axis: int, low: tuple[int, ...], high: tuple[int, ...], near: Value, far: Value) -> Value:
+def as_blend(
+    x: Value,
+    axis: int,
+    low: tuple[int, ...],
+    high: tuple[int, ...],
+    near: Value,
+    far: Value,
+) -> Value:
     """`x[low] * near + x[high] * far` as an interpolation; else declines."""
     require(len(low) == len(high) and low < high, "the far side comes first")
     first, second = (blend_weights(c, axis, len(low)) for c in (near, far))
-    require(abs(first + second - 1).max() <= x.element.epsilon, "the weights do not sum to 1")
+    require(
+        abs(first + second - 1).max() <= x.element.epsilon,
+        "the weights do not sum to 1",
+    )
     return interpolate(x, axis, low, high, second.tolist())

@@ -36,7 +36,9 @@ def optimize(
 ) -> Result:
     """The cheapest program for `target` that the rules find equal to `module`."""
     if not isinstance(module, Module):
-        raise Error(f"optimize takes a Module, not {type(module).__name__}; see eqsat.load")
+        raise Error(
+            f"optimize takes a Module, not {type(module).__name__}; see eqsat.load"
+        )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
     selected = catalogue.select(rules)
     settings = Settings(
@@ -47,7 +49,9 @@ def optimize(
         amount("the node limit", node_limit),
         deadline_after(time_limit),
     )
-    validator = Validator(module._program, settings.numerics, inputs) if validate else None
+    validator = (
+        Validator(module._program, settings.numerics, inputs) if validate else None
+    )
     functions = module._program.functions
     rewrites = [FunctionRewrite(name, op, settings) for name, op in functions.items()]
 
@@ -57,7 +61,9 @@ def optimize(
         verdicts: list[Verdict] = [
             validator.compare(r.name, output._program) for r in changed if validator
         ]
-        faults = [(r, v.fault) for r, v in zip(changed, verdicts, strict=False) if v.fault]
+        faults = [
+            (r, v.fault) for r, v in zip(changed, verdicts, strict=False) if v.fault
+        ]
         if not faults:
             break
         # A caller fails with its callee, so one function retreats at a time.
@@ -66,9 +72,18 @@ def optimize(
 
     notes = [note for rewrite in rewrites for note in rewrite.notes]
     if refused := _refused(output._document, settings):
-        notes.append(f"left in, though {settings.target.name} lacks them: {', '.join(sorted(refused))}")
+        notes.append(
+            f"left in, though {settings.target.name} lacks them: {', '.join(sorted(refused))}"
+        )
     blocks = [block for rewrite in rewrites for block in rewrite.blocks]
-    return Result(module, output, settings.target.name, blocks, verdicts if validate else None, notes)
+    return Result(
+        module,
+        output,
+        settings.target.name,
+        blocks,
+        verdicts if validate else None,
+        notes,
+    )
 
 
 def _calls(function: Any) -> int:

@@ -32,7 +32,9 @@ class Place:
     costs: dict[Step, float]
     after: float = 0.0
     answers: list[Answer] = field(default_factory=list)
-    classes: list[int] = field(default_factory=list)  #: the chosen e-classes placed here
+    classes: list[int] = field(
+        default_factory=list
+    )  #: the chosen e-classes placed here
 
     @property
     def step(self) -> Step:
@@ -66,14 +68,18 @@ class Explanation:
         return [answer for place in self.places for answer in place.answers]
 
     def undone(self) -> Explanation:
-        return replace(self, places=[Place(p.costs, p.before) for p in self.places], search=None)
+        return replace(
+            self, places=[Place(p.costs, p.before) for p in self.places], search=None
+        )
 
     @functools.cached_property
     def _alternatives(self) -> Alternatives:
         assert self.search
         return Alternatives(self.search.problem, self.search.choice)
 
-    def extra_cost(self, answers: Sequence[Answer], classes: Sequence[int]) -> float | None:
+    def extra_cost(
+        self, answers: Sequence[Answer], classes: Sequence[int]
+    ) -> float | None:
         """The least that these answers would add, in those e-classes that are chosen."""
         search = self.search
         assert search
@@ -108,7 +114,10 @@ class Explanation:
 def _describe(search: Search, node: int, extra: float) -> Alternative | None:
     """An e-node as a form of its own; None if it is another with ops moved about."""
     found = search.snapshot.nodes[node]
-    maker, op = search.snapshot.maker(found), search.snapshot.symbols.heads[found.head].op
+    maker, op = (
+        search.snapshot.maker(found),
+        search.snapshot.symbols.heads[found.head].op,
+    )
     if maker and (maker.rule.late or not is_built_in(maker.rule)):
         return Alternative(maker.rule.name, op.name, extra)
     if op.name in ("transpose", "reshape", "structured") or op.family == "elementwise":
@@ -124,28 +133,40 @@ def explain(function: str, found: Search | Forced) -> Explanation:
         before = found.costs.total(step.own)
         after = found.new_costs.get(step, before)
         places.append(Place({step: before}, after, found.answers.get(step, [])))
-    return Explanation(function, sorted(places, key=lambda p: p.step.position), Statistics())
+    return Explanation(
+        function, sorted(places, key=lambda p: p.step.position), Statistics()
+    )
 
 
 def _chosen(search: Search) -> list[Place]:
     snapshot, steps = search.snapshot, search.lifting.steps
     places = [Place({step: search.step_costs.get(step, 0.0)}) for step in steps]
-    for eclass, node in sorted(search.choice.items(), key=lambda c: search.node_cost(c[1])):
+    for eclass, node in sorted(
+        search.choice.items(), key=lambda c: search.node_cost(c[1])
+    ):
         if not snapshot.atom(eclass):
             place = places[search.positions.get(eclass, 0)]
             place.after += search.node_cost(node)
             place.classes.append(eclass)
-            if node not in search.kept and (maker := snapshot.maker(snapshot.nodes[node])):
+            if node not in search.kept and (
+                maker := snapshot.maker(snapshot.nodes[node])
+            ):
                 # Several forms of a convolution pad alike, and any may have come first.
                 shared = maker.rule.late and search.term_of(node).op is pad
                 place.answers += [] if shared else [maker]
     users = {v: step for step in reversed(steps) for v in step.operands}
-    gone = [s for s in steps if s.own and s.role is Role.VALUE and not places[s.position].classes]
+    gone = [
+        s
+        for s in steps
+        if s.own and s.role is Role.VALUE and not places[s.position].classes
+    ]
     for step in reversed(gone):
         place = places[step.position]
         # An op found equal to an earlier value leaves no e-node to tell of the rule.
         for eclass in (snapshot.classes[term] for term in step.results if term):
-            place.answers += [a for a in snapshot.rewrites.get(eclass, ()) if a.merges][:1]
+            place.answers += [a for a in snapshot.rewrites.get(eclass, ()) if a.merges][
+                :1
+            ]
         user = next((users[v] for v in step.op.results if v in users), None)
         if user and places[user.position].answers:
             into = places[step.position] = places[user.position]

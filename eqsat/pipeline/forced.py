@@ -6,6 +6,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from eqsat.dialects.legal import legalized
 from eqsat.dialects.linalg.form import structured
 from eqsat.dialects.linalg.write import LINALG
 from eqsat.dialects.scope import type_of
@@ -14,18 +15,19 @@ from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
 from eqsat.ir.edits import Edit
-from eqsat.ir.value import Value, in_build_order, postorder
+from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import leaf
 from eqsat.pipeline.lifting import Lifting, Role, Step
 from eqsat.pipeline.settings import Settings
 from eqsat.pipeline.writer import Writer
-from eqsat.dialects.legal import legalized
 
 #: Rules are forced on their own results this many times at most.
 MAX_ROUNDS = 12
 
 
-def _matches(roots: Sequence[Value], settings: Settings) -> dict[Value, list[tuple[Match, list[Value], list[Value]]]]:
+def _matches(
+    roots: Sequence[Value], settings: Settings
+) -> dict[Value, list[tuple[Match, list[Value], list[Value]]]]:
     """For each term, the matches that start there, with their outputs and operands."""
     with contextlib.closing(EGraph(roots)) as graph:
         graph.match(settings.rules)
@@ -34,7 +36,9 @@ def _matches(roots: Sequence[Value], settings: Settings) -> dict[Value, list[tup
     found = defaultdict(list)
     for match in snapshot.matches():
         if match.query.rule in settings.rules:  # not the way back of a two-way rule
-            outputs, operands = ([terms[c] for c in cs] for cs in (match.roots, match.operands))
+            outputs, operands = (
+                [terms[c] for c in cs] for cs in (match.roots, match.operands)
+            )
             found[terms[min(match.roots)]].append((match, outputs, operands))
     return found
 
@@ -54,13 +58,19 @@ class Forced:
         for step in lifting.steps:
             if step.role is Role.VALUE:
                 self.results[step] = list(step.results)
-                owned = step.own or [r for r in step.results if r and r in self._owners and r.args and self._is_twin(step, r)]
+                owned = step.own or [
+                    r
+                    for r in step.results
+                    if r and r in self._owners and r.args and self._is_twin(step, r)
+                ]
                 for term in owned:
                     self._owners[term].append(step)
             if found := lifting.form(step.op):
                 form, operands = found
                 leaves = [leaf(ssa, type_of(ssa)) for ssa in operands]
-                self._forms[step] = structured(leaves, form, leaves[form.inputs].type, True)
+                self._forms[step] = structured(
+                    leaves, form, leaves[form.inputs].type, True
+                )
                 self._owners[self._forms[step]].append(step)
         self._original = dict(self._forms)
         for _ in range(MAX_ROUNDS):
@@ -79,7 +89,9 @@ class Forced:
         fired = False
         for term in postorder(roots, constants=False):
             if term not in better:
-                fired |= any(self._take(*match, better) for match in matches.get(term, ()))
+                fired |= any(
+                    self._take(*match, better) for match in matches.get(term, ())
+                )
             if term not in better:
                 args = tuple(better.get(a, a) for a in term.args)
                 if args != term.args:
@@ -101,11 +113,15 @@ class Forced:
     ) -> bool:
         operands = [better.get(x, x) for x in operands]
         try:
-            results, error = match.query.answer(match.heads, operands, self._settings.numerics)
+            results, error = match.query.answer(
+                match.heads, operands, self._settings.numerics
+            )
         except Declined:
             return False
         inside = postorder(results, operands, constants=False)
-        if any(x in better or x in inside for x in outputs) or self._seen.intersection(results):
+        if any(x in better or x in inside for x in outputs) or self._seen.intersection(
+            results
+        ):
             return False
         rule = match.query.rule
         for old, new in zip(outputs, results, strict=True):
@@ -119,7 +135,9 @@ class Forced:
 
     def _inherit(self, old: Value, new: Value, operands: Sequence[Value]) -> None:
         for term in postorder([new], operands, constants=False):
-            self._owners[term] = list(dict.fromkeys(self._owners[term] + self._owners[old]))
+            self._owners[term] = list(
+                dict.fromkeys(self._owners[term] + self._owners[old])
+            )
 
     def edit(self) -> Edit | None:
         lifting = self.lifting
@@ -133,7 +151,12 @@ class Forced:
             else:
                 writer.keep(step)
             for ssa, term in zip(step.op.results, results, strict=False):
-                if term and term.args and not term.is_constant and ssa.type.kind != "shape":
+                if (
+                    term
+                    and term.args
+                    and not term.is_constant
+                    and ssa.type.kind != "shape"
+                ):
                     e.registers[term] = e.existing(ssa)
                     done.add(term)
         unused = {s.op for s in lifting.steps if lifting.used.isdisjoint(s.op.results)}
@@ -144,7 +167,11 @@ class Forced:
         e, form = writer.emitter, self._forms.get(step)
         as_form = form is not self._original.get(step)
         in_linalg = as_form or any(a.rule.linalg for a in self.answers[step])
-        e.dialect = LINALG if in_linalg and not self.costs.target.dialect else self.costs.dialect
+        e.dialect = (
+            LINALG
+            if in_linalg and not self.costs.target.dialect
+            else self.costs.dialect
+        )
         terms = [form] if as_form else self.results[step]
         roots = [term for term in terms if term]
         self.new_costs[step] = self.costs.total(

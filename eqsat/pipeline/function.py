@@ -36,20 +36,26 @@ class FunctionRewrite:
 
     def _run(self) -> None:
         settings = self._settings
-        costs = Costs(settings.target, settings.target.dialect or _dialect_of(self._function))
+        costs = Costs(
+            settings.target, settings.target.dialect or _dialect_of(self._function)
+        )
         self.edits, self.blocks = [], []
         for lifting in liftings(self._function, settings):
             try:
                 if settings.forced:
                     found: Forced | Search = Forced(lifting, costs, settings)
-                elif any(step.role in (Role.VALUE, Role.SEALED) for step in lifting.steps):
+                elif any(
+                    step.role in (Role.VALUE, Role.SEALED) for step in lifting.steps
+                ):
                     found = Search(lifting, costs, settings)
                 else:
                     continue
                 if isinstance(found, Forced):
                     edit = found.edit()
                 else:
-                    edit = write(lifting, found.plan(), costs.dialect, bool(settings.rules))
+                    edit = write(
+                        lifting, found.plan(), costs.dialect, bool(settings.rules)
+                    )
                     self.notes += [
                         f"{step.op.location}: {settings.target.name} forbids {step.op.name}, but no rule replaces it"
                         for step in found.forbidden()
@@ -82,9 +88,15 @@ class FunctionRewrite:
         elif not suspects:
             suspects = [worst.rule] if worst and worst.error else list(rules)
         names = dict.fromkeys(rule.name for rule in suspects)
-        dropped = ", ".join(names) if len(suspects) < len(rules) or len(names) < 4 else "all rules"
+        dropped = (
+            ", ".join(names)
+            if len(suspects) < len(rules) or len(names) < 4
+            else "all rules"
+        )
         self.notes.append(f"@{self.name}: dropped {dropped}: {fault}")
-        self._settings = replace(self._settings, rules=[r for r in rules if r.name not in names])
+        self._settings = replace(
+            self._settings, rules=[r for r in rules if r.name not in names]
+        )
         self._run()
 
     def _fired(self, name: str) -> bool:

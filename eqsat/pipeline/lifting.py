@@ -18,7 +18,14 @@ from eqsat.ops.movement import broadcast, reshape, unbroadcast
 from eqsat.pipeline.settings import Settings
 
 #: Ops whose regions run in order, as a function's do.
-_ENTERED = ("scf.", "affine.for", "affine.if", "memref.alloca_scope", "tosa.cond_if", "tosa.while_loop")
+_ENTERED = (
+    "scf.",
+    "affine.for",
+    "affine.if",
+    "memref.alloca_scope",
+    "tosa.cond_if",
+    "tosa.while_loop",
+)
 MEMREF_RESHAPES = ("memref.collapse_shape", "memref.expand_shape")
 
 
@@ -97,7 +104,9 @@ class Lifting(Scope):
         own = postorder(terms, self._results, constants=False)
         self._results.update(terms)
         self.values.update({ssa: term for ssa, term in results if term})
-        role = Role.FREE if len(terms) == 1 and self._is_free(op, terms[0]) else Role.VALUE
+        role = (
+            Role.FREE if len(terms) == 1 and self._is_free(op, terms[0]) else Role.VALUE
+        )
         return Step(position, op, role, lifted.results, own, not lifted.assumes_zero)
 
     def _is_sealed(self, op: Operation, lifted: Lifted) -> bool:
@@ -117,7 +126,12 @@ class Lifting(Scope):
             return term.op is empty or term.is_constant
         given = {_repeated(self.value(v)) for v in (*op.operands, *op.captures)}
         constants = all(v.is_constant or v.op is empty for v in given)
-        return constants and term.op is broadcast and term.is_constant and _repeated(term) in given
+        return (
+            constants
+            and term.op is broadcast
+            and term.is_constant
+            and _repeated(term) in given
+        )
 
     def form(self, op: Operation) -> tuple[Form, list[Ssa]] | None:
         """The form and operands of a structured op that can be written again from them."""
@@ -161,7 +175,11 @@ def liftings(
         for block in region:
             others = [o for b in region if b is not block for o in b.operations]
             used = dict.fromkeys(v for o in others for v in (*o.operands, *o.captures))
-            escaping = [v for o in block.operations for v in o.results if v in used] if used else []
+            escaping = (
+                [v for o in block.operations for v in o.results if v in used]
+                if used
+                else []
+            )
             lifting = Lifting(block, escaping, outer or {}, settings)
             inner = [o for o in block.operations if o.regions and _is_entered(o)]
             constants = lifting.constants() if inner else {}
@@ -171,4 +189,6 @@ def liftings(
 
 
 def _is_entered(op: Operation) -> bool:
-    return op.name.startswith(_ENTERED) and not op.name.endswith((".in_parallel", ".reduce"))
+    return op.name.startswith(_ENTERED) and not op.name.endswith(
+        (".in_parallel", ".reduce")
+    )

@@ -70,16 +70,27 @@ class Search:
     def _unused_constants(self) -> set[int]:
         """The heads of constants that no e-node of a chosen e-class reads."""
         snapshot = self.snapshot
-        near = {c for n in snapshot.nodes if n.eclass in self.choice for c in n.children}
-        atoms = ((c, snapshot.atom(c)) for c in range(len(snapshot.infos)) if c not in near)
-        return {snapshot.infos[c] for c, atom in atoms if atom and atom.is_constant and atom.type.size != 1}
+        near = {
+            c for n in snapshot.nodes if n.eclass in self.choice for c in n.children
+        }
+        atoms = (
+            (c, snapshot.atom(c)) for c in range(len(snapshot.infos)) if c not in near
+        )
+        return {
+            snapshot.infos[c]
+            for c, atom in atoms
+            if atom and atom.is_constant and atom.type.size != 1
+        }
 
     def _load(self) -> EGraph:
         lifting = self.lifting
         terms, equal = [], []
         for step in lifting.steps:
             if step.role is Role.VALUE:
-                terms += [*map(lifting.value, step.operands), *filter(None, step.results)]
+                terms += [
+                    *map(lifting.value, step.operands),
+                    *filter(None, step.results),
+                ]
         terms += map(lifting.value, lifting.roots)
         for step in self._values:
             result = step.results[0] if step.own and step.faithful else None
@@ -96,7 +107,11 @@ class Search:
             if step.own and step.own[-1].args:
                 wanted = step.faithful and keeps(step.op)
                 if wanted or not all(map(self.costs.can_write, step.own)):
-                    found += [Kept(step, i) for i, r in enumerate(step.results) if r in step.own]
+                    found += [
+                        Kept(step, i)
+                        for i, r in enumerate(step.results)
+                        if r in step.own
+                    ]
         return found
 
     def class_of(self, term: Value | None) -> int:
@@ -116,7 +131,9 @@ class Search:
             key = node.head, *[snapshot.infos[child] for child in node.children]
             if key not in prices:
                 try:
-                    prices[key] = self.costs.written(self.term_of(number), snapshot.operands(node))
+                    prices[key] = self.costs.written(
+                        self.term_of(number), snapshot.operands(node)
+                    )
                 except Declined:
                     prices[key] = math.inf
             cost.append(prices[key])
@@ -124,7 +141,9 @@ class Search:
         children = [node.children for node in snapshot.nodes]
         for step, result in self.kept.values():
             eclass.append(self.class_of(step.results[result]))
-            children.append(tuple(self.class_of(lifting.value(v)) for v in step.operands))
+            children.append(
+                tuple(self.class_of(lifting.value(v)) for v in step.operands)
+            )
             cost.append(self.step_costs[step] * self.costs.target.keeping)
         roots = dict.fromkeys(self.class_of(lifting.value(v)) for v in lifting.roots)
         return Problem(eclass, children, cost, list(roots))
@@ -176,7 +195,11 @@ class Search:
                 if child not in found:
                     found[child] = found[eclass]
                     frontier.append(child)
-        chosen = {c: self.kept[n].step.position for c, n in self.choice.items() if n in self.kept}
+        chosen = {
+            c: self.kept[n].step.position
+            for c, n in self.choice.items()
+            if n in self.kept
+        }
         return found | chosen
 
     def plan(self) -> Plan:
@@ -196,13 +219,17 @@ class Search:
             for ssa, term in self.lifting.values.items()
             if classes.get(term) in terms
         }
-        positions = {t: self.positions[c] for c, t in terms.items() if c in self.positions}
+        positions = {
+            t: self.positions[c] for c, t in terms.items() if c in self.positions
+        }
         return Plan(values, positions)
 
     def _build(self, node: int, terms: dict[int, Value]) -> Value:
         args = tuple(terms[child] for child in self.problem.children[node])
         if node in self.kept:
             step, result = self.kept[node]
-            return kept(self.lifting, step, result, dict(zip(step.operands, args, strict=True)))
+            return kept(
+                self.lifting, step, result, dict(zip(step.operands, args, strict=True))
+            )
         head = self.snapshot.symbols.heads[self.snapshot.nodes[node].head]
         return head.atom or head.op.build(args, head.attrs)

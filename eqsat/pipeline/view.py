@@ -47,9 +47,15 @@ class EGraphView:
             name, type_, maker = step.op.name, str(step.op.results[result].type), None
         else:
             node = search.snapshot.nodes[number]
-            head, maker = search.snapshot.symbols.heads[node.head], search.snapshot.maker(node)
+            head, maker = (
+                search.snapshot.symbols.heads[node.head],
+                search.snapshot.maker(node),
+            )
             name = "constant" if head.atom and head.atom.is_constant else head.op.name
-            name, type_ = head.attrs[0].name if name == "structured" else name, str(head.type)
+            name, type_ = (
+                head.attrs[0].name if name == "structured" else name,
+                str(head.type),
+            )
         eclass = problem.eclass[number]
         return Node(
             eclass,
@@ -69,5 +75,7 @@ class EGraphView:
         """The forms of what the ops on a line of the input compute."""
         steps = self._search.lifting.steps
         here = [s for s in steps if s.op.location.split(":")[-2:-1] == [str(line)]]
-        classes = {self._search.snapshot.classes.get(r) for s in here for r in s.results if r}
+        classes = {
+            self._search.snapshot.classes.get(r) for s in here for r in s.results if r
+        }
         return [node for node in self.nodes if node.eclass in classes]

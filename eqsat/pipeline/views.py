@@ -25,7 +25,9 @@ def chain_to(lifting: Lifting, op: Operation) -> list[Operation]:
 
 
 def _is_dense(type_: MlirType) -> bool:
-    return None not in (type_.shape or ()) and type_.text.endswith(f"{type_.element_text}>")
+    return None not in (type_.shape or ()) and type_.text.endswith(
+        f"{type_.element_text}>"
+    )
 
 
 def _groups(chain: Sequence[Operation]) -> list[list[int]] | None:
@@ -38,9 +40,17 @@ def _groups(chain: Sequence[Operation]) -> list[list[int]] | None:
             groups = [[axis for i in group for axis in groups[i]] for group in outer]
         return [list(group) for group in groups]
     few, many = sorted((t.shape or () for t in ends), key=len)
-    if len(chain) == 2 and ends[0].text == ends[1].text and groupings[0] == groupings[1]:
+    if (
+        len(chain) == 2
+        and ends[0].text == ends[1].text
+        and groupings[0] == groupings[1]
+    ):
         # An expansion may share out several dynamic sizes in another way.
-        unknown = max((sum(many[i] is None for i in g) for g in groupings[0]), default=0) if "collapse" in chain[0].name else 0
+        unknown = (
+            max((sum(many[i] is None for i in g) for g in groupings[0]), default=0)
+            if "collapse" in chain[0].name
+            else 0
+        )
         return [[i] for i in range(len(many))] if unknown <= 1 else None
     if all(map(_is_dense, ends)) and (len(few) < len(many) or few == many):
         return reassociation(tuple(n or 0 for n in many), tuple(n or 0 for n in few))
@@ -57,14 +67,24 @@ def compose(e: Emitter, lifting: Lifting, op: Operation) -> bool:
     source, [result] = e.existing(found[0][0].operands[0]), op.results
     types, rank = f"{source.type} into {result.type}", len(result.type.shape or ())
     if len(source.type.shape or ()) > rank:
-        source = e.emit(f"memref.collapse_shape {source} {found[1]} : {types}", result.type)
+        source = e.emit(
+            f"memref.collapse_shape {source} {found[1]} : {types}", result.type
+        )
     elif len(source.type.shape or ()) < rank:
         shape = _output_shape(e, op, result)
-        source = e.emit(f"memref.expand_shape {source} {found[1]} output_shape [{shape}] : {types}", result.type)
+        source = e.emit(
+            f"memref.expand_shape {source} {found[1]} output_shape [{shape}] : {types}",
+            result.type,
+        )
     e.edit.replacements[result] = source
     return True
 
 
 def _output_shape(e: Emitter, op: Operation, result: Ssa) -> str:
-    sizes, dynamic = op.attributes.get("static_output_shape", result.type.shape), iter(op.operands[1:])
-    return ", ".join(str(e.existing(next(dynamic)) if n == DYNAMIC else n) for n in sizes)
+    sizes, dynamic = (
+        op.attributes.get("static_output_shape", result.type.shape),
+        iter(op.operands[1:]),
+    )
+    return ", ".join(
+        str(e.existing(next(dynamic)) if n == DYNAMIC else n) for n in sizes
+    )

@@ -12,8 +12,7 @@ from eqsat.dialects.linalg.form import structured
 from eqsat.errors import Unsupported
 from eqsat.ir.edits import Edit
 from eqsat.ir.program import Operation, Ssa
-from eqsat.ir.types import Type
-from eqsat.ir.value import Value, in_build_order, op, postorder
+from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.ops.constants import leaf, literal
 from eqsat.pipeline import views
 from eqsat.pipeline.lifting import Lifting, Role, Step
@@ -24,7 +23,9 @@ class Plan(NamedTuple):
     positions: Mapping[Value, int]  #: the op in whose place a term is written
 
 
-def kept(lifting: Lifting, step: Step, result: int, operands: Mapping[Ssa, Value]) -> Value:
+def kept(
+    lifting: Lifting, step: Step, result: int, operands: Mapping[Ssa, Value]
+) -> Value:
     """An op of the input as a term; a structured one shows its form, so that it may fuse."""
     type_ = lifting.value(step.op.results[result]).type
     if step.faithful and (found := lifting.form(step.op)):
@@ -59,7 +60,9 @@ class Writer:
     def _require_defined(self, ssa: Ssa) -> None:
         step = self.lifting.producers.get(ssa)
         if step and step not in self.done:
-            raise Unsupported(f"the result of {step.op} is needed before it is computed")
+            raise Unsupported(
+                f"the result of {step.op} is needed before it is computed"
+            )
 
     def keep(self, step: Step) -> None:
         if step in self.done:
@@ -99,13 +102,17 @@ class Writer:
         return None if same else edit
 
 
-def _schedule(lifting: Lifting, roots: Sequence[Value], wanted: Mapping[Value, int]) -> dict[int, list[Value]]:
+def _schedule(
+    lifting: Lifting, roots: Sequence[Value], wanted: Mapping[Value, int]
+) -> dict[int, list[Value]]:
     """The terms to write at each position: no earlier than their operands."""
     earliest: dict[Value, int] = {}
     schedule = defaultdict(list)
     for term in postorder(roots, constants=False):
         step = lifting.producers.get(term.key) if term.op is leaf else None
-        after = [earliest.get(a, 0) for a in term.args] + [step.position + 1 if step else 0]
+        after = [earliest.get(a, 0) for a in term.args] + [
+            step.position + 1 if step else 0
+        ]
         earliest[term] = max(*after, wanted.get(term, 0) if term.args else 0)
         if term in wanted and term.args:
             schedule[earliest[term]].append(term)

@@ -22,4 +22,6 @@ def check_name(path: files.PathLike) -> None:
 def save(data: dict[str, Any], path: files.PathLike) -> None:
     check_name(path)
     is_json = Path(path).suffix == ".json"
-    files.write_text(path, json.dumps(data, indent=1, allow_nan=False) if is_json else page(data))
+    files.write_text(
+        path, json.dumps(data, indent=1, allow_nan=False) if is_json else page(data)
+    )

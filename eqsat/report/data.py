@@ -37,7 +37,11 @@ def collect(results: Sequence[Result]) -> dict[str, Any]:
         "error": _number(max(errors, default=None)),
         "stop_reason": stops[0] if stops else "saturated",
         "notes": [note for r in results for note in r.notes],
-        "functions": [_function(r, name) for r in results for name in r._original._program.functions],
+        "functions": [
+            _function(r, name)
+            for r in results
+            for name in r._original._program.functions
+        ],
     }
 
 
@@ -46,7 +50,9 @@ def _function(result: Result, name: str) -> dict[str, Any]:
     return {
         "name": name,
         "places": [place for block in blocks for place in _places(block)],
-        "saturation": [_saturation(block) for block in blocks if block.statistics.nodes],
+        "saturation": [
+            _saturation(block) for block in blocks if block.statistics.nodes
+        ],
         "graph_before": _graph(result._original, name),
         "graph_after": _graph(result.module, name),
     }
@@ -78,8 +84,15 @@ def _saturation(block: Explanation) -> dict[str, Any]:
         "stop_reason": found.stop,
         "nodes": found.nodes,
         "rules": [
-            {"name": name, "matches": found.matches[name], "answers": found.answers[name], "seconds": seconds}
-            for name, seconds in sorted(found.seconds.items(), key=lambda entry: -entry[1])
+            {
+                "name": name,
+                "matches": found.matches[name],
+                "answers": found.answers[name],
+                "seconds": seconds,
+            }
+            for name, seconds in sorted(
+                found.seconds.items(), key=lambda entry: -entry[1]
+            )
         ],
     }
 
@@ -105,7 +118,13 @@ def _graph(module: Module, name: str) -> list[dict[str, Any]]:
     def add(label: str, results: Sequence[Ssa], operands: Sequence[Ssa]) -> None:
         inputs = sorted({where[v] for v in operands if v in where})
         where.update(dict.fromkeys(results, len(nodes)))
-        nodes.append({"op": label, "type": ", ".join(str(r.type) for r in results), "inputs": inputs})
+        nodes.append(
+            {
+                "op": label,
+                "type": ", ".join(str(r.type) for r in results),
+                "inputs": inputs,
+            }
+        )
 
     for block in function.blocks:
         for argument in block.arguments:

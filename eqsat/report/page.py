@@ -16,7 +16,9 @@ MAX_ROWS = 2000
 
 def _lanes(nodes: Sequence[dict[str, Any]]) -> list[tuple[int, int, int]]:
     """Each edge that skips a row, with the lane beside the rows that it runs in."""
-    edges = [(i, j) for j, node in enumerate(nodes) for i in node["inputs"] if i < j - 1]
+    edges = [
+        (i, j) for j, node in enumerate(nodes) for i in node["inputs"] if i < j - 1
+    ]
     ends: list[tuple[int, int]] = []  # for each lane, its last edge
     placed = []
     for start, end in sorted(edges):
@@ -36,7 +38,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["duration"] = lambda s: "not legal" if s is None else duration(s)
+    environment.filters["duration"] = lambda s: (
+        "not legal" if s is None else duration(s)
+    )
     environment.filters["lanes"] = _lanes
     environment.globals["MAX_ROWS"] = MAX_ROWS
     return environment

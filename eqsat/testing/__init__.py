@@ -31,8 +31,13 @@ def _module(program: Module | str) -> Module:
 
 
 def _shown(**programs: object) -> str:
-    texts = {name: [line[:200] for line in str(p).splitlines()] for name, p in programs.items()}
-    return "".join(f"\n--- {name}\n" + "\n".join(lines) for name, lines in texts.items())
+    texts = {
+        name: [line[:200] for line in str(p).splitlines()]
+        for name, p in programs.items()
+    }
+    return "".join(
+        f"\n--- {name}\n" + "\n".join(lines) for name, lines in texts.items()
+    )
 
 
 def _computes(search: Search, goal: Module) -> bool:
@@ -48,13 +53,19 @@ def _computes(search: Search, goal: Module) -> bool:
     for term in postorder(terms):
         children = () if is_atom(term) else tuple(classes[a] for a in term.args)
         classes[term] = nodes.get((snapshot.symbols.columns(term)[1], children), -1)
-    return [classes[t] for t in terms] == [search.class_of(lifting.value(v)) for v in results]
+    return [classes[t] for t in terms] == [
+        search.class_of(lifting.value(v)) for v in results
+    ]
 
 
 class _Check:
-    def __init__(self, program: Module | str, form: Form, options: dict[str, Any]) -> None:
+    def __init__(
+        self, program: Module | str, form: Form, options: dict[str, Any]
+    ) -> None:
         self.module = _module(program)
-        self.form: Any = parse(form) if isinstance(form, str) and "func.func" in form else form
+        self.form: Any = (
+            parse(form) if isinstance(form, str) and "func.func" in form else form
+        )
         known = catalogue.select(options.get("rules"))
         if isinstance(form, Rule) and form not in known:
             options = {**options, "rules": (known := [*known, form])}
@@ -67,13 +78,19 @@ class _Check:
     def holds(self, result: Result) -> bool:
         searches = [block.search for block in result._blocks if block.search]
         if self.rules:
-            return any(s.snapshot.statistics.answers[self.rules[0].name] for s in searches)
+            return any(
+                s.snapshot.statistics.answers[self.rules[0].name] for s in searches
+            )
         if isinstance(self.form, Module):
             return any(_computes(search, self.form) for search in searches[-1:])
         if isinstance(self.form, Pattern):
             matchers = ((Matcher(s.snapshot), len(s.snapshot.infos)) for s in searches)
-            return any(not m.follow(self.form, c)[1] for m, n in matchers for c in range(n))
-        return any(node.op == self.form for s in searches for node in EGraphView(s).nodes)
+            return any(
+                not m.follow(self.form, c)[1] for m, n in matchers for c in range(n)
+            )
+        return any(
+            node.op == self.form for s in searches for node in EGraphView(s).nodes
+        )
 
     def is_chosen(self) -> bool:
         if self.rules:
@@ -81,7 +98,9 @@ class _Check:
         return self.holds(optimize(self.result.module, rules=[], validate=False))
 
     def fail(self, what: str) -> AssertionError:
-        reasons = [*why(self.result, self.rules), *self.result.notes] if self.rules else []
+        reasons = (
+            [*why(self.result, self.rules), *self.result.notes] if self.rules else []
+        )
         goal = {"goal": self.form} if isinstance(self.form, Module) else {}
         name = "the goal" if goal else self.rules[0].name if self.rules else self.form
         programs = _shown(input=self.module, **goal, optimized=self.result.module)
@@ -109,7 +128,9 @@ def assert_chosen(program: Module | str, form: Form, **options: Any) -> None:
         raise check.fail("was not chosen")
 
 
-def assert_equivalent(first: Module | str, second: Module | str, **options: Any) -> None:
+def assert_equivalent(
+    first: Module | str, second: Module | str, **options: Any
+) -> None:
     """Two programs agree. Keywords are those of `eqsat.equivalent`."""
     verdict = equivalent(_module(first), _module(second), **options)
     if not verdict:

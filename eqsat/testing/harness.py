@@ -36,38 +36,62 @@ def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str
     """
     problems: list[str] = []
     notes: list[str] = []
-    numerics = numerics_of(settings.get("numerics", "relaxed"), settings.get("tolerance"))
+    numerics = numerics_of(
+        settings.get("numerics", "relaxed"), settings.get("tolerance")
+    )
     try:
         data, printed = files.read(case), []
         for module in parts(data, str(case)):
             printed.append(str(optimize(module, validate=False, **settings).module))
             [written] = parts(printed[-1].encode(), f"{case}, optimized")
             if case.with_suffix(".npz").exists():
-                problems += _against_arrays(module, written, case.with_suffix(".npz"), numerics)
+                problems += _against_arrays(
+                    module, written, case.with_suffix(".npz"), numerics
+                )
                 continue
             validator = Validator(module._program, numerics)
-            verdicts = {name: validator.compare(name, written._program) for name in module._program.functions}
-            problems += [f"@{name}: {v.fault}" for name, v in verdicts.items() if v.fault]
+            verdicts = {
+                name: validator.compare(name, written._program)
+                for name in module._program.functions
+            }
+            problems += [
+                f"@{name}: {v.fault}" for name, v in verdicts.items() if v.fault
+            ]
             notes += [v.note for v in verdicts.values() if v.note]
-        problems += _lines(case, data.decode(errors="replace"), "// -----\n".join(printed))
+        problems += _lines(
+            case, data.decode(errors="replace"), "// -----\n".join(printed)
+        )
     except Error as error:
         problems.append(str(error))
     return problems, notes
 
 
-def _against_arrays(before: Module, after: Module, path: Path, numerics: Numerics) -> Iterator[str]:
-    inputs, expected = (files.read_arrays(path, prefix) for prefix in ("input", "output"))
+def _against_arrays(
+    before: Module, after: Module, path: Path, numerics: Numerics
+) -> Iterator[str]:
+    inputs, expected = (
+        files.read_arrays(path, prefix) for prefix in ("input", "output")
+    )
     name = before._program.name_of(None)
     # Another implementation made these, and it rounds in its own way.
-    limit = 2 * limit_for(before._program.entry(name), Numerics(False, numerics.tolerance))
+    limit = 2 * limit_for(
+        before._program.entry(name), Numerics(False, numerics.tolerance)
+    )
     for label, module in (("as it stands", before), ("optimized", after)):
-        actual = outputs_of(module._program, name, inputs, max_steps=None)[: len(expected) or None]
+        actual = outputs_of(module._program, name, inputs, max_steps=None)[
+            : len(expected) or None
+        ]
         # An .npz file has no type for bf16, and integers are signless.
         pairs = zip(expected, actual, strict=False)
-        wanted = [e.view(a.dtype) if e.dtype.kind in "Vu" and e.itemsize == a.itemsize else e for e, a in pairs]
+        wanted = [
+            e.view(a.dtype) if e.dtype.kind in "Vu" and e.itemsize == a.itemsize else e
+            for e, a in pairs
+        ]
         special = any(x.dtype.kind == "f" and not np.isfinite(x).all() for x in inputs)
         spreads = special and module is after and not numerics.exact
-        error = error_between(actual, [*wanted, *expected[len(wanted) :]], spreads=spreads)
+        error = error_between(
+            actual, [*wanted, *expected[len(wanted) :]], spreads=spreads
+        )
         if error > limit:
             yield f"{label}, it differs from {path.name}: error {error:.1e} is above {limit:.1e}"
 
@@ -79,7 +103,12 @@ def _lines(case: Path, text: str, optimized: str) -> Iterator[str]:
     if not commands and re.search(r"//\s*CHECK[\w-]*:", text):
         yield from _pipeline("FileCheck %s", {"%s": str(case)}, optimized.encode())
     with tempfile.TemporaryDirectory() as folder:
-        names = {"%s": str(case), "%S": str(case.parent), "%t": str(Path(folder, "t")), "%%": "%"}
+        names = {
+            "%s": str(case),
+            "%S": str(case.parent),
+            "%t": str(Path(folder, "t")),
+            "%%": "%",
+        }
         for command in commands:
             yield from _pipeline(command, names, b"")
 
@@ -94,7 +123,9 @@ def _pipeline(command: str, names: Mapping[str, str], data: bytes) -> Iterator[s
             if word == "|":
                 stages.append([])
             else:
-                stages[-1].append(re.sub("%[sSt%]", lambda found: names[found[0]], word))
+                stages[-1].append(
+                    re.sub("%[sSt%]", lambda found: names[found[0]], word)
+                )
         for stage in stages:
             negated, joined = stage[:1] == ["not"], "2>&1" in stage
             tool, *arguments = (word for word in stage[negated:] if word != "2>&1")

@@ -26,7 +26,9 @@ class Cache:
                 if version > VERSION:
                     raise Error(f"{self._path}: a newer eqsat wrote this tuning cache")
                 if not version:
-                    db.execute("CREATE TABLE IF NOT EXISTS times (machine, layer, seconds, PRIMARY KEY (machine, layer))")
+                    db.execute(
+                        "CREATE TABLE IF NOT EXISTS times (machine, layer, seconds, PRIMARY KEY (machine, layer))"
+                    )
                     db.execute(f"PRAGMA user_version = {VERSION}")
                 yield db
         except (sqlite3.Error, OSError) as error:
@@ -40,4 +42,7 @@ class Cache:
 
     def put(self, machine: str, layer: str, seconds: dict[str, float]) -> None:
         with self._opened() as db:
-            db.execute("INSERT OR REPLACE INTO times VALUES (?, ?, ?)", (machine, layer, json.dumps(seconds)))
+            db.execute(
+                "INSERT OR REPLACE INTO times VALUES (?, ?, ?)",
+                (machine, layer, json.dumps(seconds)),
+            )

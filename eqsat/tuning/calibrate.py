@@ -27,14 +27,36 @@ def sample_layers(count: int, seed: int = 0) -> list[Layer]:
     """Distinct layers of 10 to 1000 million multiplications."""
     rng, found = random.Random(seed), dict[Layer, None]()
     widths = [3, 12, 16, 24, 32, 48, 64, 64, 96, 128, 128, 192, 256, 256, 384, 512]
-    kinds = [(3, 1)] * 9 + [(3, 2), (3, 2), (1, 1), (5, 1), (7, 2), (-4, 2), (-4, 2), (-2, 2), (-3, 2)]
+    kinds = [(3, 1)] * 9 + [
+        (3, 2),
+        (3, 2),
+        (1, 1),
+        (5, 1),
+        (7, 2),
+        (-4, 2),
+        (-4, 2),
+        (-2, 2),
+        (-3, 2),
+    ]
     while len(found) < count:
-        size, c = rng.choice([4, 7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112, 128]), rng.choice(widths)
-        f, (k, stride) = rng.choice([c, c, 2 * c, c // 2 + 1 & ~1, rng.choice(widths)]), rng.choice(kinds)
+        size, c = (
+            rng.choice([4, 7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112, 128]),
+            rng.choice(widths),
+        )
+        f, (k, stride) = (
+            rng.choice([c, c, 2 * c, c // 2 + 1 & ~1, rng.choice(widths)]),
+            rng.choice(kinds),
+        )
         side = (stride + k) // 2 if k < 0 else k // 2
         window = pr.Window((stride, stride), padding=((side, side), (side, side)))
-        op, pixels = (pr.conv_transpose, size**2) if k < 0 else (pr.conv, (size / stride) ** 2)
-        if 1e7 <= pixels * c * f * k * k <= 1e9 and c * f * k * k <= 2.4e6 and size * size * max(c, f) <= 2e6:
+        op, pixels = (
+            (pr.conv_transpose, size**2) if k < 0 else (pr.conv, (size / stride) ** 2)
+        )
+        if (
+            1e7 <= pixels * c * f * k * k <= 1e9
+            and c * f * k * k <= 2.4e6
+            and size * size * max(c, f) <= 2e6
+        ):
             found[Layer(op, (1, size, size, c), (f, abs(k), abs(k), c), window)] = None
     return list(found)
 
@@ -73,10 +95,17 @@ def fit(samples: Sequence[Sample], prior: profile.Rates) -> profile.Rates:
         total = parts.sum(1)
         errors = centre @ (measured - np.log(total))
         robust = 1 / np.sqrt(1 + (errors / 0.2) ** 2)
-        slopes = np.vstack([robust[:, None] * (centre @ (parts / total[:, None])), pull])
-        step = np.linalg.lstsq(slopes, np.concatenate([robust * errors, pull @ (start - rates)]))[0]
+        slopes = np.vstack(
+            [robust[:, None] * (centre @ (parts / total[:, None])), pull]
+        )
+        step = np.linalg.lstsq(
+            slopes, np.concatenate([robust * errors, pull @ (start - rates)])
+        )[0]
         rates = rates + np.clip(step, -0.5, 0.5) / 2
-    return {name: float(f"{rate:.3g}") for name, rate in zip(prior, np.exp(rates), strict=True)}
+    return {
+        name: float(f"{rate:.3g}")
+        for name, rate in zip(prior, np.exp(rates), strict=True)
+    }
 
 
 def regret(sample: Sample, rates: profile.Rates) -> float:
@@ -85,9 +114,14 @@ def regret(sample: Sample, rates: profile.Rates) -> float:
     return chosen / min(t for _, t in sample.values())
 
 
-def held_out(samples: Sequence[Sample], prior: profile.Rates, folds: int = 4) -> list[float]:
+def held_out(
+    samples: Sequence[Sample], prior: profile.Rates, folds: int = 4
+) -> list[float]:
     """Each layer's regret under a fit that left it out."""
-    fits = [fit([s for i, s in enumerate(samples) if i % folds != k], prior) for k in range(folds)]
+    fits = [
+        fit([s for i, s in enumerate(samples) if i % folds != k], prior)
+        for k in range(folds)
+    ]
     return [regret(sample, fits[i % folds]) for i, sample in enumerate(samples)]
 
 
@@ -95,7 +129,9 @@ def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) ->
     """Fit and save a profile, and say how well it ranks."""
     if layers < 8:
         raise Error("a fit needs at least 8 layers")
-    targets = targets or [t for t in MODELS if t == "numpy" or importlib.util.find_spec(t)]
+    targets = targets or [
+        t for t in MODELS if t == "numpy" or importlib.util.find_spec(t)
+    ]
     if strays := [name for name in targets if name not in MODELS]:
         raise unknown("measurable target", strays[0], MODELS)
     path = Path(output or profile.own_profile())

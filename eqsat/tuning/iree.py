@@ -23,7 +23,9 @@ TILING = ("--iree-opt-data-tiling",)
 def require_iree() -> None:
     names = ("iree", "iree.compiler", "iree.runtime")
     if not all(importlib.util.find_spec(name) for name in names):
-        raise Error("measuring on IREE needs the `iree` extra: pip install 'eqsat[iree]'")
+        raise Error(
+            "measuring on IREE needs the `iree` extra: pip install 'eqsat[iree]'"
+        )
 
 
 def compile_(text: bytes, flags: Sequence[str] = TILING) -> bytes:

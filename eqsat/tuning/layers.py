@@ -44,12 +44,17 @@ class Layer(NamedTuple):
         """The layer as it is, and as each late rule writes it."""
         rng = np.random.default_rng(0)
         x = Builder().input(self.image)
-        w, bias = (constant(rng.random(s, np.float32), F32) for s in (self.filters, (1, 1, 1, self.filters[0])))
+        w, bias = (
+            constant(rng.random(s, np.float32), F32)
+            for s in (self.filters, (1, 1, 1, self.filters[0]))
+        )
         direct = self.op(x, w, bias, self.window)
         found = {"direct": direct} if self.op is pr.conv else {}
         for rule in rules.built_in():
             pattern = rule.patterns[0]
-            plain = len(rule.patterns) == 1 and not any(isinstance(a, Pattern) for a in pattern.args)
+            plain = len(rule.patterns) == 1 and not any(
+                isinstance(a, Pattern) for a in pattern.args
+            )
             if rule.late and plain and pattern.op is self.op:
                 names = [variable.name for variable in (*pattern.args, *pattern.attrs)]
                 bound = dict(zip(names, (*direct.args, *direct.attrs), strict=True))
@@ -73,11 +78,23 @@ def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
 
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
     assert target.dialect
-    leaves = [[t for t in postorder([form], constants=False) if t.op is leaf] for form in forms]
-    inputs = [[np.random.default_rng(0).random(static(x.shape), np.float32) for x in xs] for xs in leaves]
-    modules = [module_of(xs, [form], target.dialect, fuse=True) for xs, form in zip(leaves, forms, strict=True)]
+    leaves = [
+        [t for t in postorder([form], constants=False) if t.op is leaf]
+        for form in forms
+    ]
+    inputs = [
+        [np.random.default_rng(0).random(static(x.shape), np.float32) for x in xs]
+        for xs in leaves
+    ]
+    modules = [
+        module_of(xs, [form], target.dialect, fuse=True)
+        for xs, form in zip(leaves, forms, strict=True)
+    ]
     if target.name == "numpy":
-        return [functools.partial(m._program.callable(None), *xs) for m, xs in zip(modules, inputs, strict=True)]
+        return [
+            functools.partial(m._program.callable(None), *xs)
+            for m, xs in zip(modules, inputs, strict=True)
+        ]
     iree.require_iree()
 
     def compiled(text: bytes) -> bytes | None:
@@ -86,12 +103,19 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
         return None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        binaries = list(pool.map(compiled, [b"".join(m._document.chunks()) for m in modules]))
-    return [iree.load(b)("main", xs) if b else None for b, xs in zip(binaries, inputs, strict=True)]
+        binaries = list(
+            pool.map(compiled, [b"".join(m._document.chunks()) for m in modules])
+        )
+    return [
+        iree.load(b)("main", xs) if b else None
+        for b, xs in zip(binaries, inputs, strict=True)
+    ]
 
 
 def measure(
-    target: Target, layers: Sequence[Layer], keep: Callable[[Layer, dict[str, float]], None]
+    target: Target,
+    layers: Sequence[Layer],
+    keep: Callable[[Layer, dict[str, float]], None],
 ) -> None:
     """Time every form of each layer on one thread, and hand the seconds to `keep`."""
     # Having freed this, glibc reuses buffers as it does within a whole model.
@@ -100,14 +124,36 @@ def measure(
     while pending:
         _log.info("measuring for %s: %d layers to go", target.name, len(pending))
         batch: dict[Layer, dict[str, Value]] = {}
-        while pending and sum(32 * np.prod(layer.filters) + (4 << 20) for layer in batch) < BATCH_BYTES:
+        while (
+            pending
+            and sum(32 * np.prod(layer.filters) + (4 << 20) for layer in batch)
+            < BATCH_BYTES
+        ):
             layer = pending.pop(0)
             batch[layer] = layer.forms()
         names = [(layer, name) for layer, forms in batch.items() for name in forms]
-        calls = dict(zip(names, _calls(target, [batch[layer][name] for layer, name in names]), strict=True))
+        calls = dict(
+            zip(
+                names,
+                _calls(target, [batch[layer][name] for layer, name in names]),
+                strict=True,
+            )
+        )
         working = {key: call for key, call in calls.items() if call}
         with threadpool_limits(1):
             # Other programs only ever add time, so a low quantile is the steadiest.
-            times = in_turn(list(working.values()), 0.05 * len(working), 9, lambda t: float(np.quantile(t, 0.25)))
+            times = in_turn(
+                list(working.values()),
+                0.05 * len(working),
+                9,
+                lambda t: float(np.quantile(t, 0.25)),
+            )
         for layer in batch:
-            keep(layer, {name: t for (each, name), t in zip(working, times, strict=True) if each is layer})
+            keep(
+                layer,
+                {
+                    name: t
+                    for (each, name), t in zip(working, times, strict=True)
+                    if each is layer
+                },
+            )

@@ -7,7 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 
 
-def in_turn(calls: Sequence[Callable[[], object]], seconds: float, rounds: int = 5, summary: Callable[[list[float]], float] = statistics.median) -> list[float]:
+def in_turn(
+    calls: Sequence[Callable[[], object]],
+    seconds: float,
+    rounds: int = 5,
+    summary: Callable[[list[float]], float] = statistics.median,
+) -> list[float]:
     """The median time of each call. They take turns, so that noise meets all alike."""
     times: list[list[float]] = [[] for _ in calls]
     for call in calls:

@@ -36,7 +36,9 @@ class _Tuner:
         self._target = target
         self._cache = Cache(profile.cache_folder() / "tuning.sqlite")
         package = "numpy" if target.name == "numpy" else "iree-base-compiler"
-        self._machine = f"{profile.host_name()}, {package} {importlib.metadata.version(package)}"
+        self._machine = (
+            f"{profile.host_name()}, {package} {importlib.metadata.version(package)}"
+        )
         self._factors: dict[Hashable, float] = {}
         self._seen: set[Hashable] = set()
 
@@ -49,11 +51,20 @@ class _Tuner:
     def prepare(self, terms: Iterable[Value]) -> None:
         missing = []
         for term in terms:
-            if term.op in (pr.conv, pr.conv_transpose) and _signature(term) not in self._seen:
+            if (
+                term.op in (pr.conv, pr.conv_transpose)
+                and _signature(term) not in self._seen
+            ):
                 x, w, _ = term.args
                 self._seen.add(_signature(term))
-                if w.is_constant and x.element is term.element is F32 and is_static(x.shape):
-                    layer = Layer(term.op, static(x.shape), static(w.shape), term.window)
+                if (
+                    w.is_constant
+                    and x.element is term.element is F32
+                    and is_static(x.shape)
+                ):
+                    layer = Layer(
+                        term.op, static(x.shape), static(w.shape), term.window
+                    )
                     times = self._cache.get(self._machine, _key(layer))
                     missing += [layer] if times is None else []
                     self._learn(layer, times or {})
@@ -66,15 +77,27 @@ class _Tuner:
 
     def _learn(self, layer: Layer, times: dict[str, float]) -> None:
         cost = self._target.cost
-        forms = {name: priced_terms(form, cost) for name, form in layer.forms().items() if name in times}
-        totals = {name: math.fsum(cost(t) or 0 for t in terms) for name, terms in forms.items()}
+        forms = {
+            name: priced_terms(form, cost)
+            for name, form in layer.forms().items()
+            if name in times
+        }
+        totals = {
+            name: math.fsum(cost(t) or 0 for t in terms)
+            for name, terms in forms.items()
+        }
         if not totals:
             return
         usual = min(totals, key=totals.__getitem__)
         for name, terms in forms.items():
             [product] = [t for t in terms if t.op in (pr.conv, pr.matmul)]
             # In the model's units, so that layers stay comparable with the ops between.
-            wanted = totals[usual] * times[name] / times[usual] * (1 if name == usual else MARGIN)
+            wanted = (
+                totals[usual]
+                * times[name]
+                / times[usual]
+                * (1 if name == usual else MARGIN)
+            )
             own = cost(product) or 1
             factor = max(1 + (wanted - totals[name]) / own, 0.05)
             if layer.op is pr.conv or product.op is pr.matmul:
@@ -87,7 +110,9 @@ def _key(layer: Layer) -> str:
 
 def tuned(target: Target) -> Target:
     if target.name not in MODELS:
-        raise Error(f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}")
+        raise Error(
+            f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}"
+        )
     if target.name == "iree":
         iree.require_iree()
     tuner = _Tuner(target)

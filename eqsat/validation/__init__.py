@@ -38,7 +38,12 @@ class Sample(NamedTuple):
     outputs: list[Array]
 
 
-def outputs_of(program: Program, name: str, inputs: Sequence[Any], max_steps: int | None = MAX_STEPS) -> list[Array]:
+def outputs_of(
+    program: Program,
+    name: str,
+    inputs: Sequence[Any],
+    max_steps: int | None = MAX_STEPS,
+) -> list[Array]:
     """A function's results, then its memref arguments. The inputs are not changed."""
     kinds = [ssa.type.kind for ssa in program.entry(name).body.arguments]
     written = [i for i, kind in enumerate(kinds) if kind == "memref"]
@@ -62,7 +67,9 @@ def samples(program: Program, name: str) -> list[Sample]:
                 errors.append(error)
         return None
 
-    found = list(itertools.islice(filter(None, map(first_of, trials(function))), SAMPLES))
+    found = list(
+        itertools.islice(filter(None, map(first_of, trials(function))), SAMPLES)
+    )
     if not found:
         raise Error(f"no generated input suits it; give your own ({errors[0]})")
     return found
@@ -100,7 +107,9 @@ class Validator:
         for name, given in (inputs or {}).items():
             arrays = [given] if isinstance(given, np.ndarray) else given
             try:
-                self._samples[name] = [Sample(arrays, outputs_of(program, name, arrays))]
+                self._samples[name] = [
+                    Sample(arrays, outputs_of(program, name, arrays))
+                ]
             except (Unsupported, TooManySteps) as error:
                 self._samples[name] = error
 
@@ -122,9 +131,13 @@ class Validator:
                 return Verdict(note=f"not validated: @{name}: {error}")
             except Error as error:
                 return Verdict(fault=f"validation failed: {error}")
-            spreads = not self._numerics.exact and not all(np.isfinite(x).all() for x in inputs)
+            spreads = not self._numerics.exact and not all(
+                np.isfinite(x).all() for x in inputs
+            )
             bitwise = self._numerics.exact and not limit
             worst = max(worst, error_between(actual, expected, bitwise, spreads))
         if worst > limit:
-            return Verdict(worst, f"validation failed: error {worst:.1e} is above {limit:.1e}")
+            return Verdict(
+                worst, f"validation failed: error {worst:.1e} is above {limit:.1e}"
+            )
         return Verdict(worst)

@@ -29,7 +29,9 @@ def error_between(
     return max((_error(*pair, bitwise, spreads, floor) for pair in pairs), default=0.0)
 
 
-def _error(actual: Array, expected: Array, bitwise: bool, spreads: bool, floor: float) -> float:
+def _error(
+    actual: Array, expected: Array, bitwise: bool, spreads: bool, floor: float
+) -> float:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return math.inf
     if expected.dtype.kind in "biu":

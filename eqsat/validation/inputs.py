@@ -17,7 +17,9 @@ MAX_ELEMENTS = 1 << 28
 _SIZES = (3, 8, 1, 2, 4, 5, 6, 12, 16, 32)
 # Ops that are undefined on most integers.
 _DIVIDES = re.compile(r"div(si|ui|$)|rem[su]i")
-_INDEXES = re.compile(r"gather|scatter|extract|insert|\.load|\.store|sh[lr]|shift|scf\.|while|subview")
+_INDEXES = re.compile(
+    r"gather|scatter|extract|insert|\.load|\.store|sh[lr]|shift|scf\.|while|subview"
+)
 
 
 def check_size(function: Operation) -> None:
@@ -47,11 +49,17 @@ def trials(function: Operation) -> Iterator[Iterator[list[Array]]]:
 
 
 def _candidates(
-    types: list[MlirType], size: int, ranges: list[tuple[int, int] | None], seed: int, bold: bool
+    types: list[MlirType],
+    size: int,
+    ranges: list[tuple[int, int] | None],
+    seed: int,
+    bold: bool,
 ) -> Iterator[list[Array]]:
     for attempt, integers in enumerate(ranges):
         rng = np.random.default_rng(seed)
-        yield [random_array(t, size, integers, rng, bold and not attempt) for t in types]
+        yield [
+            random_array(t, size, integers, rng, bold and not attempt) for t in types
+        ]
 
 
 def random_array(
@@ -65,7 +73,10 @@ def random_array(
     element = type_.element
     if element is None or type_.kind == "other":
         raise Unsupported(f"cannot make an input of type {type_}")
-    shape = [size if n is None else n for n in ((None,) if type_.shape is None else type_.shape)]
+    shape = [
+        size if n is None else n
+        for n in ((None,) if type_.shape is None else type_.shape)
+    ]
     if math.prod(shape) > MAX_ELEMENTS:
         raise Unsupported(f"{type_} is too large to validate")
     if element.kind == "bool":

@@ -29,7 +29,11 @@ def _plain(v: Value) -> bool:
 
 def _absorbs(consumer: Value, position: int, producer: Value, shared: bool) -> bool:
     outer, inner = consumer.form, producer.form
-    if inner.reductions or inner.reads(inner.inputs) or inner.maps[-1].permutation is None:
+    if (
+        inner.reductions
+        or inner.reads(inner.inputs)
+        or inner.maps[-1].permutation is None
+    ):
         return False
     loops = outer.maps[position].projection
     # Products and pooling keep the shape that backends know them by.
@@ -46,7 +50,9 @@ def _absorbs(consumer: Value, position: int, producer: Value, shared: bool) -> b
     return only_moves or (once and not shared)
 
 
-def _inlined(g: Generic, v: Value, loops: AffineMap, items: Mapping[int, Value]) -> Value:
+def _inlined(
+    g: Generic, v: Value, loops: AffineMap, items: Mapping[int, Value]
+) -> Value:
     """The body of v at these loops of g. `items` has operands that are already read."""
     form, bound = v.form, {}
     indices = apply_map(loops, [index(i) for i in range(g.loops)], 0)
@@ -81,7 +87,10 @@ def fuse(terms: Sequence[Value], stay: Set[Value]) -> Mapping[Value, Value]:
     users = Counter(arg for term in terms for arg in set(term.args))
     fused: dict[Value, Value] = {}
     for term in filter(_plain, terms):
-        if term.form.maps[-1].projection is None or None in term.form.maps[-1].projection:
+        if (
+            term.form.maps[-1].projection is None
+            or None in term.form.maps[-1].projection
+        ):
             continue
         producers = {
             i: fused.get(x, x)

@@ -17,7 +17,17 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
-from eqsat.ops.constants import array_of, constant, empty, extent, iota, leaf, magnitude, scalar, splat_of
+from eqsat.ops.constants import (
+    array_of,
+    constant,
+    empty,
+    extent,
+    iota,
+    leaf,
+    magnitude,
+    scalar,
+    splat_of,
+)
 
 Lower = Callable[[Value], Value]
 _LOWERINGS: dict[Op[...], Lower] = {}
@@ -63,11 +73,15 @@ class Generic:
         if x.is_constant:
             x = mv.reshape(x, [n for n in x.shape if n != 1])
             axes = [i for i in axes if i is not None]
-            if x.element is INDEX and np.array_equal(array_of(x), range(len(array_of(x)))):
+            if x.element is INDEX and np.array_equal(
+                array_of(x), range(len(array_of(x)))
+            ):
                 return index(axes[0] or 0)
             if x.element is INDEX:  # IREE crashes on a constant tensor of indices
                 table = ew.cast(x, I32 if magnitude(x) < 1 << 31 else I64)
-                return ew.cast(self.read(table, AffineMap.select(self.loops, axes)), INDEX)
+                return ew.cast(
+                    self.read(table, AffineMap.select(self.loops, axes)), INDEX
+                )
         return self.read(x, AffineMap.select(self.loops, axes))
 
     def capture(self, x: Value) -> Value:
@@ -76,7 +90,11 @@ class Generic:
         return self._captured.setdefault(x, leaf(key, x.type))
 
     def build(
-        self, body: Value, out: Value, indexing: AffineMap | None = None, own: Value | None = None
+        self,
+        body: Value,
+        out: Value,
+        indexing: AffineMap | None = None,
+        own: Value | None = None,
     ) -> Value:
         """The op that sets `out` to `body`, in which `own` is the element of `out`."""
         indexing = indexing or AffineMap.identity(self.loops)
@@ -107,7 +125,9 @@ class Generic:
 
 def _following(indexing: AffineMap, x: Value, shape: Sequence[Dim]) -> AffineMap:
     """The identity, if that reads the same elements as `indexing`."""
-    whole = AffineMap.select(len(shape), [None if n == 1 else i for i, n in enumerate(shape)])
+    whole = AffineMap.select(
+        len(shape), [None if n == 1 else i for i, n in enumerate(shape)]
+    )
     same = x.shape == tuple(shape) and indexing == whole
     return AffineMap.identity(len(shape)) if same else indexing
 
@@ -162,7 +182,9 @@ def _iota(v: Value) -> Value:
 
 def picked(g: Generic, x: Value, positions: Mapping[int, Value]) -> Value:
     """The element of x at the loops' indices, but for these axes."""
-    return mv.gather([g.capture(x), *(positions.get(i) or index(i) for i in range(x.rank))])
+    return mv.gather(
+        [g.capture(x), *(positions.get(i) or index(i) for i in range(x.rank))]
+    )
 
 
 @lowers(mv.reverse)
@@ -183,7 +205,9 @@ def _computed(table: Sequence[int], i: Value, size: int) -> Value | None:
                 # Shifted, so that what is divided is never negative.
                 shift = max(-(offset // q), 0)
                 scaled = ew.add(ew.mul(i, scalar(p, i)), scalar(offset + shift * q, i))
-                position = ew.sub(ew.div_unsigned(scaled, scalar(q, i)), scalar(shift, i))
+                position = ew.sub(
+                    ew.div_unsigned(scaled, scalar(q, i)), scalar(shift, i)
+                )
                 return ew.clamp(position, scalar(0, i), scalar(size - 1, i))
     return None
 
@@ -247,7 +271,9 @@ def _pool(v: Value) -> Value:
     # This operand only gives the window's size.
     window = empty(v.type.with_shape([v.window[i] for i in axes]))
     g.read(window, AffineMap.select(g.loops, range(v.rank, g.loops)))
-    total = g.accumulate(v.combine, item, _start(v.combine, v.shape, wide), range(v.rank))
+    total = g.accumulate(
+        v.combine, item, _start(v.combine, v.shape, wide), range(v.rank)
+    )
     return ew.cast(total, v.element)
 
 

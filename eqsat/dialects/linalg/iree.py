@@ -53,22 +53,37 @@ def divisor(size: int, most: int) -> int:
 def padded_sizes(width: int, filters: int) -> tuple[int, int]:
     """A convolution's width and filters, rounded up where they would tile badly."""
     wide = width if width < 8 or divisor(width, 8) >= 6 else width + -width % 8
-    return wide, filters if filters < 3 or filters % 16 in (0, 8, 12) else filters + -filters % 16
+    return wide, filters if filters < 3 or filters % 16 in (
+        0,
+        8,
+        12,
+    ) else filters + -filters % 16
 
 
 @_lowers(pr.conv)
 def _conv(v: Value) -> Value:
     """Only HWCF filters are vectorized; FHWC is some forty times slower."""
     x, w, bias = v.args
-    if w.shape[1:3] != (1, 1) and bias.shape[2] == 1 and w.is_constant and is_static(v.shape[2:]):
+    if (
+        w.shape[1:3] != (1, 1)
+        and bias.shape[2] == 1
+        and w.is_constant
+        and is_static(v.shape[2:])
+    ):
         width, filters = static(v.shape[2:])
         wide, more = padded_sizes(width, filters)
         if (wide, more) != (width, filters):
             rows, (left, right) = v.window.padding
-            window = v.window._replace(padding=(rows, (left, right + (wide - width) * v.window.strides[1])))
+            window = v.window._replace(
+                padding=(rows, (left, right + (wide - width) * v.window.strides[1]))
+            )
             w = mv.pad_or_crop(w, 0, [0] * 4, [more - filters, 0, 0, 0])
-            bias = mv.pad_or_crop(bias, 0, [0] * 4, [0, 0, 0, (more - filters) * (bias.shape[3] != 1)])
-            return mv.slice_(pr.conv(x, w, bias, window, v.zero_points), [0] * 4, v.shape)
+            bias = mv.pad_or_crop(
+                bias, 0, [0] * 4, [0, 0, 0, (more - filters) * (bias.shape[3] != 1)]
+            )
+            return mv.slice_(
+                pr.conv(x, w, bias, window, v.zero_points), [0] * 4, v.shape
+            )
     return generics.convolution(v, mv.transpose(w, (1, 2, 3, 0)), (4, 5, 6, 3))
 
 
@@ -79,7 +94,11 @@ def unpacked_batches(v: Value) -> tuple[int, int] | None:
     leaves alone a product with two batch axes that it cannot join.
     """
     a, b = v.args
-    if not (b.is_constant and is_static(a.shape) and a.element is b.element is v.element is F32):
+    if not (
+        b.is_constant
+        and is_static(a.shape)
+        and a.element is b.element is v.element is F32
+    ):
         return None
     (*batch, m, k), n = static(a.shape), int(b.shape[-1])
     if k * n > (1 << 16 if m <= 16 else 1 << 14) or k % 4 or (n % 8 and n > 16):
@@ -100,16 +119,23 @@ def _matmul(v: Value) -> Value:
     copies = b if b.type.size == count * k * n else mv.concat([b] * count, 0)
     b = mv.transpose(mv.reshape(copies, (*batches, k, n)), (1, 0, 2, 3))
     g = Generic(5)
-    term = ew.mul(g.read(a, AffineMap.select(5, (0, 1, 2, 4))), g.read(b, AffineMap.select(5, (1, 0, 4, 3))))
+    term = ew.mul(
+        g.read(a, AffineMap.select(5, (0, 1, 2, 4))),
+        g.read(b, AffineMap.select(5, (1, 0, 4, 3))),
+    )
     zeros = generics.spread(mv.full([1] * 4, 0, F32), (*a.shape[:3], n))
     return mv.reshape(g.accumulate(ew.add, term, zeros, range(4)), v.shape)
 
 
-def _taps(loop: int, size: Dim, filter_: int, stride: int, before: int) -> Iterator[tuple[Value, Value, Value]]:
+def _taps(
+    loop: int, size: Dim, filter_: int, stride: int, before: int
+) -> Iterator[tuple[Value, Value, Value]]:
     """Along an axis: each pixel that adds to this one, its tap, and whether it exists."""
     shift = -(-max(before, 0) // stride)
     position = ew.add(index(loop), extent(shift * stride - before))
-    last, phase = (f(position, extent(stride)) for f in (ew.div_unsigned, ew.rem_unsigned))
+    last, phase = (
+        f(position, extent(stride)) for f in (ew.div_unsigned, ew.rem_unsigned)
+    )
     for i in range(-(-filter_ // stride)):
         pixel, tap = ew.sub(last, extent(shift + i)), ew.add(phase, extent(i * stride))
         inside = ew.clamp(pixel, extent(0), extent(size - 1))
@@ -130,18 +156,35 @@ def _overlap_add(v: Value) -> Value:
     (kh, kw, f), g = static(rest), Generic(4)
     require(kh * kw <= 64 * math.prod(v.strides), "its body would be too long")
     columns = g.capture(mv.reshape(v.args[0], (n * h * w, kh * kw * f)))
-    axes = zip((1, 2), (h, w), (kh, kw), v.strides, (side[0] for side in v.padding), strict=True)
+    axes = zip(
+        (1, 2),
+        (h, w),
+        (kh, kw),
+        v.strides,
+        (side[0] for side in v.padding),
+        strict=True,
+    )
 
     def flat(first: Value, *others: tuple[Dim, Value]) -> Value:
-        return functools.reduce(lambda a, b: ew.add(ew.mul(a, extent(b[0])), b[1]), others, first)
+        return functools.reduce(
+            lambda a, b: ew.add(ew.mul(a, extent(b[0])), b[1]), others, first
+        )
 
     terms = [
         ew.select(
             ew.and_(row_exists, exists),
-            mv.gather([columns, flat(index(0), (h, y), (w, x)), flat(ky, (kw, kx), (f, index(3)))]),
+            mv.gather(
+                [
+                    columns,
+                    flat(index(0), (h, y), (w, x)),
+                    flat(ky, (kw, kx), (f, index(3))),
+                ]
+            ),
             constant(0, v.element),
         )
-        for (y, ky, row_exists), (x, kx, exists) in itertools.product(*(_taps(*axis) for axis in axes))
+        for (y, ky, row_exists), (x, kx, exists) in itertools.product(
+            *(_taps(*axis) for axis in axes)
+        )
     ]
     return g.fill(functools.reduce(ew.add, terms), v.shape)
 
@@ -162,7 +205,9 @@ def _mix(matrix: Array, parts: Sequence[Value], axis: int) -> Value:
     wide = F32 if element.bits < 32 else element
     others = AffineMap.select(len(shape), [i for i in range(len(shape)) if i != axis])
     terms = [
-        ew.mul(ew.cast(g.read(part, others), wide), g.along(constant(column, wide), [axis]))
+        ew.mul(
+            ew.cast(g.read(part, others), wide), g.along(constant(column, wide), [axis])
+        )
         for part, column in zip(parts, matrix.T, strict=True)
     ]
     return g.fill(ew.cast(functools.reduce(ew.add, terms), element), shape)
@@ -170,7 +215,10 @@ def _mix(matrix: Array, parts: Sequence[Value], axis: int) -> Value:
 
 def _planes(x: Value, axis: int) -> list[Value]:
     shape = [n for i, n in enumerate(x.shape) if i != axis]
-    return [mv.reshape(mv.slice_axis(x, axis, i, 1), shape) for i in range(int(x.shape[axis]))]
+    return [
+        mv.reshape(mv.slice_axis(x, axis, i, 1), shape)
+        for i in range(int(x.shape[axis]))
+    ]
 
 
 @_lowers(winograd.winograd_filter)

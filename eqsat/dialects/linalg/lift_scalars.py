@@ -45,7 +45,9 @@ def _constant(_: Scope, op: Operation) -> Value:
         return from_data(value)
     if isinstance(value, str):
         raise Unsupported("its elements are not in the file")
-    return constant(complex(*value) if isinstance(value, tuple) else value, result_element(op))
+    return constant(
+        complex(*value) if isinstance(value, tuple) else value, result_element(op)
+    )
 
 
 def not_(x: Value) -> Value:

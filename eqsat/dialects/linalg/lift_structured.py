@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.dialects.linalg.form import Form, argument, operands_in, read_form, structured
+from eqsat.dialects.linalg.form import (
+    Form,
+    argument,
+    operands_in,
+    read_form,
+    structured,
+)
 from eqsat.dialects.linalg.lift_products import as_pool, as_product
 from eqsat.dialects.linalg.loops import Labels, Space, arrange
 from eqsat.dialects.scope import STRUCTURED, Lifted, Scope, lifts
 from eqsat.errors import Declined, Unsupported
-from eqsat.ir.types import Type
 from eqsat.ir.program import Operation
+from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import empty, is_zero, splat_of

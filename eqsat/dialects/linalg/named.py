@@ -68,7 +68,9 @@ def printed(form: Form, operands: str, extra: str, arrow: str) -> str:
     before, inherent, after = form.syntax.split("|")
     if after:  # these have no result type, and their attributes come last
         return f"{operands} {after} {{{extra}}}"
-    return f"{before} {{{', '.join(filter(None, [inherent, extra]))}}} {operands}{arrow}"
+    return (
+        f"{before} {{{', '.join(filter(None, [inherent, extra]))}}} {operands}{arrow}"
+    )
 
 
 def _single(form: Form) -> Value:
@@ -91,11 +93,15 @@ def _rebuilt(
         position = item.key.position if read else len(form.maps)
         require(position not in form.outputs, "its body reads its output")
         inputs.append(operands[position] if read else item)
-        maps.append(form.maps[position] if position < form.inputs else AffineMap(form.loops, ()))
+        maps.append(
+            form.maps[position] if position < form.inputs else AffineMap(form.loops, ())
+        )
     used = operands_in(items)
     require(used >= set(range(form.inputs)), "its body leaves an input unread")
     result = body(*(argument(i, x.element) for i, x in enumerate(inputs)))
-    changed = form._replace(maps=(*maps, form.maps[-1]), inputs=len(maps), body=(result,))
+    changed = form._replace(
+        maps=(*maps, form.maps[-1]), inputs=len(maps), body=(result,)
+    )
     return changed, [*inputs, operands[form.inputs]]
 
 
@@ -103,7 +109,9 @@ def _parallel(form: Form) -> Form:
     """The form with its loops in the order of its output's axes."""
     order = form.maps[-1].permutation
     require(order is not None and not form.reductions, "not every loop is parallel")
-    back = AffineMap.select(form.loops, [(order or ()).index(i) for i in range(form.loops)])
+    back = AffineMap.select(
+        form.loops, [(order or ()).index(i) for i in range(form.loops)]
+    )
     return form._replace(maps=tuple(m.after(back) for m in form.maps))
 
 
@@ -183,7 +191,9 @@ def is_tensor(x: Value) -> bool:
     return _kind_of(x) in ("tensor", "memref")
 
 
-def _fit(layout: str, maps: Sequence[AffineMap], reorder: bool) -> list[tuple[int, int]]:
+def _fit(
+    layout: str, maps: Sequence[AffineMap], reorder: bool
+) -> list[tuple[int, int]]:
     """The stride and dilation of each sliding axis, if the maps have this layout."""
     image, *rest, summed = layout.split(" ")
     loops: dict[str, int | None] = {}
@@ -192,7 +202,9 @@ def _fit(layout: str, maps: Sequence[AffineMap], reorder: bool) -> list[tuple[in
         for letter, result in zip(letters, indexing.results, strict=True):
             if letters is not image or letter.islower():
                 require(loops.setdefault(letter, result.single) == result.single, "")
-    require(sorted(map(str, loops.values())) == sorted(map(str, range(maps[0].rank))), "")
+    require(
+        sorted(map(str, loops.values())) == sorted(map(str, range(maps[0].rank))), ""
+    )
     order = [loops[letter] or 0 for letter in summed]
     require(reorder or order == sorted(order), "")
     steps = []
@@ -200,7 +212,9 @@ def _fit(layout: str, maps: Sequence[AffineMap], reorder: bool) -> list[tuple[in
         if letter.isupper():
             step, tap = loops[letter] or 0, loops[letter.lower()] or 0
             stride, dilation = ((result.linear or {}).get(i, 0) for i in (step, tap))
-            slide = Affine.loop(step).times(stride).plus(Affine.loop(tap).times(dilation))
+            slide = (
+                Affine.loop(step).times(stride).plus(Affine.loop(tap).times(dilation))
+            )
             require(result == slide and min(stride, dilation) > 0, "")
             steps.append((stride, dilation))
     return steps
@@ -214,7 +228,9 @@ def _layouts(name: str, layout: str) -> list[str]:
     return [f"{x} {y} {rest}" for x in turned[0] for y in turned[1]]
 
 
-def _attributes(name: str, layout: str, steps: list[tuple[int, int]], unsigned: bool) -> str:
+def _attributes(
+    name: str, layout: str, steps: list[tuple[int, int]], unsigned: bool
+) -> str:
     require(not unsigned or name in _FLEXIBLE, "")
     if name in _FLEXIBLE:
         *operands, summed = layout.split(" ")
@@ -226,7 +242,8 @@ def _attributes(name: str, layout: str, steps: list[tuple[int, int]], unsigned: 
         require(all(step == (1, 1) for step in steps), "")
         return "||"
     strides, dilations = (
-        f"dense<{list(part)}> : tensor<{len(steps)}xi64>" for part in zip(*steps, strict=True)
+        f"dense<{list(part)}> : tensor<{len(steps)}xi64>"
+        for part in zip(*steps, strict=True)
     )
     return f"|strides = {strides}, dilations = {dilations}|"
 
@@ -237,7 +254,9 @@ def as_sum(form: Form, operands: Sequence[Value], reorder: bool = False) -> Name
     own = argument(form.inputs, v.element)
     require(form.inputs == 2 and len(operands) == 3, "it has not two inputs")
     require(own in v.args and len(v.args) == 2, "it does not accumulate")
-    require(v.element.kind != "bool" and v.element.name != "index", "it is not on numbers")
+    require(
+        v.element.kind != "bool" and v.element.name != "index", "it is not on numbers"
+    )
     term = v.args[1 - v.args.index(own)]
     is_product = v.op is ew.add and term.op is ew.mul
     items = term.args if is_product else (term,)

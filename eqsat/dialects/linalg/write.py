@@ -51,7 +51,9 @@ class _Body:
             return own or str(self._e.scalar(self._operands[v.key.position]))
         if v.op in (gather, reshape):
             x = self._e.shaped(self._operands[v.args[0].key.position])
-            indices = [*map(self, v.args[1:])] or [str(size(self._e, 0))] * v.args[0].rank
+            indices = [*map(self, v.args[1:])] or [str(size(self._e, 0))] * v.args[
+                0
+            ].rank
             read = "memref.load" if x.type.kind == "memref" else "tensor.extract"
             return self._emit(f"{read} {x}[{', '.join(indices)}] : {x.type}", v)
         other = in_scalar_ops(v)
@@ -72,8 +74,12 @@ def _region(e: Emitter, form: Form, operands: Sequence[Value]) -> str:
         lines.append(f"cf.assert {name}, {quoted(message)}")
     names = ", ".join([body(term) for term in form.body])
     types = ", ".join(str(term.element) for term in form.body)
-    header = ", ".join(f"{name}: {operands[i].element}" for i, name in arguments.items())
-    return "\n".join([f"{{ ^bb0({header}):", *lines, f"linalg.yield {names} : {types} }}"])
+    header = ", ".join(
+        f"{name}: {operands[i].element}" for i, name in arguments.items()
+    )
+    return "\n".join(
+        [f"{{ ^bb0({header}):", *lines, f"linalg.yield {names} : {types} }}"]
+    )
 
 
 def _inline(e: Emitter, form: Form, operands: Sequence[Value]) -> Register:
@@ -98,7 +104,8 @@ def _structured(e: Emitter, v: Value, naming: Naming) -> Register:
     if not v.origin:
         on_scalars = operands[1:] and not form.loops and form.body[0].args
         if on_scalars and all(
-            x.op is empty or x.is_constant or e(x).type.kind == "scalar" for x in operands
+            x.op is empty or x.is_constant or e(x).type.kind == "scalar"
+            for x in operands
         ):
             return _inline(e, form, operands)
         try:

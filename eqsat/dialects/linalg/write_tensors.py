@@ -39,13 +39,17 @@ def write_constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
         parts = ", ".join(f"{number(p, part)} : {part}" for p in (item.real, item.imag))
         return e.hoist(f"complex.constant [{parts}] : {type_}", type_)
     suffix = "" if v.element.kind == "bool" else f" : {type_}"
-    return e.hoist(f"arith.constant {number(np.asarray(item), v.element)}{suffix}", type_)
+    return e.hoist(
+        f"arith.constant {number(np.asarray(item), v.element)}{suffix}", type_
+    )
 
 
 def _atom(e: Emitter, atom: Atom) -> Register:
     if isinstance(atom, Apply):
         op = "arith.maxsi" if atom.function == "max" else "arith.floordivsi"
-        return e.once(f"{op} {size(e, atom.left)}, {size(e, atom.right)} : index", _INDEX)
+        return e.once(
+            f"{op} {size(e, atom.left)}, {size(e, atom.right)} : index", _INDEX
+        )
     source = e.existing(atom.source)
     if atom.axis is None:
         return source

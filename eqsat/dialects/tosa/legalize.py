@@ -21,7 +21,11 @@ _ANY_WIDTH += (ew.shift_left, ew.shift_right, ew.shift_right_unsigned)  # type: 
 _PRODUCTS = {"f32 f32 f32", "f16 f16 f16", "bf16 bf16 bf16", "i8 i8 i32"}
 _CONVOLUTIONS = _PRODUCTS | {"i16 i8 i48", "i8 i4 i32"}
 _CONVOLUTIONS |= {f"{t} {t} f16" for t in ("f8E4M3FN", "f8E5M2")}
-_MATMULS = _PRODUCTS - {"bf16 bf16 bf16"} | {"f16 f16 f32", "bf16 bf16 f32", "i16 i16 i48"}
+_MATMULS = _PRODUCTS - {"bf16 bf16 bf16"} | {
+    "f16 f16 f32",
+    "bf16 bf16 f32",
+    "i16 i16 i48",
+}
 
 Lower = Callable[[Value], Value]
 _LOWERINGS: dict[Op[...], Lower] = {}
@@ -63,7 +67,9 @@ def spelling(v: Value) -> str:
         name = "cast" if element.kind == "bool" and v.element.kind == "int" else None
     elif v.op is ew.clamp:
         low, high = map(splat_of, v.args[1:])
-        fits = v.shape == v.args[0].shape and (element.is_float or element.bits in (8, 16))
+        fits = v.shape == v.args[0].shape and (
+            element.is_float or element.bits in (8, 16)
+        )
         name = "clamp" if fits and None not in (low, high) and low <= high else None
     elif v.op is ew.div and element.is_float:
         inverts = splat_of(v.args[0]) == 1 and v.shape == v.args[1].shape
@@ -93,7 +99,14 @@ def _reshape(v: Value) -> Value:
 
 @_lowers(mv.broadcast)
 def _broadcast(v: Value) -> Value:
-    static([n for axis in zip(v.args[0].shape, v.shape, strict=True) if len(set(axis)) > 1 for n in axis])
+    static(
+        [
+            n
+            for axis in zip(v.args[0].shape, v.shape, strict=True)
+            if len(set(axis)) > 1
+            for n in axis
+        ]
+    )
     return v
 
 
@@ -107,11 +120,15 @@ def _slice(v: Value) -> Value:
     axis = next(i for i, step in enumerate(steps) if step > 1)
     size, step, zeros = int(v.shape[axis]), steps[axis], [0] * x.rank
     end = starts[axis] + size * step - int(x.shape[axis])
-    x = mv.pad_or_crop(x, 0, mv.replaced(zeros, axis, -starts[axis]), mv.replaced(zeros, axis, end))
+    x = mv.pad_or_crop(
+        x, 0, mv.replaced(zeros, axis, -starts[axis]), mv.replaced(zeros, axis, end)
+    )
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     runs = mv.reshape(x, (product(before), size, step, product(after)))
     x = mv.reshape(mv.slice_axis(runs, 2, 0, 1), (*before, size, *after))
-    return mv.slice_(x, mv.replaced(starts, axis, 0), v.shape, mv.replaced(steps, axis, 1))
+    return mv.slice_(
+        x, mv.replaced(starts, axis, 0), v.shape, mv.replaced(steps, axis, 1)
+    )
 
 
 @_lowers(mv.pad)
@@ -124,7 +141,9 @@ def _pad(v: Value) -> Value:
 @_lowers(mv.take)
 def _take(v: Value) -> Value:
     [x], axis = v.args, v.axis
-    shape = static([product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])])
+    shape = static(
+        [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
+    )
     if (x.shape, axis) == (shape, 1):
         return v
     return mv.reshape(mv.take(mv.reshape(x, shape), 1, v.indices), v.shape)
@@ -145,14 +164,20 @@ def _matmul(v: Value) -> Value:
     return mv.reshape(pr.matmul(a, b, v.element), v.shape)
 
 
-def _whole_windows(x: Value, size: tuple[int, ...], window: pr.Window) -> tuple[Value, pr.Window]:
+def _whole_windows(
+    x: Value, size: tuple[int, ...], window: pr.Window
+) -> tuple[Value, pr.Window]:
     """TOSA's windows must end at the padded edge, so cut off what none reads."""
     padding, crop = [], []
-    for n, k, stride, dilation, (low, high) in zip(x.shape[1:3], size, *window, strict=True):
+    for n, k, stride, dilation, (low, high) in zip(
+        x.shape[1:3], size, *window, strict=True
+    ):
         spare = int((n + low + high - (k - 1) * dilation - 1) % stride)
         padding.append((low, max(high - spare, 0)))
         crop.append((0, min(high - spare, 0)))
-    return pr.pad_image(x, (crop[0], crop[1])), window._replace(padding=(padding[0], padding[1]))
+    return pr.pad_image(x, (crop[0], crop[1])), window._replace(
+        padding=(padding[0], padding[1])
+    )
 
 
 @_lowers(pr.conv, pr.depthwise_conv, pr.conv_transpose)
@@ -187,7 +212,9 @@ _REDUCTIONS = {
 def reduction_name(v: Value) -> str:
     name = _REDUCTIONS.get(v.combine, "")
     logical = v.combine in (ew.and_, ew.or_)
-    require(name and logical == (v.element.kind == "bool"), "TOSA has no such reduction")
+    require(
+        name and logical == (v.element.kind == "bool"), "TOSA has no such reduction"
+    )
     if v.op is reductions.pool:
         require("max" in name, "TOSA has no such pooling")
         return name.replace("reduce_max", "max_pool2d")

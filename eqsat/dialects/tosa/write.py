@@ -26,7 +26,9 @@ def _constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
         return write_tensors.write_constant(e, v, wanted)
     quantized = wanted.element_text if "!quant" in wanted.element_text else ""
     type_ = MlirType.tensor(v.type, quantized)
-    return e.hoist(f'"tosa.const"() <{{values = {e.elements(v)}}}> : () -> {type_}', type_)
+    return e.hoist(
+        f'"tosa.const"() <{{values = {e.elements(v)}}}> : () -> {type_}', type_
+    )
 
 
 def _shape(e: Emitter, dims: Sequence[Dim]) -> Register:
@@ -48,7 +50,12 @@ def _stored(e: Emitter, x: Value) -> Register:
 
 
 def _moved(
-    e: Emitter, name: str, x: Register, rest: Sequence[Register], type_: Type, attributes: str = ""
+    e: Emitter,
+    name: str,
+    x: Register,
+    rest: Sequence[Register],
+    type_: Type,
+    attributes: str = "",
 ) -> Register:
     return e.call(f"tosa.{name}", [x, *rest], attributes, type_, x.type.element_text)
 
@@ -106,7 +113,9 @@ def _elementwise(e: Emitter, v: Value) -> Register:
     elif name == "arithmetic_right_shift":
         attributes = "round = false"
     elif name == "clamp":
-        low, high = (number(np.asarray(array_of(x).flat[0]), v.element) for x in v.args[1:])
+        low, high = (
+            number(np.asarray(array_of(x).flat[0]), v.element) for x in v.args[1:]
+        )
         attributes = f"min_val = {low} : {v.element}, max_val = {high} : {v.element}"
     return e.call(f"tosa.{name}", operands, attributes, v.type)
 
@@ -123,7 +132,10 @@ def _conv(e: Emitter, v: Value) -> Register:
     narrow = F16 if x.element.bits == 8 else F32
     geometry = f"stride = {_array(strides)}, acc_type = {narrow if v.element.is_float else v.element}"
     if v.op is pr.conv_transpose:
-        name, geometry = "transpose_conv", f"{geometry}, out_pad = {_array(rows + columns)}"
+        name, geometry = (
+            "transpose_conv",
+            f"{geometry}, out_pad = {_array(rows + columns)}",
+        )
     else:
         name = v.op.name
         geometry += f", pad = {_array(rows + columns)}, dilation = {_array(dilations)}"
@@ -142,7 +154,9 @@ def _write(e: Emitter, v: Value) -> Register:
         zeros = [_zero_point(e, x) for x in v.args]
         return e.call("tosa.matmul", [*map(e.tensor, v.args), *zeros], "", v.type)
     if v.op is mv.concat:
-        return e.call("tosa.concat", [*map(e.tensor, v.args)], f"axis = {v.axis} : i32", v.type)
+        return e.call(
+            "tosa.concat", [*map(e.tensor, v.args)], f"axis = {v.axis} : i32", v.type
+        )
     if v.op in (reductions.reduce, reductions.pool):
         name, _, nan_mode = reduction_name(v).partition(" ")
         if v.op is reductions.reduce:
