@@ -121,9 +121,14 @@ GENERIC_RATES = {
 }
 
 
-@GENERIC.of(movement.reshape, movement.assume, constants.empty, constants.extent)
+@GENERIC.of(movement.assume, constants.empty, constants.extent)
 def _free(_: Value) -> Work:
     return {}
+
+
+@GENERIC.of(movement.reshape)
+def _renamed(_: Value) -> Work:
+    return {"op": 0.1}
 
 
 def _moved(v: Value) -> Work:

@@ -96,7 +96,7 @@ def test_split_files_keep_their_line_numbers():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (TEXT[:150].encode(), ":3:"),
+        (TEXT[:170].encode(), ":3:"),
         (TEXT.replace("return %d", "return %c").encode(), ":5:"),
         (np.random.default_rng(0).bytes(5000), ""),
         (b"ML\xefR" + bytes(40), ""),

@@ -102,6 +102,16 @@ def _size(case: Case) -> int:
     return sum(int(t.type.size) for t in postorder(case.left))
 
 
+def _retest(rule: Rule, case: Case, earlier: Failure) -> Failure | None:
+    """Test a smaller case, also on the first numbers that failed: Z3 may have found them."""
+    numbers = {(x.key, x.element): array.flat[0] for x, array in earlier.inputs.items()}
+    inputs = {
+        x: np.full(static(x.shape), numbers.get((x.key, x.element), 0), x.element.dtype)
+        for x in case.inputs
+    }
+    return _test(rule, case) or compare(rule, case, inputs)
+
+
 def _shrunk(rule: Rule, failure: Failure) -> Failure:
     for _ in range(200):
         cases = (
@@ -111,7 +121,7 @@ def _shrunk(rule: Rule, failure: Failure) -> Failure:
         smaller = (
             c for c in cases if isinstance(c, Case) and _size(c) < _size(failure.case)
         )
-        found = next(filter(None, (_test(rule, case) for case in smaller)), None)
+        found = next(filter(None, (_retest(rule, c, failure) for c in smaller)), None)
         if found is None:
             break
         failure = found
@@ -146,11 +156,12 @@ def check(rule: Rule, examples: int = 60, seed: int = 0) -> Verdict:
     try:
         for case in itertools.islice(finder, examples):
             if failure := _test(rule, case):
-                verdict.failure = _shrunk(rule, failure)
+                verdict.failure = failure
             elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
                 asked.add(form)
                 _prove(verdict, case)
             if verdict.failure:
+                verdict.failure = _shrunk(rule, verdict.failure)
                 verdict.fault = "the two sides differ"
                 return verdict
             verdict.tested += 1

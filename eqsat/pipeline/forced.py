@@ -166,17 +166,14 @@ class Forced:
     def _replace(self, writer: Writer, step: Step, done: set[Value]) -> None:
         e, form = writer.emitter, self._forms.get(step)
         as_form = form is not self._original.get(step)
-        in_linalg = as_form or any(a.rule.linalg for a in self.answers[step])
-        e.dialect = (
-            LINALG
-            if in_linalg and not self.costs.target.dialect
-            else self.costs.dialect
-        )
         terms = [form] if as_form else self.results[step]
         roots = [term for term in terms if term]
-        self.new_costs[step] = self.costs.total(
-            step.own if as_form else postorder(roots, done, constants=False)
-        )
+        new, dialect = postorder(roots, done, constants=False), self.costs.dialect
+        in_linalg = as_form or any(a.rule.linalg for a in self.answers[step])
+        if not self.costs.target.dialect and (in_linalg or not all(map(dialect.can_write, new))):
+            dialect = LINALG
+        e.dialect = dialect
+        self.new_costs[step] = self.costs.total(step.own if as_form else new)
         legal: Mapping[Value, Value] = legalized(e.dialect, roots, done)
         if not step.op.results:  # on memrefs
             writer.write([legal[roots[0]]])

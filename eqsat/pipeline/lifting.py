@@ -124,14 +124,12 @@ class Lifting(Scope):
             return False
         if op.name == "tensor.empty" or not (op.operands or op.regions):
             return term.op is empty or term.is_constant
-        given = {_repeated(self.value(v)) for v in (*op.operands, *op.captures)}
-        constants = all(v.is_constant or v.op is empty for v in given)
-        return (
-            constants
-            and term.op is broadcast
-            and term.is_constant
-            and _repeated(term) in given
-        )
+        given = [self.value(v) for v in (*op.operands, *op.captures)]
+        read = [v for v in given if v.op is not empty]
+        if term.op is not broadcast or not all(v.is_constant for v in (term, *read)):
+            return False
+        # A fill or a broadcast says in a few bytes what a constant would spell out.
+        return any(_repeated(v) is _repeated(term) and v.type.size < term.type.size for v in read)
 
     def form(self, op: Operation) -> tuple[Form, list[Ssa]] | None:
         """The form and operands of a structured op that can be written again from them."""

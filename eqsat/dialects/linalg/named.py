@@ -197,10 +197,10 @@ def _fit(
     """The stride and dilation of each sliding axis, if the maps have this layout."""
     image, *rest, summed = layout.split(" ")
     loops: dict[str, int | None] = {}
-    for letters, indexing in zip([image, *rest], maps, strict=True):
+    for i, (letters, indexing) in enumerate(zip([image, *rest], maps, strict=True)):
         require(len(letters) == len(indexing.results), "")
         for letter, result in zip(letters, indexing.results, strict=True):
-            if letters is not image or letter.islower():
+            if i or letter.islower():
                 require(loops.setdefault(letter, result.single) == result.single, "")
     require(
         sorted(map(str, loops.values())) == sorted(map(str, range(maps[0].rank))), ""
