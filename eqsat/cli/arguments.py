@@ -12,6 +12,7 @@ _EXAMPLES = """examples:
   eqsat opt model.mlir --target numpy | eqsat lower - -o model.py
   eqsat opt conv.mlir --apply winograd-f4x3
   eqsat rules new rules.py && eqsat rules check rules.py"""
+_MODULE = "MLIR text or bytecode"
 
 
 def _command(
@@ -148,7 +149,7 @@ def _programs(commands: Any) -> None:
         "Evaluate a function in NumPy.",
         "run model.mlir --inputs x.npz -o y.npz",
     )
-    run.add_argument("input", metavar="IN")
+    run.add_argument("input", metavar="IN", help=_MODULE)
     run.add_argument(
         "--inputs", metavar="X.npz", help="arrays named input0, input1, ..."
     )
@@ -170,8 +171,8 @@ def _programs(commands: Any) -> None:
         "Write NumPy source, with its weights beside it.",
         "lower fast.mlir -o model.py",
     )
-    lower.add_argument("input", metavar="IN")
-    lower.add_argument("-o", "--output", required=True, metavar="FILE.py")
+    lower.add_argument("input", metavar="IN", help=_MODULE)
+    lower.add_argument("-o", "--output", required=True, metavar="FILE.py", help="the weights go to FILE.weights.npz")
     _load_rules(lower)
 
     calibrate = _command(
@@ -195,7 +196,7 @@ def _programs(commands: Any) -> None:
         type=int,
         default=48,
         metavar="N",
-        help="how many layer shapes to measure",
+        help="how many layer shapes to measure; by default, %(default)s",
     )
 
 
@@ -207,8 +208,8 @@ def _checks(commands: Any) -> None:
         "Say whether two modules compute the same.",
         "equiv before.mlir after.mlir",
     )
-    equiv.add_argument("first", metavar="A")
-    equiv.add_argument("second", metavar="B")
+    equiv.add_argument("first", metavar="A", help=_MODULE)
+    equiv.add_argument("second", metavar="B", help=_MODULE)
     _numerics(equiv)
     equiv.add_argument(
         "-o", "--output", metavar="X.npz", help="gets the inputs of a counterexample"
@@ -251,7 +252,7 @@ def _rules(commands: Any) -> None:
         "Write a working rule with its test.",
         "rules new rules.py",
     )
-    new.add_argument("file", metavar="FILE.py")
+    new.add_argument("file", metavar="FILE.py", help="it must not exist yet")
 
     check = _command(
         group,
@@ -271,9 +272,9 @@ def _rules(commands: Any) -> None:
         type=int,
         default=60,
         metavar="N",
-        help="matches to test for each rule",
+        help="matches to test for each rule; by default, %(default)s",
     )
-    check.add_argument("--seed", type=int, default=0)
+    check.add_argument("--seed", type=int, default=0, metavar="N", help="for other examples")
     check.add_argument(
         "-o", "--output", default=".", metavar="DIR", help="where counterexamples go"
     )
@@ -285,8 +286,8 @@ def _rules(commands: Any) -> None:
         "Say where a rule matched, declined, lost or won.",
         "rules why winograd-f4x3 model.mlir",
     )
-    why.add_argument("rule", metavar="RULE")
-    why.add_argument("input", metavar="IN")
+    why.add_argument("rule", metavar="RULE", help="a rule or a family")
+    why.add_argument("input", metavar="IN", help=_MODULE)
     _search(why)
 
 

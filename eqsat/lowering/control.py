@@ -13,6 +13,14 @@ from eqsat.lowering.builder import TICK, Builder, slots, statement
 from eqsat.ops.constants import dtype_source
 
 Exit = Callable[[Operation], None]
+_BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
+_EXITS = (
+    *("func.return", "memref.alloca_scope.return"),
+    *("linalg.yield", "tensor.yield", "tosa.yield", "scf.yield"),
+    *("scf.condition", "scf.reduce", "scf.reduce.return", "scf.forall.in_parallel"),
+)
+#: What may end a block, or stand in the region of an op that does.
+TERMINATORS = (*_BRANCHES, *_EXITS, "tensor.parallel_insert_slice")
 
 
 def _signless(b: Builder, variables: Sequence[Ssa]) -> None:
@@ -99,16 +107,13 @@ def region(b: Builder, blocks: Sequence[Block], leave: Exit) -> None:
 
 def _leave(b: Builder, last: Operation, leave: Exit) -> None:
     with b.at(last):
-        if last.name.rpartition(".")[2] not in _EXITS:
+        if last.name not in _EXITS:
             raise Unsupported("it is not known")
         leave(last)
 
 
-_EXITS = ("return", "yield", "condition", "reduce", "in_parallel")
-
-
 def _branch(b: Builder, op: Operation, blocks: Sequence[Block], label: str) -> None:
-    if op.name not in ("cf.br", "cf.cond_br", "cf.switch"):
+    if op.name not in _BRANCHES:
         raise Unsupported("it is not known")
     headers = ["else:"] * len(op.successors)
     if op.name == "cf.cond_br":

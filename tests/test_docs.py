@@ -1,0 +1,79 @@
+"""The manual's examples run, its links lead somewhere, and generated pages are fresh."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+NEEDS = {"models.md": ("torch", "iree"), "tutorial.md": ("torch",)}
+
+
+def script_of(page):
+    """One Python program that does what the page's blocks do, in order."""
+    for language, title, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if title:
+            yield f"Path({title!r}).parent.mkdir(exist_ok=True)"
+            yield f"Path({title!r}).write_text({code!r})"
+        elif language == "sh":
+            yield f"subprocess.run(['bash', '-e', '-c', {code!r}], check=True)"
+        elif language == "python":
+            yield code
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, marks=pytest.mark.needs(*NEEDS.get(p.name, ())), id=p.name)
+        for p in PAGES
+        if list(script_of(p))
+    ],
+)
+def test_examples_run(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    lines = ["import subprocess", "from pathlib import Path", *script_of(page)]
+    (tmp_path / "page.py").write_text("\n".join(lines), encoding="utf-8")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "page.py"],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+
+
+def test_generated_pages_are_fresh():
+    generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+    for name in generator["PAGES"]:
+        written = (ROOT / "docs" / name).read_text(encoding="utf-8")
+        assert written == generator["text_of"](name), "run `make docs`"
+
+
+def test_the_contributing_page_quotes_real_code():
+    source = "".join(
+        (ROOT / file).read_text(encoding="utf-8")
+        for file in ("eqsat/ops/arithmetic.py", "rules/algebra.py")
+    )
+    page = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
+    quoted = [code for _, _, code in BLOCK.findall(page)]
+    assert quoted and all(code in source for code in quoted)
