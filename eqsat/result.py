@@ -99,9 +99,9 @@ class Result:
 
     def egraph(self, function: str | None = None) -> EGraphView:
         """The saturated e-graph of a function's body."""
-        from eqsat.pipeline.view import EGraphView
+        from eqsat.pipeline.view import view_of
 
-        return EGraphView.of(self._blocks, self._original._program.name_of(function))
+        return view_of(self._blocks, self._original._program.name_of(function))
 
     def _repr_html_(self) -> str:
         from eqsat import report

@@ -28,7 +28,7 @@ BATCH = 16
 
 def _function(text, name):
     """A module's aliases and its function, renamed, with its resources written inline."""
-    blobs = dict(re.findall(r'(\w+): "0x[0-9A-F]{8}([0-9A-F]*)"', text))
+    blobs = dict(re.findall(r'(\w+): "0x\w{8}(\w*)"', text))
     text = re.sub(r"dense_resource<(\w+)>", lambda m: f'dense<"0x{blobs[m[1]]}">', text)
     aliases, _, body = text.replace("#map", f"#{name}_map").partition("module {\n")
     return aliases, body[: body.index("\n}\n")].replace(

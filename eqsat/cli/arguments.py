@@ -172,7 +172,13 @@ def _programs(commands: Any) -> None:
         "lower fast.mlir -o model.py",
     )
     lower.add_argument("input", metavar="IN", help=_MODULE)
-    lower.add_argument("-o", "--output", required=True, metavar="FILE.py", help="the weights go to FILE.weights.npz")
+    lower.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE.py",
+        help="the weights go to FILE.weights.npz",
+    )
     _load_rules(lower)
 
     calibrate = _command(
@@ -274,7 +280,9 @@ def _rules(commands: Any) -> None:
         metavar="N",
         help="matches to test for each rule; by default, %(default)s",
     )
-    check.add_argument("--seed", type=int, default=0, metavar="N", help="for other examples")
+    check.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="for other examples"
+    )
     check.add_argument(
         "-o", "--output", default=".", metavar="DIR", help="where counterexamples go"
     )

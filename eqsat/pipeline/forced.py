@@ -170,7 +170,9 @@ class Forced:
         roots = [term for term in terms if term]
         new, dialect = postorder(roots, done, constants=False), self.costs.dialect
         in_linalg = as_form or any(a.rule.linalg for a in self.answers[step])
-        if not self.costs.target.dialect and (in_linalg or not all(map(dialect.can_write, new))):
+        if not self.costs.target.dialect and (
+            in_linalg or not all(map(dialect.can_write, new))
+        ):
             dialect = LINALG
         e.dialect = dialect
         self.new_costs[step] = self.costs.total(step.own if as_form else new)

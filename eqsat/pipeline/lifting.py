@@ -129,7 +129,10 @@ class Lifting(Scope):
         if term.op is not broadcast or not all(v.is_constant for v in (term, *read)):
             return False
         # A fill or a broadcast says in a few bytes what a constant would spell out.
-        return any(_repeated(v) is _repeated(term) and v.type.size < term.type.size for v in read)
+        return any(
+            _repeated(v) is _repeated(term) and v.type.size < term.type.size
+            for v in read
+        )
 
     def form(self, op: Operation) -> tuple[Form, list[Ssa]] | None:
         """The form and operands of a structured op that can be written again from them."""

@@ -29,13 +29,6 @@ class EGraphView:
         #: The e-classes of the function's results.
         self.results = self._classes(search.lifting.steps[-1].op.operands)
 
-    @staticmethod
-    def of(blocks: Sequence[Explanation], function: str) -> EGraphView:
-        found = [b.search for b in blocks if b.function == function and b.search]
-        if not found:
-            raise Error(f"@{function} has no e-graph: nothing in it was saturated")
-        return EGraphView(found[-1])
-
     def _classes(self, values: Sequence[object]) -> list[int]:
         search = self._search
         return [search.class_of(search.lifting.values[v]) for v in values]  # type: ignore[index]
@@ -79,3 +72,10 @@ class EGraphView:
             self._search.snapshot.classes.get(r) for s in here for r in s.results if r
         }
         return [node for node in self.nodes if node.eclass in classes]
+
+
+def view_of(blocks: Sequence[Explanation], function: str) -> EGraphView:
+    found = [b.search for b in blocks if b.function == function and b.search]
+    if not found:
+        raise Error(f"@{function} has no e-graph: nothing in it was saturated")
+    return EGraphView(found[-1])

@@ -1,0 +1,80 @@
+"""Tuning and calibration. Times are made up, so that no test depends on the clock."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import NETWORK
+
+import eqsat
+from eqsat.extract import profile
+from eqsat.tuning import calibrate, tune
+from eqsat.tuning.cache import Cache
+
+
+def chosen(**options):
+    result = eqsat.optimize(eqsat.load(NETWORK), target="numpy", **options)
+    assert result.validated
+    return {r.rules[-1] for r in result.rewrites if r.op == "tosa.conv2d"}
+
+
+@pytest.mark.parametrize("fastest", ["winograd-f2x3", "winograd-f4x3"])
+def test_tuning_takes_the_form_that_measured_fastest_and_remembers(
+    fastest, monkeypatch
+):
+    measured = []
+
+    def measure(_, layers, keep):
+        for layer in layers:
+            measured.append(layer)
+            keep(layer, {name: 1 if name == fastest else 2 for name in layer.forms()})
+
+    monkeypatch.setattr(tune, "measure", measure)
+    assert chosen(tune=True) == chosen(tune=True) == {fastest}
+    assert len(measured) == 1
+
+
+def test_writers_may_share_a_cache(tmp_path):
+    def put(i):
+        Cache(tmp_path / "c.sqlite").put("cpu", str(i), {"direct": i})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(put, range(40)))
+    cache = Cache(tmp_path / "c.sqlite")
+    assert [cache.get("cpu", str(i))["direct"] for i in range(40)] == list(range(40))
+
+
+def test_a_fit_finds_the_rates_that_made_the_times():
+    rng, true = np.random.default_rng(0), {"multiply": 4e-11, "byte": 1e-10}
+    works = (
+        dict(zip(true, 10 ** rng.uniform(6, 9, 2), strict=True)) for _ in range(400)
+    )
+    rows = [(w, sum(w[k] * true[k] for k in true)) for w in works]
+    samples = [dict(enumerate(rows[i : i + 4])) for i in range(0, 400, 4)]
+    found = calibrate.fit(samples, {"multiply": 1e-11, "byte": 5e-10})
+    assert found == pytest.approx(true, rel=0.05)
+
+
+def test_a_profile_changes_the_choice(tmp_path):
+    path = tmp_path / "slow-transforms.json"
+    path.write_text(json.dumps({"version": 1, "rates": {"numpy": {"transform": 1e-6}}}))
+    assert "winograd-f4x3" in chosen(profile="cautious") - chosen(profile=path)
+    profile.cache_folder().mkdir()
+    path.rename(profile.own_profile())
+    assert "winograd-f4x3" not in chosen()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[]",
+        '{"version": 9, "rates": {}}',
+        '{"version": 1, "rates": {"a": {"b": -1}}}',
+    ],
+)
+def test_a_bad_profile_is_an_error(tmp_path, text):
+    (tmp_path / "p.json").write_text(text)
+    with pytest.raises(eqsat.Error, match=r"p\.json"):
+        chosen(profile=tmp_path / "p.json")
