@@ -6,7 +6,7 @@ from eqsat.egraph.rule import Rule, rule, variables
 from eqsat.errors import require
 from eqsat.ir.value import Op, Value
 from eqsat.ops.arithmetic import add, mul
-from eqsat.ops.constants import is_finite, magnitude
+from eqsat.ops.constants import is_finite, magnitude, splat_of
 from eqsat.ops.movement import along
 from eqsat.ops.products import (
     Pair,
@@ -32,6 +32,7 @@ def _scaled(w: Value, c: Value, axis: int) -> Value:
     require(
         w.element.is_float and w.element is c.element, "the weights would not hold it"
     )
+    require(splat_of(c) != 1, "the scale is 1")
     require_normal(c)
     scaled = mul(w, along(c, axis, w.rank))
     require(is_finite(scaled), "the weights might not be finite")
@@ -59,6 +60,7 @@ def _rules(kind: Op[...], axis: int) -> tuple[Rule, Rule]:
     ) -> Value:
         """A shift for each channel goes into the bias."""
         _require_per_channel(c, kind(x, w, bias, window, zero_points))
+        require(splat_of(c) != 0, "the shift is 0")
         return kind(x, w, summed(bias, c), window, zero_points)
 
     return fold_scale, fold_shift

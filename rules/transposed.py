@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
+from eqsat.extract.work import sizes
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
 from eqsat.ops import arithmetic as ew
@@ -78,8 +81,10 @@ def recognise_transpose_conv(
         (a - k + 1, b - k + 1)
         for (a, b), k in zip(padding, static(w.shape[1:3]), strict=True)
     )
-    require(gaps or min(*rows, *columns) >= 0, "few of the products are with zeros")
     strides = (gaps[1] + 1, gaps[2] + 1) if gaps else (1, 1)
-    return conv_transpose(
+    found = conv_transpose(
         x, _flipped(w), bias, Window(strides, padding=(rows, columns)), zero_points
     )
+    before, after = (math.prod(sizes(v.shape[1:3])) for v in (x, found))
+    require(gaps or after >= 2 * before, "few of the products are with zeros")
+    return found

@@ -83,8 +83,11 @@ def run_all(runner, cases):
 
 
 def _suits_reference(text, inputs):
-    """The reference model takes static TOSA in f32, and refuses sums that overflow."""
-    foreign = re.search(r"linalg\.|tensor\.|arith\.|\?|f64|i64|f16", text)
+    """The reference model takes static TOSA in f32, and refuses sums that overflow,
+    powers of negative numbers and a result that is an input."""
+    foreign = re.search(
+        r"linalg\.|tensor\.|arith\.|\?|f64|i64|f16|pow|return %arg", text
+    )
     return not foreign and all(
         x.dtype.kind != "i" or np.abs(x.astype(int)).max() < 200 for x in inputs
     )
@@ -112,11 +115,11 @@ class Trial:
 
     def optimize(self):
         self.result = eqsat.optimize(
-            self.program.module, validate=False, **self.options
+            self.program.module, validate=False, time_limit=10, **self.options
         )
         self.texts = str(self.program.module), str(self.result.module)
         self.own = [eqsat.parse(text).run(*self.program.inputs) for text in self.texts]
-        faults = [note for note in self.result.notes]
+        faults = [*self.result.notes, *{self.result.stop_reason} - {"saturated"}]
         faults += ["it costs more"] * (
             self.result.cost_after > self.result.cost_before * 1.001
             and self.options["target"] == "portable"

@@ -47,6 +47,7 @@ def test_examples_run(page, tmp_path):
         env=os.environ | {"PATH": path},
         capture_output=True,
         text=True,
+        timeout=300,
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 

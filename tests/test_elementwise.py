@@ -10,11 +10,12 @@ from eqsat.ops.arithmetic import KINDS
 
 ELEMENTS = {"float": "f32", "int": "i32", "complex": "complex<f32>"}
 FLOATS = [0.0, -0.0, np.inf, -np.inf, np.nan, 0.5, 1.5, -2.5, 1, -1]
+# A select mixes types, and LLVM 22 cannot lower `math.isinf`.
 ENTRIES = [
     pytest.param(op, scalar, ELEMENTS[kind], id=scalar + f"-{kind}")
     for op, facts in KINDS.items()
     for kind, scalar in facts.scalar.items()
-    if kind in ELEMENTS and op.name != "select"
+    if kind in ELEMENTS and scalar not in ("arith.select", "math.isinf")
 ]
 
 

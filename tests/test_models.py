@@ -33,7 +33,7 @@ def network(name):
     layers = {
         "residual": [Residual(nn.Conv2d(48, 48, 3, padding=1), norm(48), nn.ReLU(), nn.Conv2d(48, 48, 3, padding=1), norm(48)), nn.MaxPool2d(3, 2, 1)],
         "generator": [nn.ConvTranspose2d(48, 16, 4, 2, 1), norm(16), nn.LeakyReLU(0.2), nn.ConvTranspose2d(16, 3, 2, 2), nn.Tanh()],
-        "upsampler": [nn.Upsample(scale_factor=2), nn.Conv2d(48, 12, 3, padding=1), nn.PReLU(12), nn.Upsample(scale_factor=2, mode="bilinear")],
+        "upsampler": [nn.Conv2d(48, 12, 3, padding=1), nn.Upsample(scale_factor=2, mode="bilinear"), nn.PReLU(12)],
         "mobile": [nn.Conv2d(48, 96, 1), nn.ReLU6(), nn.Conv2d(96, 96, 3, 2, 1, groups=96), norm(96), nn.SiLU(), nn.AdaptiveAvgPool2d(1)],
         "encoder": [nn.Flatten(2), nn.Linear(196, 64), nn.GELU(), nn.LayerNorm(64), nn.Softmax(-1)],
     }

@@ -216,3 +216,21 @@ def test_apply_changes_nothing_else():
 def test_a_bad_option_is_an_error(options, message):
     with pytest.raises(eqsat.Error, match=message):
         eqsat.optimize(eqsat.load(NETWORK), **options)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("mul", 1), ("add", 0)],
+        [("mul", 2), ("mul", 0.5)],
+        [("add", 3), ("sub", 3), ("mul", -1), ("mul", -1)],
+    ],
+)
+def test_constants_that_cancel_are_not_folded_for_ever(steps):
+    b = eqsat.Builder()
+    w, bias = b.constant(random([32, 3, 3, 32])), b.constant(random([1, 1, 1, 32]))
+    y = eqsat.ops.conv(b.input([1, 10, 10, 32]), w, bias, eqsat.ops.Window())
+    for name, number in steps:
+        y = getattr(eqsat.ops, name)(y, b.constant(np.full([1, 1, 1, 32], number)))
+    result = eqsat.optimize(b.build(y), target="iree", node_limit=3000)
+    assert result.stop_reason == "saturated" and result.validated

@@ -23,14 +23,13 @@ _PRELUDE = """
 (sort T)
 (constructor id (i64) T)
 (function info (T) i64 :merge (max old new))
-(function made (T i64) i64 :merge (min old new))
 (relation merged (T i64))
 (relation same (i64 i64))
 (relation enabled (i64))
 (ruleset load) (ruleset search) (ruleset apply)
 (rule ((same a b)) ((union (id a) (id b))) :ruleset load)
 """
-#: In `made`, what the e-graph was loaded with.
+#: In a table of makers, what the e-graph was loaded with.
 INPUT = -1
 
 
@@ -64,10 +63,14 @@ class Engine:
         self._rows.setdefault(relation, []).append(row)
 
     def table(self, table: Table) -> str:
-        """The constructor `(name op head operands...)`."""
+        """The constructor `(name op head operands...)`. `made_name` has its nodes' makers."""
         if table not in self.tables:
             name = self.tables[table] = f"t{len(self.tables)}"
-            self._commands.append(f"(constructor {name} (i64 i64 {'T ' * table[1]}) T)")
+            operands = "T " * table[1]
+            self._commands.append(
+                f"(constructor {name} (i64 i64 {operands}) T)"
+                f"(function made_{name} (i64 {operands}) i64 :merge (min old new))"
+            )
         return self.tables[table]
 
     def loader(self, table: Table) -> str:
@@ -79,7 +82,7 @@ class Engine:
                 f"(relation load_{name} ({'i64 ' * (4 + arity)}))"
                 f"(rule ((load_{name} i o h n {_words('a', arity)}))"
                 f" ((let e ({name} o h {operands})) (union (id i) e)"
-                f" (set (info e) n) (set (made e h) {INPUT})) :ruleset load)"
+                f" (set (info e) n) (set (made_{name} h {operands}) {INPUT})) :ruleset load)"
             )
         return f"load_{name}"
 
@@ -124,7 +127,8 @@ class Engine:
             )
             actions = [
                 f"(let r{i} ({self.table(table)} p{i} q{i} {' '.join(operands)}))"
-                f"(set (info r{i}) s{i}) (set (made r{i} q{i}) a)"
+                f"(set (info r{i}) s{i})"
+                f"(set (made_{self.table(table)} q{i} {' '.join(operands)}) a)"
                 for i, (table, operands) in enumerate(nodes)
             ]
             for root, output in zip(query.roots, outputs, strict=True):

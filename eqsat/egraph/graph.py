@@ -17,12 +17,14 @@ from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.query import Query, queries
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.symbols import Symbols, table_of
-from eqsat.errors import Declined
+from eqsat.errors import Declined, require
 from eqsat.ir.value import Value, postorder
 
 MAX_ITERATIONS = 100
 SATURATED = "saturated"
 SUPERSEDED = "a cheaper form has other constants here"
+#: A constant remembers this many of the steps that made it, to tell a cycle by.
+_REMEMBERED = 24
 _log = logging.getLogger(__name__)
 
 
@@ -77,6 +79,7 @@ class EGraph:
         #: A number for every term loaded, operands first.
         self.ids: dict[Value, int] = {}
         self._makers: dict[int, tuple[str, ...]] = {}
+        self._steps: dict[int, tuple[tuple[str, int], ...]] = {}
         #: The heads of constants that late rules pass over.
         self.superseded: set[int] = set()
         self._searched: tuple[int, int] = 0, 0
@@ -179,6 +182,7 @@ class EGraph:
         operands = [symbols.operand(slot, info) for slot, info in enumerate(infos)]
         try:
             results, error = query.answer(heads, operands, numerics)
+            steps = self._steps_to(query.rule, infos, operands)
         except Declined as reason:
             return str(reason)
         earlier = [name for info in infos for name in self._makers.get(info, ())]
@@ -201,7 +205,25 @@ class EGraph:
                 row += symbols.columns(term)
                 if term.is_constant and row[-1] >= self._given:
                     self._makers.setdefault(row[-1], lineage)
+                    self._steps.setdefault(row[-1], steps)
         structure = tuple(nodes), tuple(names[r] for r in results)
         self.engine.insert(self.engine.answers(search.number, query, structure), row)
         search.growth = max(search.growth, len(nodes))
         return number
+
+    def _steps_to(
+        self, rule: Rule, infos: Sequence[int], operands: Sequence[Value]
+    ) -> tuple[tuple[str, int], ...]:
+        """Which rules took which constants, on the way to this match's.
+
+        Once `x * 2 * 0.5` is found equal to x, a rule could fold those two into ever
+        newer weights. So it may take one constant only twice on the way to another.
+        """
+        pairs = zip(infos, operands, strict=True)
+        taken = dict.fromkeys((rule.name, i) for i, x in pairs if x.is_constant)
+        earlier = max((self._steps.get(i, ()) for i in infos), key=len, default=())
+        require(
+            len(taken) < 2 or all(earlier.count(step) < 2 for step in taken),
+            "it is going round a cycle of constants",
+        )
+        return (*earlier, *taken)[-_REMEMBERED:]

@@ -74,16 +74,17 @@ class Snapshot:
         return ENode(self.classes[term], self.symbols.columns(term)[1], children)
 
     @functools.cached_property
-    def _made(self) -> dict[tuple[int, int], int]:
+    def _made(self) -> dict[tuple[int, ...], int]:
         return {
-            (self._class(eclass), self._integer(head)): self._integer(row.output)
-            for row in self._tables["made"].rows
-            for eclass, head in [row.inputs]
+            (self._integer(head), *map(self._class, rest)): self._integer(row.output)
+            for name in self._graph.engine.tables.values()
+            for row in self._tables[f"made_{name}"].rows
+            for head, *rest in [row.inputs]
         }
 
     def maker(self, node: ENode) -> Answer | None:
         """The answer that first built an e-node; None for one of the input."""
-        number = self._made.get((node.eclass, node.head), INPUT)
+        number = self._made.get((node.head, *node.children), INPUT)
         return None if number == INPUT else self._graph.answers[number]
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
-from eqsat.ops.movement import pad
+from eqsat.ops.movement import pad, reshape
 from eqsat.pipeline.forced import Forced
 from eqsat.pipeline.lifting import Role, Step
 from eqsat.pipeline.search import Search
@@ -98,9 +98,8 @@ class Explanation:
         if search is None:
             return []
         won = {answer.rule.name for answer in place.answers if answer.rule.late}
-        if place.answers:
-            legal = all(search.costs.target.keeps(step.op) for step in place.costs)
-            extra = place.before - place.after if legal else math.inf
+        if place.answers and all(search.costs.target.keeps(s.op) for s in place.costs):
+            extra = place.before - place.after
             best["input"] = Alternative("input", place.step.op.name, extra)
         for eclass in place.classes:
             for node, extra in self._alternatives(eclass).items():
@@ -122,6 +121,8 @@ def _describe(search: Search, node: int, extra: float) -> Alternative | None:
         return Alternative(maker.rule.name, op.name, extra)
     if op.name in ("transpose", "reshape", "structured") or op.family == "elementwise":
         return None
+    if search.costs.target.cost(search.term_of(node)) is None:
+        return None  # it only stands for its definition, which some rule gives too
     return Alternative("direct", op.name, extra)
 
 
@@ -151,8 +152,8 @@ def _chosen(search: Search) -> list[Place]:
             if node not in search.kept and (
                 maker := snapshot.maker(snapshot.nodes[node])
             ):
-                # Several forms of a convolution pad alike, and any may have come first.
-                shared = maker.rule.late and search.term_of(node).op is pad
+                # Several forms of a convolution begin alike, and any may have come first.
+                shared = maker.rule.late and search.term_of(node).op in (pad, reshape)
                 place.answers += [] if shared else [maker]
     users = {v: step for step in reversed(steps) for v in step.operands}
     gone = [
