@@ -14,7 +14,16 @@ import eqsat
 from eqsat.tuning import iree
 from eqsat.tuning.timing import in_turn
 
-NAMES = "resnet18 vgg11 unet dcgan fsrcnn fpn_resize mobilenet_v2 bert".split()
+NAMES = [
+    "resnet18",
+    "vgg11",
+    "unet",
+    "dcgan",
+    "fsrcnn",
+    "fpn_resize",
+    "mobilenet_v2",
+    "bert",
+]
 FOLDER = Path(__file__).parents[1] / "build" / "models"
 CHANNELS_LAST = (
     "builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"

@@ -12,10 +12,10 @@ from eqsat.ops.reductions import reduce, softmax
 
 x, y, axis, axes, scale, share, to = variables("x y axis axes scale share to")
 
-_POWERS = exp(sub(x, reduce(x, maximum, axes)))  # type: ignore[arg-type]
+_POWERS = exp(sub(x, reduce(x, maximum, axes)))
 
 
-@rule(div(_POWERS, reduce(_POWERS, add, axes)), error=2)  # type: ignore[arg-type]
+@rule(div(_POWERS, reduce(_POWERS, add, axes)), error=2)
 def recognise_softmax(x: Value, axes: tuple[int, ...]) -> Value:
     """`exp(x - max) / sum` is a softmax, and a softmax is that."""
     require(len(axes) == 1, "it is over several axes")
@@ -34,17 +34,17 @@ def reciprocal_as_division(x: Value, y: Value) -> Value:
     return div(x, y)
 
 
-@rule(div(x, reduce(x, add, axes)), name="share-reciprocal", error=1)  # type: ignore[arg-type]
+@rule(div(x, reduce(x, add, axes)), name="share-reciprocal", error=1)
 def division_as_reciprocal(x: Value, axes: tuple[int, ...]) -> Value:
     require(x.element in (F32, F64), "a reciprocal may overflow")
     return mul(x, div(scalar(1, x), reduce(x, add, axes)))
 
 
 _WIDE = cast(x, F64)
-_CENTRED = sub(_WIDE, mul(reduce(_WIDE, add, axes), share))  # type: ignore[arg-type]
+_CENTRED = sub(_WIDE, mul(reduce(_WIDE, add, axes), share))
 
 
-@rule(cast(mul(reduce(mul(_CENTRED, _CENTRED), add, axes), scale), to), error=16)  # type: ignore[arg-type]
+@rule(cast(mul(reduce(mul(_CENTRED, _CENTRED), add, axes), scale), to), error=16)
 def narrow_variance(
     x: Value, axes: tuple[int, ...], share: Value, scale: Value, to: Element
 ) -> Value:

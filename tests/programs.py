@@ -20,7 +20,10 @@ from eqsat.ir.value import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf
 
-ELEMENTS = [ops.element(name) for name in "f32 i32 f32 f32 i8 f16 f32 i1 f64".split()]
+ELEMENTS = [
+    ops.element(name)
+    for name in ["f32", "i32", "f32", "f32", "i8", "f16", "f32", "i1", "f64"]
+]
 # These magnify no error, so that a tolerance holds through any number of them.
 SMOOTH = [
     ops.add,
@@ -67,9 +70,9 @@ def is_defined(results):
             word in term.op.name for word in UNDEFINED_ON_INTEGERS
         ):
             return False
-        if term.op in (ew.cast, ew.cast_unsigned, ew.bitcast) and source.is_float:
-            if term.element.is_integer:
-                return False
+        converts = term.op in (ew.cast, ew.cast_unsigned, ew.bitcast)
+        if converts and source.is_float and term.element.is_integer:
+            return False
         # These leave the sign of a zero or of a NaN open, or have no finite error.
         if term.op in (ew.copysign, ew.atan2, ew.rem, ew.tan):
             return False

@@ -322,3 +322,11 @@ def test_the_pytest_plugin_collects_on_request(tmp_path):
         for flags in (["--eqsat"], [])
     )
     assert "1 failed, 1 passed" in asked.stdout and "no tests ran" in plain.stdout
+
+
+def test_a_number_is_an_operand():
+    builder = eqsat.Builder()
+    module = builder.build(eqsat.ops.sub(1, eqsat.ops.mul(builder.input([2]), 0.5)))
+    assert module.run(np.float32([4, -2]))[0].tolist() == [-1, 2]
+    with pytest.raises(eqsat.Error, match=r"0\.5 is no i32"):
+        eqsat.ops.mul(builder.input([2], "i32"), 0.5)

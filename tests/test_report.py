@@ -68,7 +68,12 @@ def test_the_command_writes_both_forms(tmp_path):
 @pytest.mark.needs("chromium")
 def test_text_from_the_input_stays_text_in_a_browser(tmp_path):
     eqsat.optimize(hostile()).report(tmp_path / "r.html")
-    flags = "--headless --no-sandbox --disable-background-networking --dump-dom".split()
+    flags = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        "--dump-dom",
+    ]
     browser = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}"]
     done = subprocess.run(
         [*browser, (tmp_path / "r.html").as_uri()], capture_output=True, timeout=120

@@ -1,6 +1,7 @@
 """Forms that the layout, algebra and matmul rules must reach, and must not."""
 
 import functools
+import itertools
 import re
 
 import numpy as np
@@ -162,7 +163,7 @@ def test_matrix_chains_reach_the_optimum(element, seed):
             default=0,
         )
 
-    shapes = list(zip(sizes, sizes[1:], strict=False))
+    shapes = list(itertools.pairwise(sizes))
     after = optimized(
         function(lambda *xs: functools.reduce(ops.matmul, xs), *shapes, dtype=element)
     )

@@ -120,7 +120,7 @@ class _Pair:
             found = refute(left, right)
             if found is None:
                 return "by Z3, bit for bit", None
-            hint = [found.get(x, np.zeros(x.shape, x.element.dtype)) for x in arguments]  # type: ignore[type-var]
+            hint = [found.get(x, np.zeros(x.shape, x.element.dtype)) for x in arguments]
         with contextlib.closing(EGraph([*left, *right])) as graph:
             graph.saturate(
                 [r for r in rules.built_in() if r.error is None],
@@ -152,8 +152,8 @@ class _Pair:
                 outputs.append(outputs_of(*side, inputs))
             except Unsupported:
                 raise
-            except Error as error:
-                return f"only the second fails: {error}" if outputs else ""
+            except Error as cause:
+                return f"only the second fails: {cause}" if outputs else ""
         first, second = outputs
         if len(first) != len(second):
             return f"they give {len(first)} and {len(second)} results"

@@ -27,7 +27,20 @@ from eqsat.ops import reductions, resampling
 from eqsat.ops.constants import constant, leaf
 
 ELEMENTS = [
-    element(name) for name in "f32 i32 f32 f16 i8 f32 f64 bf16 i16 i64 i1".split()
+    element(name)
+    for name in [
+        "f32",
+        "i32",
+        "f32",
+        "f16",
+        "i8",
+        "f32",
+        "f64",
+        "bf16",
+        "i16",
+        "i64",
+        "i1",
+    ]
 ]
 _NUMBERS = [0, 1, 2, -1, 3, 0.5, 6, -0.0, 0, 0.25, -3, np.inf, np.nan, 1e30]
 
@@ -358,18 +371,17 @@ def _resize(s: Source, _: Op[...], x: Value | None) -> Sequence[Any]:
 @samples(structured)
 def _structured(s: Source, _: Op[...], *given: Value | None) -> Sequence[Any]:
     """One of the structured ops that some neutral op is written as."""
-    op = s.choices.pick(
-        [pr.matmul, pr.conv, mv.transpose, mv.broadcast, reductions.pool, *ew.KINDS][
-            : s.choices.pick([5, 20, 99])
-        ]
-    )
+    ops: list[Op[...]] = [pr.matmul, pr.conv, mv.transpose, mv.broadcast]
+    ops += [reductions.pool, *ew.KINDS]
+    op = s.choices.pick(ops[: s.choices.pick([5, 20, 99])])
     term = op(*sample(s, op, [None] * op.arity))
     require(not term.is_constant and term.args, "it is constant")
     terms = [
         t for t in postorder([generics.lower(term)], term.args) if t.op is structured
     ]
     require(terms, "it is no structured op")
-    form, operands = terms[-1].form, terms[-1].args
+    form = terms[-1].form
+    operands: Sequence[Value] = terms[-1].args
     try:
         naming = s.choices.pick([None, None, named.as_any_named, named.as_category])
         form, operands = naming(form, operands) if naming else (form, operands)

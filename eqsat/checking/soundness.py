@@ -147,7 +147,7 @@ def _prove(verdict: Verdict, case: Case) -> None:
         return
     verdict.proved += inputs is None
     verdict.unproved += inputs is not None
-    verdict.failure = inputs and compare(verdict.rule, case, inputs) or None
+    verdict.failure = (inputs and compare(verdict.rule, case, inputs)) or None
 
 
 def check(rule: Rule, examples: int = 60, seed: int = 0) -> Verdict:

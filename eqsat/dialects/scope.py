@@ -119,7 +119,7 @@ def as_size(value: Value, depth: int = 16) -> Dim | None:
 def as_sizes(vector: Value) -> list[Dim]:
     """The sizes that a shape tensor holds."""
     if vector.is_constant:
-        return array_of(vector).ravel().tolist()  # type: ignore[no-any-return]
+        return array_of(vector).ravel().tolist()
     if vector.op is concat:
         return [size for part in vector.args for size in as_sizes(part)]
     size = as_size(vector) if vector.type.size == 1 else None

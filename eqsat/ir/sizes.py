@@ -128,7 +128,7 @@ def _normal(terms: Terms) -> Dim:
 
 def product(dims: tuple[Dim, ...] | list[Dim]) -> Dim:
     """The number of elements in a shape."""
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def larger(a: Dim, b: Dim) -> Dim:

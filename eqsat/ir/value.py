@@ -133,6 +133,8 @@ class Op(Generic[P]):
         )
         self.attr_names = tuple(p.name for p in parameters[self.arity :])
         self.foldable = True
+        #: Makes an operand of a number, given the last operand that is a term.
+        self.as_value: Callable[[complex, Value], Value] | None = None
         self.simplifier: Callable[..., Value | None] | None = None
         self.definition: Callable[..., Value] | None = None
         self.expression: Callable[..., str] | None = None
@@ -171,9 +173,17 @@ class Op(Generic[P]):
         attrs = tuple(map(_frozen, given[self.arity :]))
         if any(isinstance(a, Variable | Pattern) for a in (*operands, *attrs)):
             return Pattern(self, self.family, tuple(operands), attrs)  # type: ignore[return-value]
-        if strays := [a for a in operands if not isinstance(a, Value)]:
-            raise Error(f"{self.name}: the operand {strays[0]!r} is not a Value")
+        if not all(isinstance(a, Value) for a in operands):
+            operands = [self._operand(a, operands) for a in operands]
         return self.build(tuple(operands), attrs)
+
+    def _operand(self, given: Any, operands: Sequence[Any]) -> Value:
+        if isinstance(given, Value):
+            return given
+        terms = [a for a in operands if isinstance(a, Value)]
+        if not (self.as_value and terms and isinstance(given, int | float | complex)):
+            raise Error(f"{self.name}: the operand {given!r} is not a Value")
+        return self.as_value(given, terms[-1])
 
     def arguments(self, args: Sequence[Any], attrs: Sequence[Any]) -> tuple[Any, ...]:
         """Operands and attributes in the order of the type rule's parameters."""
@@ -222,7 +232,7 @@ def op(type_rule: Callable[P, Type]) -> Op[P]:
 def expand(value: Value) -> Value | None:
     """`value` in simpler ops, if its op has a definition."""
     definition = value.op.definition
-    return definition and definition(*value.op.arguments(value.args, value.attrs))  # type: ignore[return-value]
+    return definition and definition(*value.op.arguments(value.args, value.attrs))
 
 
 def postorder(

@@ -31,7 +31,8 @@ def view(
         if first + low < 0 or first + high >= x.shape[axis]:
             raise IndexError(f"an access leaves axis {axis} of its operand")
     strides = [int(np.dot(step, x.strides)) for step in steps]
-    corner = x[(*(slice(first, None) for first in start), ...)]
+    ranges: list[Any] = [slice(first, None) for first in start]
+    corner = x[(*ranges, ...)]
     # `as_strided` cannot describe the types of ml_dtypes, so it moves plain bytes.
     raw = as_strided(corner.view(f"V{x.itemsize}"), shape, strides, writeable=False)
     return raw.view(x.dtype)
@@ -49,7 +50,9 @@ def reduce(kind: np.ufunc, x: Array, axes: tuple[int, ...], start: Any) -> Array
     """Combine the elements along `axes`, which stay. Narrow floats go through f32."""
     wide = widened(np.asarray(x))
     first = np.asarray(start).astype(wide.dtype)
-    total = np.asarray(kind.reduce(wide, axes, wide.dtype, None, True, first))
+    total = np.asarray(
+        kind.reduce(wide, axes, wide.dtype, keepdims=True, initial=first)
+    )
     if kind in (np.maximum, np.minimum) and wide.dtype.kind == "f" and not total.all():
         # NumPy returns either zero, where +0 is the larger.
         combine = np.all if kind is np.maximum else np.any

@@ -118,4 +118,4 @@ def fused_multiply_add(x: Any, y: Any, z: Any) -> Array:
     total = product + z
     part = total - product
     error = error + ((product - (total - part)) + (z - part))
-    return np.where(np.isfinite(error) & (error != 0), total + error, total)
+    return np.asarray(np.where(np.isfinite(error) & (error != 0), total + error, total))

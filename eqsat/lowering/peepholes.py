@@ -21,7 +21,12 @@ from eqsat.ops.constants import array_of, is_zero, splat_of
 
 #: Below this many elements, the plainest call is the fastest.
 LARGE = 1024
-_UFUNCS = {ew.add: "add", ew.sub: "subtract", ew.mul: "multiply", ew.div: "divide"}
+_UFUNCS: dict[Op[...], str] = {
+    ew.add: "add",
+    ew.sub: "subtract",
+    ew.mul: "multiply",
+    ew.div: "divide",
+}
 _UFUNCS |= {ew.exp: "exp", ew.tanh: "tanh", ew.negate: "negative"}
 
 

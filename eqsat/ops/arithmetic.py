@@ -39,11 +39,19 @@ class Kind:
 
 
 KINDS: dict[Op[...], Kind] = {}
+#: A number stands for a constant with the type of the operands beside it.
+Operand = Value | complex
+
+
+def _as_value(number: complex, like: Value) -> Value:
+    fits = not like.element.is_integer or number == int(number.real)
+    require(fits, f"{number} is no {like.element}")
+    return scalar(number, like)
 
 
 def _declare(name: str, type_rule: Callable[..., Type], kind: Kind) -> Op[...]:
     declared: Op[...] = Op(type_rule, name)
-    declared.family = "elementwise"
+    declared.family, declared.as_value = "elementwise", _as_value
     KINDS[declared] = kind
 
     @declared.simplify
@@ -86,7 +94,7 @@ OPS: dict[str, Op[...]] = {}
 
 def _entry(name: str, rule: Callable[..., Type], numpy: str, **facts: Any) -> Op[...]:
     """Declare an op; `int=`, `float=`, `complex=` and `bool=` name its scalar ops."""
-    scalar = {
+    scalar: dict[str, str] = {
         k: facts.pop(k) for k in ("bool", "int", "float", "complex") if k in facts
     }
     if isinstance(facts.get("tosa"), str):
@@ -102,14 +110,14 @@ def unary(name: str, numpy: str, **facts: Any) -> Op[[Value]]:
     return _entry(name, rule, numpy, **facts)
 
 
-def binary(name: str, numpy: str, **facts: Any) -> Op[[Value, Value]]:
+def binary(name: str, numpy: str, **facts: Any) -> Op[[Operand, Operand]]:
     def rule(x: Value, y: Value) -> Type:
         return _type(name, [x, y])
 
     return _entry(name, rule, numpy, **facts)
 
 
-def comparison(name: str, numpy: str, **facts: Any) -> Op[[Value, Value]]:
+def comparison(name: str, numpy: str, **facts: Any) -> Op[[Operand, Operand]]:
     def rule(x: Value, y: Value) -> Type:
         return _type(name, [x, y], I1)
 
@@ -126,7 +134,11 @@ def conversion(name: str, numpy: str, **facts: Any) -> Op[[Value, Element]]:
     declared = _entry(name, rule, numpy, **facts)
     general = declared.simplifier
     assert general
-    declared.simplify(lambda x, to: x if x.element is to else general(x, to))
+
+    @declared.simplify
+    def _(x: Value, to: Element) -> Value | None:
+        return x if x.element is to else general(x, to)
+
     return declared
 
 
@@ -246,14 +258,14 @@ cast = conversion("cast", "convert({0}, {to})")
 cast_unsigned = conversion("cast_unsigned", "convert({u0}, {to})", numpy_for={"float": "convert_to_unsigned({0}, {to})", "bool": "{0}.astype({to})"})
 bitcast = conversion("bitcast", "np.asarray({0}).view({to})", work=0)
 
-select: Op[[Value, Value, Value]] = _entry("select", _select, "np.where({0}, {1}, {2})", **dict.fromkeys(("int", "float", "complex"), "arith.select"), tosa=dict.fromkeys(("bool", "int", "float"), "select"), named="select", category="select")
+select: Op[[Value, Operand, Operand]] = _entry("select", _select, "np.where({0}, {1}, {2})", **dict.fromkeys(("int", "float", "complex"), "arith.select"), tosa=dict.fromkeys(("bool", "int", "float"), "select"), named="select", category="select")
 fma: Op[[Value, Value, Value]] = _entry("fma", _fma, "fused_multiply_add({0}, {1}, {2})", float="math.fma")
-clamp: Op[[Value, Value, Value]] = _entry("clamp", _clamp, "clamp({0}, {1}, {2})", work=2)
+clamp: Op[[Value, Operand, Operand]] = _entry("clamp", _clamp, "clamp({0}, {1}, {2})", work=2)
 # fmt: on
 
 
 @clamp.define
-def _(x: Value, low: Value, high: Value) -> Value:
+def _(x: Value, low: Operand, high: Operand) -> Value:
     return minimum(maximum(x, low), high)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,7 +81,7 @@ def reshape_groups(a: Shape, b: Shape) -> list[tuple[list[int], list[int]]]:
     cuts.append((len(a), len(b)))
     return [
         (list(range(i, k)), list(range(j, m)))
-        for (i, j), (k, m) in zip(cuts, cuts[1:], strict=False)
+        for (i, j), (k, m) in itertools.pairwise(cuts)
     ]
 
 
@@ -187,7 +189,7 @@ def _(
 
 def steps_of(v: Value) -> Shape:
     """The steps of a slice or an insert, one for each axis."""
-    return v.steps or (1,) * v.rank  # type: ignore[no-any-return]
+    return v.steps or (1,) * v.rank
 
 
 def _subscripts(whole: Shape, starts: Shape, sizes: Shape, steps: Shape) -> list[str]:
@@ -407,12 +409,8 @@ def broadcast_together(xs: Sequence[Value]) -> list[Value]:
     common: list[Dim] = []
     for axis in zip(*(x.shape for x in xs), strict=True):
         sizes = sorted({n for n in axis if n != 1}, key=repr) or [1]
-        size = next((n for n in sizes if isinstance(n, int)), None)
-        if size is None:
-            size = sizes[0]
-            for other in sizes[1:]:
-                size = larger(size, other)
-        common.append(size)
+        known = [n for n in sizes if isinstance(n, int)]
+        common.append(known[0] if known else functools.reduce(larger, sizes))
     return [
         broadcast(x, [1 if n == 1 else m for n, m in zip(x.shape, common, strict=True)])
         for x in xs

@@ -63,13 +63,13 @@ class Sampling(NamedTuple):
     offset: int
     border: int
 
-    def count(self, size: Dim) -> Dim:
+    def resized(self, size: Dim) -> Dim:
         span = (size - 1) * self.numerator - self.offset + self.border
         return span // self.denominator + 1
 
     def taps(self, size: Dim) -> tuple[Value, Value, Value]:
         """For each output: the pixel before, the pixel after, and the remainder."""
-        position = iota(self.count(size))
+        position = iota(self.resized(size))
         scale, step, offset = (scalar(n, position) for n in self[:3])
         position = ew.add(ew.mul(position, step), offset)
         # The specification floors: a position left of pixel 0 is not truncated.
@@ -87,7 +87,7 @@ def resize(
 ) -> Type:
     """`tosa.resize` of an NHWC image. Bilinear integers are scaled by the numerators."""
     n, h, w, c = x.shape
-    return Type((n, rows.count(h), columns.count(w), c), to)
+    return Type((n, rows.resized(h), columns.resized(w), c), to)
 
 
 def _pick(x: Value, axis: int, indices: Value) -> Value:
@@ -102,7 +102,7 @@ def _resize_axis(x: Value, axis: int, sampling: Sampling, bilinear: bool) -> Val
     if size == 1:
         if bilinear and x.element.is_integer and sampling.numerator != 1:
             x = ew.mul(x, scalar(sampling.numerator, x))
-        return broadcast(x, replaced(x.shape, axis, sampling.count(size)))
+        return broadcast(x, replaced(x.shape, axis, sampling.resized(size)))
     before, after, rest = sampling.taps(size)
     scale = scalar(sampling.numerator, rest)
     if not bilinear:

@@ -41,7 +41,7 @@ class Tile:
 
 def _matrix(rows: str, scale: float | list[float] = 1) -> Array:
     matrix = np.array([row.split() for row in rows.split(";")], np.float64)
-    return matrix / np.reshape(scale, (-1, 1))
+    return np.asarray(matrix / np.reshape(scale, (-1, 1)))
 
 
 F_2_3 = Tile(

@@ -179,7 +179,7 @@ class Search:
     @functools.cached_property
     def positions(self) -> dict[int, int]:
         """For each e-class, the position of the op that it most nearly stands for."""
-        members = defaultdict(list)
+        members: dict[int, list[int]] = defaultdict(list)
         for node in self.snapshot.nodes:
             members[node.eclass] += node.children
         found: dict[int, int] = {}

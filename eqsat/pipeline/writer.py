@@ -84,10 +84,11 @@ class Writer:
         if step is None or step in self.done or ssa in e.edit.replacements:
             return
         if step.role is Role.FREE:
-            return self.keep(step)
-        if step.role is not Role.VALUE:
-            return self._require_defined(ssa)
-        self.replace(ssa, self.values[ssa])
+            self.keep(step)
+        elif step.role is Role.VALUE:
+            self.replace(ssa, self.values[ssa])
+        else:
+            self._require_defined(ssa)
 
     def replace(self, ssa: Ssa, term: Value) -> None:
         self.write([term])

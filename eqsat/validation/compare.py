@@ -43,7 +43,7 @@ def _error(
             wrong = still[~finite].any()
         else:
             same = np.array_equal(got[~finite], want[~finite], equal_nan=True)
-            wrong = not (same and still[finite].all())
+            wrong = np.logical_not(same and still[finite].all())
         got, want = got[finite & still], want[finite & still]
         if wrong or (bitwise and (np.signbit(got) != np.signbit(want)).any()):
             return math.inf

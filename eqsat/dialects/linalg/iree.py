@@ -191,7 +191,8 @@ def _overlap_add(v: Value) -> Value:
 
 @_lowers(pr.depth_to_space)
 def _depth_to_space(v: Value) -> Value:
-    return pr.overlap_add(v.args[0], v.args[0].shape[3:5], pr.NO_PADDING)
+    rows, columns = static(v.args[0].shape[3:5])
+    return pr.overlap_add(v.args[0], (rows, columns), pr.NO_PADDING)
 
 
 def _mix(matrix: Array, parts: Sequence[Value], axis: int) -> Value:

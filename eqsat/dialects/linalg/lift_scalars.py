@@ -91,7 +91,8 @@ _PREDICATES: dict[str, list[Binary]] = {
 
 @lifts(*_PREDICATES)
 def _compare(_: Scope, op: Operation, x: Value, y: Value) -> Value:
-    return _PREDICATES[op.name][op.attributes["predicate"]](*alike(x, y))
+    found: Value = _PREDICATES[op.name][op.attributes["predicate"]](*alike(x, y))
+    return found
 
 
 @lifts(

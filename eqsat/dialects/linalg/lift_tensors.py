@@ -139,7 +139,7 @@ def _generate(scope: Scope, op: Operation, *_: Value) -> Value:
 
 @lifts("tensor.pad")
 def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
-    _, lows, highs = op.operand_groups()
+    lows, highs = op.operand_groups()[1:]
     low = scope.mixed(op.attributes["static_low"], lows)
     high = scope.mixed(op.attributes["static_high"], highs)
     shape = [a + n + b for a, n, b in zip(low, x.shape, high, strict=True)]

@@ -100,7 +100,8 @@ def _group(keyword: str, registers: Sequence[Register]) -> str:
 
 
 def _structured(e: Emitter, v: Value, naming: Naming) -> Register:
-    form, operands = v.form, v.args
+    form = v.form
+    operands: Sequence[Value] = v.args
     if not v.origin:
         on_scalars = operands[1:] and not form.loops and form.body[0].args
         if on_scalars and all(

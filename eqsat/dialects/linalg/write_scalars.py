@@ -42,7 +42,7 @@ def in_scalar_ops(v: Value) -> Value | None:
     """An elementwise term as others, if no one scalar op computes it."""
     if v.op in (ew.cast, ew.cast_unsigned):
         between = _detour(v.args[0].element, v.element)
-        return between and v.op(v.op(v.args[0], between), v.element)
+        return v.op(v.op(v.args[0], between), v.element) if between else None
     if v.op.definition:
         return v.op.definition(*v.args, *v.attrs)
     return None

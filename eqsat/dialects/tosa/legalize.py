@@ -157,7 +157,8 @@ def _types(v: Value) -> str:
 def _matmul(v: Value) -> Value:
     if _types(v) not in _MATMULS:
         require(v.element.is_float and v.element.bits <= 32, "TOSA has no such matmul")
-        return ew.cast(pr.matmul(*(ew.cast(x, F32) for x in v.args)), v.element)
+        a, b = (ew.cast(x, F32) for x in v.args)
+        return ew.cast(pr.matmul(a, b), v.element)
     if v.rank == 3:
         return v
     a, b = (mv.reshape(x, (1, *x.shape)) for x in v.args)

@@ -103,7 +103,7 @@ def _tile(_: Scope, op: Operation, x: Value, multiples: Value) -> Value:
 
 @lifts("tosa.gather")
 def _gather(_: Scope, op: Operation, x: Value, indices: Value) -> Value:
-    n, _, c = x.shape
+    n, c = x.shape[::2]
     rows = mv.reshape(ew.cast(indices, INDEX), (n, indices.shape[1], 1))
     return mv.gather([x, mv.along(iota(n), 0, 3), rows, mv.along(iota(c), 2, 3)])
 
