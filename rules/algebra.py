@@ -6,7 +6,6 @@ No rule erases a NaN or an infinity, so `x * 0` and `x - x` are left alone on fl
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from eqsat.egraph.rule import Function, rule, variables
@@ -38,7 +37,7 @@ def require_normal(c: Value) -> None:
     if c.element.is_float:
         require(is_finite(c), "a constant would not be finite")
         sizes = abs(array_of(unbroadcast(c)))
-        tiny = ml_dtypes.finfo(c.element.dtype).smallest_normal
+        tiny = c.element.limits.smallest_normal
         require(not np.any((sizes < tiny) & (sizes > 0)), "a constant would underflow")
 
 

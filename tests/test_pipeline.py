@@ -234,3 +234,20 @@ def test_constants_that_cancel_are_not_folded_for_ever(steps):
         y = getattr(eqsat.ops, name)(y, b.constant(np.full([1, 1, 1, 32], number)))
     result = eqsat.optimize(b.build(y), target="iree", node_limit=3000)
     assert result.stop_reason == "saturated" and result.validated
+
+
+def test_large_hexadecimal_constants_come_out_as_they_went_in():
+    w, x = random([80, 64]), random([80, 64], seed=1)
+    digits, type_ = w.tobytes().hex().upper(), "tensor<80x64xf32>"
+    text = f"""func.func @main(%x: {type_}) -> {type_} {{
+      %w = arith.constant dense<"0x{digits}"> : {type_}
+      %0 = arith.negf %x : {type_}
+      %1 = arith.negf %0 : {type_}
+      %2 = arith.mulf %1, %w : {type_}
+      return %2 : {type_} }}"""
+    output = optimized(text)
+    assert f'dense<"0x{digits}">' in output and "resource" not in output
+    np.testing.assert_array_equal(run(output, x), x * w)
+    for damaged in (digits[8:], "Z" + digits[1:]):
+        with pytest.raises(eqsat.Error, match=r"<string>:2:.*(size|hex)"):
+            eqsat.parse(text.replace(digits, damaged))

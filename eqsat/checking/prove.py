@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import z3
 
@@ -89,7 +88,7 @@ def _sort(element: Element) -> Any:
         return z3.BitVecSort(element.bits)
     if not element.is_float or element.bits < 16:
         raise Unsupported(f"Z3 has no {element}")
-    info = ml_dtypes.finfo(element.dtype)
+    info = element.limits
     return z3.FPSort(info.nexp, info.nmant + 1)
 
 

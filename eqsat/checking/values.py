@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from eqsat.ir.types import Array, Element
@@ -20,7 +19,7 @@ def special_values(element: Element, extreme: bool = True) -> list[Any]:
     if element.kind == "int":
         top = 1 << element.bits - 1
         return [0, 1, -1, -top, top - 1]
-    info = ml_dtypes.finfo(element.dtype)
+    info = element.limits
     ends = [float(n) for n in (info.max, info.min, info.smallest_subnormal)]
     return [0.0, -0.0, 1.0, -1.0, np.nan, np.inf, -np.inf, *ends * extreme]
 

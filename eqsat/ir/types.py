@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,15 +17,27 @@ from eqsat.ir.sizes import Dim, Shape, product
 
 Array: TypeAlias = NDArray[Any]
 
-_FLOATS: dict[str, Any] = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2": ml_dtypes.float8_e5m2,
+#: Each float type's name in NumPy or in ml_dtypes, and its bits.
+_FLOATS = {
+    "f16": ("float16", 16),
+    "bf16": ("bfloat16", 16),
+    "f32": ("float32", 32),
+    "f64": ("float64", 64),
+    "f8E4M3FN": ("float8_e4m3fn", 8),
+    "f8E5M2": ("float8_e5m2", 8),
+    "complex<f32>": ("complex64", 64),
+    "complex<f64>": ("complex128", 128),
 }
-_COMPLEX: dict[str, Any] = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
+
+
+class _MlDtypes:
+    """ml_dtypes can take a second to import, and most programs need none of its types."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("ml_dtypes"), name)
+
+
+ml_dtypes = _MlDtypes()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +51,21 @@ class Element:
     name: str
     kind: Literal["bool", "int", "float", "complex"]
     bits: int
-    dtype: np.dtype[Any]
+    storage: str  #: the name of its dtype
+
+    @property
+    def _library(self) -> Any:
+        return np if hasattr(np, self.storage) else ml_dtypes
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        found: np.dtype[Any] = np.dtype(getattr(self._library, self.storage))
+        return found
+
+    @functools.cached_property
+    def limits(self) -> Any:
+        """The `finfo` of a float type."""
+        return self._library.finfo(self.dtype)
 
     @property
     def is_float(self) -> bool:
@@ -58,7 +84,7 @@ class Element:
     @property
     def epsilon(self) -> float:
         """The relative spacing of values: 0 for integers."""
-        return 0.0 if self.is_integer else float(ml_dtypes.finfo(self.dtype).eps)
+        return 0.0 if self.is_integer else float(self.limits.eps)
 
     def __repr__(self) -> str:
         return self.name
@@ -68,17 +94,16 @@ class Element:
 def element(name: str) -> Element:
     """The element type that MLIR calls `name`."""
     if name == "i1":
-        return Element(name, "bool", 1, np.dtype(np.bool_))
-    if name in _FLOATS or name in _COMPLEX:
-        dtype = np.dtype((_FLOATS | _COMPLEX)[name])
-        kind: Any = "float" if name in _FLOATS else "complex"
-        return Element(name, kind, dtype.itemsize * 8, dtype)
+        return Element(name, "bool", 1, "bool")
+    if name in _FLOATS:
+        dtype, bits = _FLOATS[name]
+        return Element(name, "complex" if "complex" in name else "float", bits, dtype)
     found = re.fullmatch(r"i(\d+)", "i64" if name == "index" else name)
     if not found or not 1 < int(found[1]) <= 64:
         raise Unsupported(f"the type {name}")
     bits = int(found[1])
     storage = max(8, 1 << (bits - 1).bit_length())
-    return Element(name, "int", bits, np.dtype(f"int{storage}"))
+    return Element(name, "int", bits, f"int{storage}")
 
 
 I1, I8, I16, I32, I64, INDEX = map(element, ("i1", "i8", "i16", "i32", "i64", "index"))

@@ -202,7 +202,7 @@ class Converter:
             try:
                 return blobs.decode(blob).view(scalar.dtype).reshape(shape)
             except ValueError:
-                message = f"{self._name}: the resource {name} is not hexadecimal"
+                message = f"{self._name}: the elements of a {type_} are not hexadecimal"
                 raise Error(message) from None
 
         return Data(shape, scalar, load, name)

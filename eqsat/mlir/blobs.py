@@ -1,18 +1,20 @@
 """Keeps weights out of MLIR.
 
-Each `dense_resource` blob is swapped for a short marker before parsing, and swapped
-back after printing. So weights that do not change are never decoded or copied, and
+Each `dense_resource` blob, and each large constant in hexadecimal, is swapped for a short
+marker before parsing, and swapped back after printing. So weights that do not change are never decoded or copied, and
 parsing and printing cost the same for any size of model.
 """
 
 from __future__ import annotations
 
 import binascii
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from eqsat.ir.data import SMALL
 from eqsat.ir.types import Array
 
 #: Hexadecimal text as the input had it, or new elements.
@@ -22,6 +24,9 @@ _MAGIC = "E95A7B10B5EED0C5"
 _MARKER = re.compile(rf"{_MAGIC}([0-9A-F]{{8}})".encode())
 _ENTRY = re.compile(rf'^\s*(.+): "0x\w{{8}}{_MAGIC}(\w{{8}})"', re.MULTILINE)
 _START = re.compile(rb'//[^\n]*|"0x[0-9A-Fa-f]{8}')  # a blob begins with its alignment
+_INLINE = re.compile(rf"dense_resource<(inline{_MAGIC}(\w{{8}}))>".encode())
+_CONSTANT = re.compile(rb"(?:\bvalues? =|arith\.constant) $")
+_TYPE = re.compile(rb'"> : tensor<((?:\d{1,9}x)+)(?:b?f|i)(8|16|32|64)>')
 _SECTION = re.compile(rb"\{-#\s*(?://[^\n]*\s*)*dialect_resources")
 _CHUNK = 1 << 20
 
@@ -30,11 +35,39 @@ def marker(index: int) -> str:
     return f"{_MAGIC}{index:08X}"
 
 
-def split(text: bytes) -> tuple[bytes, list[Blob]]:
-    """The text with markers for its blobs, and the blobs."""
-    section = _SECTION.search(text)
+def _is_hexadecimal(digits: memoryview) -> bool:
+    pieces = (digits[i : i + _CHUNK] for i in range(0, len(digits), _CHUNK))
+    return not any(bytes(p).translate(None, b"0123456789ABCDEFabcdef") for p in pieces)
+
+
+def _without_constants(text: bytes) -> tuple[bytes, list[Blob]]:
+    """Name a resource in place of each `dense<"0x...">` that is large and well-formed."""
     parts: list[bytes] = []
     blobs: list[Blob] = []
+    copied, opening = 0, b'dense<"0x'
+    start = text.find(opening)
+    while start >= 0 and (end := text.find(b'"', start + len(opening))) >= 0:
+        digits, type_ = (
+            memoryview(text)[start + len(opening) : end],
+            _TYPE.match(text, end),
+        )
+        if type_ and _CONSTANT.search(text[max(start - 16, 0) : start]):
+            count = math.prod(map(int, type_[1].split(b"x")[:-1]))
+            whole = 4 * len(digits) == count * int(type_[2])
+            if count > SMALL and whole and _is_hexadecimal(digits):
+                name = f"dense_resource<inline{marker(len(blobs))}"
+                parts += [text[copied:start], name.encode()]
+                blobs.append(digits)
+                copied = end + 1
+        start = text.find(opening, end)
+    return b"".join([*parts, text[copied:]]) if parts else text, blobs
+
+
+def split(text: bytes) -> tuple[bytes, list[Blob]]:
+    """The text with markers for its blobs, and the blobs."""
+    text, blobs = _without_constants(text)
+    section = _SECTION.search(text)
+    parts: list[bytes] = []
     copied, position = 0, section.end() if section else len(text)
     while found := _START.search(text, position):
         position = found.end()
@@ -46,10 +79,11 @@ def split(text: bytes) -> tuple[bytes, list[Blob]]:
     return b"".join([*parts, text[copied:]]), blobs
 
 
-def names(printed: str) -> dict[str, int]:
+def names(printed: bytes) -> dict[str, int]:
     """Each resource's position among the blobs, from a module as MLIR prints it."""
-    section = printed.rpartition("\n{-#")[2]
-    return {name: int(index, 16) for name, index in _ENTRY.findall(section)}
+    section = printed.rpartition(b"\n{-#")[2].decode(errors="replace")
+    inline = [(name.decode(), index) for name, index in _INLINE.findall(printed)]
+    return {name: int(i, 16) for name, i in [*inline, *_ENTRY.findall(section)]}
 
 
 def decode(blob: Blob) -> Array:
@@ -62,7 +96,13 @@ def decode(blob: Blob) -> Array:
 def join(text: bytes, blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
     """The pieces of the text with its blobs back in."""
     body, opening, section = text.rpartition(b"\n{-#") if blobs else (text, b"", b"")
-    yield body + opening
+    first, *rest = _INLINE.split(body if opening else text)
+    yield first
+    for index, after in zip(rest[1::3], rest[2::3], strict=True):
+        yield from (b'dense<"0x', memoryview(blobs[int(index, 16)]), b'">' + after)
+    if not opening:
+        return
+    yield opening
     for i, piece in enumerate(_MARKER.split(section)):
         blob = blobs[int(piece, 16)] if i % 2 else memoryview(piece)
         if isinstance(blob, memoryview):

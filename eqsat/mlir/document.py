@@ -64,7 +64,7 @@ class Document:
     def _resources(self) -> dict[str, int]:
         if not self._blobs:
             return {}
-        return blobs.names(self._skeleton.decode(errors="replace"))
+        return blobs.names(self._skeleton)
 
     @functools.cached_property
     def root(self) -> Operation:

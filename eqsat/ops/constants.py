@@ -9,7 +9,6 @@ from collections.abc import Hashable, Sequence
 from types import CodeType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,7 +16,7 @@ from eqsat import kernels
 from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
-from eqsat.ir.types import INDEX, Array, Element, Type
+from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
 from eqsat.ir.value import Value, expand, op, postorder
 
 #: What an op's NumPy expression may name.
@@ -187,4 +186,4 @@ def is_finite(value: Value) -> bool:
     """Whether `value` has no NaN and no infinity: an integer, or such a constant."""
     if value.element.is_integer or not value.is_constant:
         return value.element.is_integer
-    return magnitude(value) <= float(ml_dtypes.finfo(value.element.dtype).max)
+    return magnitude(value) <= float(value.element.limits.max)
