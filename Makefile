@@ -20,7 +20,7 @@ fuzz: .venv/test
 
 benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/speed.py --write
-	$(BIN)/python benchmarks/optimizer.py
+	$(BIN)/python benchmarks/optimizer.py --write
 
 docs: .venv/eqsat
 	$(BIN)/python docs/generate.py

@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from page import write
+
 import eqsat
 from eqsat.extract.profile import host_name
 
@@ -36,9 +38,7 @@ def against_mlir_opt(model, out):
         *([run(*command) for command in commands] for _ in range(3)), strict=True
     )
     seconds, other = (statistics.median(t for t, _ in runs) for runs in (ours, theirs))
-    print(
-        f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s"
-    )
+    yield f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s"
 
 
 def transposing_chain(ops):
@@ -60,13 +60,9 @@ def long_chains(path, out):
         path.write_text(transposing_chain(ops))
         found.append(run(*EQSAT, path, "-o", out))
         left = out.read_text().count("tosa.transpose")
-        print(
-            f"{ops} ops: {found[-1][0]:.1f} s and {found[-1][1]:.0f} MB, {left} transposes left"
-        )
+        yield f"{ops} ops: {found[-1][0]:.1f} s and {found[-1][1]:.0f} MB, {left} transposes left"
     seconds, memory = (b / a for a, b in zip(*found, strict=True))
-    print(
-        f"ten times the ops take {seconds:.1f} times the time and {memory:.1f} times the memory"
-    )
+    yield f"ten times the ops take {seconds:.1f} times the time and {memory:.1f} times the memory"
 
 
 def matrix_chain(sizes, element, filled, rng):
@@ -128,9 +124,7 @@ def matrix_chains(count):
             if matmuls == len(sizes) - 2
             else float("inf")
         )
-    print(
-        f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s"
-    )
+    yield f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s"
 
 
 def main():
@@ -138,12 +132,18 @@ def main():
     default = Path(__file__).parents[1] / "build" / "models" / "resnet18.tosa.mlir"
     parser.add_argument("model", nargs="?", type=Path, default=default)
     parser.add_argument("--chains", type=int, default=20, help="how many matrix chains")
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/benchmarks.md"
+    )
     args = parser.parse_args()
-    print(host_name())
     with tempfile.TemporaryDirectory() as folder:
-        against_mlir_opt(args.model, Path(folder, "out.mlir"))
-        long_chains(Path(folder, "chain.mlir"), Path(folder, "out.mlir"))
-    matrix_chains(args.chains)
+        chain, out = Path(folder, "chain.mlir"), Path(folder, "out.mlir")
+        lines = [*against_mlir_opt(args.model, out), *long_chains(chain, out)]
+    lines += matrix_chains(args.chains)
+    text = "\n- ".join([f"On {host_name()}:\n", *lines])
+    print(text)
+    if args.write:
+        write("optimizer", text)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,19 @@
 """Time each model with and without eqsat: all ways in turn, once values are checked."""
 
 import argparse
-import re
 import statistics
 from pathlib import Path
 
 import torch
 from corpus import FOLDER, NAMES, Model, compile_all
 from models import DIALECTS
+from page import DOCS, write
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eqsat
 from eqsat.extract.profile import host_name
 from eqsat.tuning.timing import in_turn
 
-DOCS = Path(__file__).parents[1] / "docs"
 #: eqsat's rules as a fixed pipeline, each pass taken wherever it matches.
 PASSES = [
     "recognise-resize,reorder-passes,convolve-first,normalization",
@@ -111,12 +110,6 @@ def chart(rows):
         + "\n".join(parts)
         + f'<path d="M{110 + unit:.0f} 26V{height - 6}" stroke="#e08a00" stroke-dasharray="3"/></svg>\n'
     )
-
-
-def write(section, text):
-    page = DOCS / "benchmarks.md"
-    block = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(block.sub(lambda _: f"{text}\n", page.read_text()))
 
 
 def main():

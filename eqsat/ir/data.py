@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -43,7 +44,7 @@ class Data:
 
     @functools.cached_property
     def _key(self) -> Hashable:
-        if self.resource or np.prod(self.shape, dtype=object) > SMALL:
+        if self.resource or math.prod(self.shape) > SMALL:
             return id(self)
         return self.shape, self.element, self.array.tobytes()
 
