@@ -238,7 +238,7 @@ def test_winograd_conv(rng, kw):
         u = np.einsum("ai,bj,ijcf->abcf", G, g, taps)
         expected = convolve("nhwc,cf->nhwf", x, taps, padding=padding)
         check(
-            kernels.winograd_conv(x, u, (BT, bt), (AT, at), padding),
+            kernels.winograd_conv(x, u[:, :, None], (BT, bt), (AT, at), padding),
             expected,
             np.float64,
         )

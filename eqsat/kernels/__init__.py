@@ -23,7 +23,7 @@ from eqsat.kernels.numbers import (
     unsigned,
     wrap,
 )
-from eqsat.kernels.products import conv, depthwise_conv, matmul
+from eqsat.kernels.products import conv, depthwise_conv, matmul, matmul_panels
 from eqsat.kernels.runtime import check, fresh, position, subview
 from eqsat.kernels.spatial import interpolate, overlap_add, pool
 from eqsat.kernels.special import erf
@@ -48,6 +48,7 @@ __all__ = [
     "leaky",
     "make_complex",
     "matmul",
+    "matmul_panels",
     "maximum",
     "minimum",
     "overlap_add",

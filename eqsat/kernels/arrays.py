@@ -13,6 +13,8 @@ Padding = Sequence[Sequence[int]]
 BLOCK_BYTES = 640 * 1024
 # BLAS packs the right operand on each call, which this many rows on the left repay.
 GEMM_ROWS = 192
+# Up to this many multiplications, OpenBLAS has kernels that pack neither operand.
+SMALL_GEMM = 1_000_000
 
 
 def widened(x: Array) -> Array:

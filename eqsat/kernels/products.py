@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from eqsat.kernels.arrays import (
     GEMM_ROWS,
+    SMALL_GEMM,
     Array,
     Padding,
     blocks,
@@ -28,6 +29,23 @@ def matmul(a: Array, b: Array, dtype: DTypeLike) -> Array:
     """Multiply matrices, or batches of them, in `dtype`."""
     a, b = factors(converted(a, dtype), converted(b, dtype), a.shape[-1])
     return narrowed(a @ b, dtype)
+
+
+def multiply_small(a: Array, b: Array, out: Array) -> None:
+    """Multiply into `out`, a few rows at a time where that spares BLAS its packing."""
+    rows, most = a.shape[-2], SMALL_GEMM // max(b.shape[-2] * b.shape[-1], 1)
+    count = -(-rows // most) if most >= 48 and rows <= 8 * most else 1
+    for i in range(count):
+        part = slice(rows * i // count, rows * (i + 1) // count)
+        np.matmul(a[..., part, :], b, out[..., part, :])
+
+
+def matmul_panels(a: Array, panels: Array) -> Array:
+    """Multiply (..., M, K) by a matrix that is stored as (..., panels, K, width)."""
+    count, _, width = panels.shape[-3:]
+    out = np.empty((*a.shape[:-1], count, width), a.dtype)
+    multiply_small(a[..., None, :, :], panels, out.swapaxes(-2, -3))
+    return out.reshape(*a.shape[:-1], count * width)
 
 
 def centered(x: Array, zero_point: Any, dtype: DTypeLike) -> Array:
@@ -83,7 +101,7 @@ def multiply_strips(patches: Array, filters: Array, stride: int, out: Array) -> 
             copy_patches(strips, as_strided(part, strips.shape, part.strides[1:]))
             steps = strips.strides[1] * stride, strips.strides[0], out.itemsize
             matrices = as_strided(strips, (count, width, len(filters)), steps)
-            np.matmul(matrices, filters, out[image, rows])
+            multiply_small(matrices, filters, out[image, rows])
 
 
 def conv(
@@ -105,6 +123,8 @@ def conv(
     patches = windows(pad_image(x, padding), w.shape[1:3], strides, dilations)
     out = np.empty((*patches.shape[:3], len(w)), x.dtype)
     filters = w.reshape(len(w), depth).T
+    if len(w) * 16 <= math.prod(out.shape[:3]):
+        filters = np.ascontiguousarray(filters)  # which BLAS reads faster
     width, kh, kw = patches.shape[2:5]
     if kh == kw == 1 or not patches.size:
         pixels = math.prod(out.shape[:3])

@@ -14,6 +14,7 @@ from eqsat.kernels.arrays import (
     widened,
     windows,
 )
+from eqsat.kernels.products import matmul_panels
 
 
 def transformed(tiles: Array, left: Array, right: Array) -> Array:
@@ -79,12 +80,12 @@ def winograd_conv(
     at: Sequence[Array],
     padding: Padding,
 ) -> Array:
-    """Convolve an NHWC image with transformed (aH, aW, C, F) filters, in f32 or f64.
+    """Convolve an NHWC image with transformed filters in panels, in f32 or f64.
 
     This pads, transforms, multiplies and transforms back a few rows of tiles at a time,
     so that they stay in the cache. `bt` and `at` hold a matrix for each axis.
     """
-    a_h, a_w, c, f = u.shape
+    (a_h, a_w, _, c, _), f = u.shape, u.shape[2] * u.shape[4]
     m_h, m_w = len(at[0]), len(at[1])
     (top, bottom), (left, right) = padding
     height = top + x.shape[1] + bottom - (a_h - m_h)
@@ -97,7 +98,7 @@ def winograd_conv(
             shape = a_h, (tiles_w - 1) * m_w + a_w, part.stop - part.start, c
             rows = np.empty(shape, x.dtype)
             gather_tile_rows(image, part.start * m_h - top, -left, m_h, rows)
-            y = transform_tile_rows(rows, bt[0], bt[1], m_w) @ u
+            y = matmul_panels(transform_tile_rows(rows, bt[0], bt[1], m_w), u)
             scatter_tile_rows(
                 y, at[0], at[1], result[part.start * m_h : part.stop * m_h]
             )

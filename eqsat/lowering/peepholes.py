@@ -13,14 +13,17 @@ from eqsat.errors import Declined, require
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32, F64, Type
 from eqsat.ir.value import Op, Value, expand, op, postorder
+from eqsat.kernels.arrays import GEMM_ROWS, SMALL_GEMM
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
-from eqsat.ops.constants import array_of, is_zero, splat_of
+from eqsat.ops.constants import array_of, constant, is_zero, splat_of
 
 #: Below this many elements, the plainest call is the fastest.
 LARGE = 1024
+#: The columns of weights that are stored together, for BLAS to read without packing.
+PANEL = 64
 _UFUNCS: dict[Op[...], str] = {
     ew.add: "add",
     ew.sub: "subtract",
@@ -46,6 +49,11 @@ def _(v: Value, *names: str) -> str:
     return v.text.format(*names, out=f", out={names[0]}" * v.reuses)  # type: ignore[no-any-return]
 
 
+def overwrites(term: Value) -> bool:
+    """Whether a term is an elementwise call, which may write over its first operand."""
+    return term.op is call and "{out}" in term.text
+
+
 Peephole = Callable[[Value], Value]
 _PEEPHOLES: dict[Op[...], list[Peephole]] = {}
 
@@ -69,6 +77,24 @@ def _unshaped(v: Value) -> Value:
     while v.op is mv.reshape:
         v = v.args[0]
     return v
+
+
+def _panels(w: Value) -> Value:
+    """(..., K, N) as (..., panels, K, width). Only a constant is worth cutting up."""
+    *batch, k, n = w.shape
+    width = PANEL if w.is_constant and n % PANEL == 0 else n
+    cut = mv.reshape(w, (*batch, k, 1 if width == n else n // width, width))
+    return mv.transpose(cut, (*range(len(batch)), w.rank - 1, w.rank - 2, w.rank))
+
+
+@_peephole(pr.matmul)
+def _few_rows(v: Value) -> Value:
+    a, w = v.args
+    require(a.element is w.element is v.element is F32 and w.is_constant, "")
+    (m, k), n = static(a.shape[-2:]), int(w.shape[-1])
+    require(n > PANEL and n % PANEL == 0 and 1 < m <= GEMM_ROWS, "")
+    require(min(m, 48) * k * PANEL <= SMALL_GEMM, "")
+    return call([a, _panels(w)], "matmul_panels({0}, {1})", v.type)
 
 
 @_peephole(winograd.winograd_output, mv.slice_)
@@ -109,16 +135,10 @@ def _winograd(v: Value) -> Value:
     padding = tuple((low, size + t.r - 1 - n - low) for low, n, size, t in sides)
     # Rows past the crop would reach the kept ones through rounding, or as NaN.
     require(v is whole or min(high for _, high in padding) >= 0, "")
-    matrices = [
-        f"[{', '.join(f'np.array({getattr(t, name).tolist()}, np.{v.element.dtype})' for t in (a, b))}]"
-        for name in ("bt", "at")
-    ]
-    filters = mv.reshape(u, (a.alpha, b.alpha, *u.shape[1:]))
-    total = call(
-        [x, filters],
-        f"winograd_conv({{0}}, {{1}}, {', '.join(matrices)}, {padding})",
-        v.type,
-    )
+    filters = _panels(mv.reshape(u, (a.alpha, b.alpha, *u.shape[1:])))
+    matrices = [constant(m, v.element) for m in (a.bt, b.bt, a.at, b.at)]
+    text = f"winograd_conv({{0}}, {{1}}, [{{2}}, {{3}}], [{{4}}, {{5}}], {padding})"
+    total = call([x, filters, *matrices], text, v.type)
     return pr.plus_bias(total, bias)
 
 
@@ -148,6 +168,11 @@ def _require_large_floats(v: Value) -> None:
     require(not is_static(v.shape) or v.type.size >= LARGE, "")
 
 
+def _leaky_call(x: Value, slope: Value) -> Value:
+    require(np.all((array_of(slope) > 0) & (array_of(slope) <= 1)), "")
+    return call([x, slope], "leaky({0}, {1}{out})", x.type)
+
+
 @_peephole(ew.select)
 def _leaky(v: Value) -> Value:
     _require_large_floats(v)
@@ -155,8 +180,18 @@ def _leaky(v: Value) -> Value:
     require(_operand(test, ew.greater) is x and splat_of(test.args[1]) == 0, "")
     require(scaled.op is ew.mul and x in scaled.args and x.shape == v.shape, "")
     slope = scaled.args[1 - scaled.args.index(x)]
-    require(np.all((array_of(slope) > 0) & (array_of(slope) <= 1)), "")
-    return call([x, slope], "leaky({0}, {1}{out})", v.type)
+    return _leaky_call(x, slope)
+
+
+@_peephole(ew.add)
+def _two_sided(v: Value) -> Value:
+    """`max(x, 0) + min(x, 0) * slope`, which is never -0."""
+    _require_large_floats(v)
+    above, below = v.args[0], _operand(v.args[1], ew.mul)
+    x = _operand(above, ew.maximum)
+    require(_operand(below, ew.minimum) is x and x.shape == v.shape, "")
+    require(is_zero(above.args[1]) and is_zero(below.args[1]), "")
+    return ew.add(_leaky_call(x, v.args[1].args[1]), 0)
 
 
 @_peephole(ew.select)
@@ -165,10 +200,37 @@ def _select(v: Value) -> Value:
     return call(v.args, "select({0}, {1}, {2})", v.type)
 
 
+def _lacks_negative_zero(v: Value, depth: int = 4) -> bool:
+    """A sum is -0 only where all its terms are."""
+    if v.is_constant:
+        return (
+            v.type.size <= 4 * LARGE
+            and not np.signbit(array_of(v)[array_of(v) == 0]).any()
+        )
+    if v.op in (pr.conv, pr.depthwise_conv, pr.conv_transpose):
+        terms = v.args[2:]
+    elif v.op is winograd.winograd_output:
+        terms = v.args[1:]
+    else:
+        terms = v.args if v.op in (ew.add, mv.reshape, mv.slice_) else ()
+    return depth > 0 and any(_lacks_negative_zero(t, depth - 1) for t in terms)
+
+
 @_peephole(ew.clamp)
 def _clamp(v: Value) -> Value:
     _require_large_floats(v)
     return ew.minimum(ew.maximum(*v.args[:2]), v.args[2])
+
+
+@_peephole(ew.minimum)
+def _clip(v: Value) -> Value:
+    """`clip` takes one pass, but may keep -0 where the bound is +0."""
+    _require_large_floats(v)
+    x, bounds = _operand(v.args[0], ew.maximum), (v.args[0].args[1], v.args[1])
+    low, high = (splat_of(c) if c.type.size == 1 else None for c in bounds)
+    require(low is not None and high and low < high, "")
+    require(low or (is_zero(bounds[0]) and _lacks_negative_zero(x)), "")
+    return call([x, *bounds], "{0}.clip({1}, {2}{out})", v.type)
 
 
 @_peephole(ew.maximum, ew.minimum)
@@ -253,7 +315,7 @@ def _in_place(roots: Sequence[Value]) -> dict[Value, Value]:
         spare = bool(term.args) and term.args[0] in owned and uses[term.args[0]] == 1
         if term.op in _FRESH or (spare and term.op is mv.reshape):
             owned.add(term)
-        reuses = spare and term.op is call and "{out}" in term.text
+        reuses = spare and overwrites(term)
         attrs = (*term.attrs[:2], True) if reuses else term.attrs
         args = tuple([built.get(a, a) for a in term.args])
         built[term] = (

@@ -75,9 +75,8 @@ class Printer:
         return self._constant(x, scalar)
 
     def _expression(self, term: Value, held: dict[Value, int]) -> str:
-        scalar = term.op.family == "elementwise" and not all(
-            a.is_constant for a in term.args
-        )
+        broadcasts = term.op.family == "elementwise" or peepholes.overwrites(term)
+        scalar = broadcasts and not all(a.is_constant for a in term.args)
         names = [self._operand(a, held, scalar) for a in term.args]
         if term.op.expression:
             return term.op.expression(term, *names)
