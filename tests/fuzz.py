@@ -115,7 +115,7 @@ class Trial:
 
     def optimize(self):
         self.result = eqsat.optimize(
-            self.program.module, validate=False, time_limit=10, **self.options
+            self.program.module, validate=False, time_limit=600, **self.options
         )
         self.texts = str(self.program.module), str(self.result.module)
         self.own = [eqsat.parse(text).run(*self.program.inputs) for text in self.texts]
@@ -210,15 +210,20 @@ class Trial:
         (expected, first), (actual, second) = before, after
         if not isinstance(expected, list):
             return None
-        if self.differs(self.own[0], expected, False):
+        # Upstream lowers a transposed convolution with zeros that spread a NaN.
+        spread = first == "LLVM" and "transpose_conv2d" in self.texts[0]
+        if self.differs(expected, self.own[0], spread):
             return [f"eqsat evaluates the input differently from {first}"]
+        expected = self.own[0] if spread and not self.finite else expected
         if not isinstance(actual, list):
             return [f"{second} refuses the output: {actual}"]
         wrong = {second: actual, "eqsat": self.own[1]}
         return [
             f"the output differs on {name}"
             for name, found in wrong.items()
-            if self.differs(found, expected, not self.exact)
+            if self.differs(
+                found, expected, not self.exact or (spread and name == "LLVM")
+            )
         ]
 
 
