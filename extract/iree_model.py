@@ -139,10 +139,9 @@ def _conv(v: Value) -> Work:
     (n, h, w, f), (_, kh, kw, c) = sizes(v.shape), sizes(v.args[1].shape)
     x, filters, _ = v.args
     if (kh, kw) == (1, 1):
-        return {
-            **_product(1, n * h * w, c, f, v.element.dtype.itemsize, True),
-            "weight": weights(filters),
-        }
+        work = _product(1, n * h * w, c, f, v.element.dtype.itemsize, True)
+        sliced = nbytes(x) / math.prod(v.window.strides) * (v.window.strides != (1, 1))
+        return {**work, "byte": work["byte"] + sliced, "weight": weights(filters)}
     copied = 2 * nbytes(x) * (v.window.padding != pr.NO_PADDING)
     work = {**passing(copied + nbytes(x) + nbytes(v)), "weight": weights(filters)}
     if 1 in (kh, kw, c, h, w, f) or v.element.name != "f32":

@@ -223,3 +223,27 @@ def test_softmax_and_an_f64_variance_are_recognised():
     after, x = optimized(function(variance, (4, 32))), random((4, 32)) + 50
     assert "f64" not in after
     assert_close(run(after, x), x.astype(float).var(1, keepdims=True))
+
+
+@pytest.mark.parametrize("dilations", [(2, 2), (1, 3), (4, 2)])
+def test_a_dilated_convolution_becomes_a_plain_one(dilations):
+    x, w, (dh, dw) = random([2, 13, 11, 3]), random([4, 3, 3, 3]), dilations
+    b, padding = eqsat.Builder(), ((1, 2), (3, 0))
+    window, zero = ops.Window((1, 1), dilations, padding), np.zeros([1, 1, 1, 4])
+    y = ops.conv(b.input(x.shape), b.constant(w), b.constant(zero), window)
+    text = optimized(b.build(y, dialect="tosa"), apply="dilation-to-batch")
+    spread = np.zeros([4, 2 * dh + 1, 2 * dw + 1, 3])
+    spread[:, ::dh, ::dw] = w
+    assert_close(run(text, x), convolved(x, spread, padding=padding))
+    assert "dilation = array<i64: 1, 1>" in text
+
+
+def test_iree_gets_no_form_that_it_leaves_scalar():
+    x, w, b = random([1, 9, 9, 5]), random([8, 1, 1, 5]), eqsat.Builder()
+    zero, window = b.constant(np.zeros([1, 1, 1, 8])), ops.Window((2, 2))
+    y = ops.reduce(
+        ops.conv(b.input(x.shape), b.constant(w), zero, window), ops.add, [1, 2]
+    )
+    text = optimized(b.build(y), target="iree", rules="fuse-transposes")
+    assert "strides = dense<2>" not in text and "dimensions = [1, 2]" not in text
+    assert_close(run(text, x), convolved(x, w, (2, 2)).sum((1, 2), keepdims=True))

@@ -31,6 +31,7 @@ def sample_layers(count: int, seed: int = 0) -> list[Layer]:
         (3, 2),
         (3, 2),
         (1, 1),
+        (1, 2),
         (5, 1),
         (7, 2),
         (-4, 2),

@@ -19,7 +19,7 @@ from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
-from eqsat.ops import winograd
+from eqsat.ops import reductions, winograd
 from eqsat.ops.constants import constant, extent
 
 _LOWERINGS: dict[Op[...], Lower] = {}
@@ -64,6 +64,12 @@ def padded_sizes(width: int, filters: int) -> tuple[int, int]:
 def _conv(v: Value) -> Value:
     """Only HWCF filters are vectorized; FHWC is some forty times slower."""
     x, w, bias = v.args
+    if w.shape[1:3] == (1, 1) and v.window.strides != (1, 1):
+        # As a matmul whose rows have a stride, it would not be vectorized either.
+        image = pr.pad_image(x, v.window.padding, v.zero_points[0])
+        shape, steps = (*v.shape[:3], x.shape[3]), (1, *v.window.strides, 1)
+        pixels = mv.slice_(image, [0] * 4, shape, steps)
+        return pr.conv(pixels, w, bias, pr.Window(), v.zero_points)
     if (
         w.shape[1:3] != (1, 1)
         and bias.shape[2] == 1
@@ -85,6 +91,17 @@ def _conv(v: Value) -> Value:
                 pr.conv(x, w, bias, window, v.zero_points), [0] * 4, v.shape
             )
     return generics.convolution(v, mv.transpose(w, (1, 2, 3, 0)), (4, 5, 6, 3))
+
+
+@_lowers(reductions.reduce)
+def _reduce(v: Value) -> Value:
+    """IREE joins leading axes into one long reduction, and then does not vectorize it."""
+    x, (first, *rest) = v.args[0], v.axes or [0]
+    if rest and rest[-1] < v.rank - 1 and v.element.bits >= 32:
+        return reductions.reduce(
+            reductions.reduce(x, v.combine, [first]), v.combine, rest
+        )
+    return generics.lower(v)
 
 
 def unpacked_batches(v: Value) -> tuple[int, int] | None:
