@@ -251,3 +251,9 @@ def test_large_hexadecimal_constants_come_out_as_they_went_in():
     for damaged in (digits[8:], "Z" + digits[1:]):
         with pytest.raises(eqsat.Error, match=r"<string>:2:.*(size|hex)"):
             eqsat.parse(text.replace(digits, damaged))
+
+
+def test_a_constant_that_absorbs_others_is_not_folded_for_ever():
+    b, matmul = eqsat.Builder(), eqsat.ops.matmul
+    y = matmul(matmul(b.input([1, 1]), b.constant([[0]])), b.constant([[0.5]]))
+    assert eqsat.optimize(b.build(y), node_limit=300).stop_reason == "saturated"

@@ -14,17 +14,16 @@ from typing import Any, NamedTuple
 
 from eqsat.egraph.engine import Engine
 from eqsat.egraph.numerics import Numerics
+from eqsat.egraph.origins import Origins
 from eqsat.egraph.query import Query, queries
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.symbols import Symbols, table_of
-from eqsat.errors import Declined, require
+from eqsat.errors import Declined
 from eqsat.ir.value import Value, postorder
 
 MAX_ITERATIONS = 100
 SATURATED = "saturated"
 SUPERSEDED = "a cheaper form has other constants here"
-#: A constant remembers this many of the steps that made it, to tell a cycle by.
-_REMEMBERED = 24
 _log = logging.getLogger(__name__)
 
 
@@ -78,8 +77,7 @@ class EGraph:
         self.statistics = Statistics()
         #: A number for every term loaded, operands first.
         self.ids: dict[Value, int] = {}
-        self._makers: dict[int, tuple[str, ...]] = {}
-        self._steps: dict[int, tuple[tuple[str, int], ...]] = {}
+        self._origins = Origins()
         #: The heads of constants that late rules pass over.
         self.superseded: set[int] = set()
         self._searched: tuple[int, int] = 0, 0
@@ -93,6 +91,7 @@ class EGraph:
     def _load(self, root: Value) -> None:
         for term in postorder([root], self.ids, constants=False) or [root]:
             operands = () if term.is_constant else term.args
+            self._origins.uses += sum(a.is_constant for a in operands)
             for each in (*operands, term):
                 if each not in self.ids:
                     self.ids[each] = len(self.ids)
@@ -102,7 +101,7 @@ class EGraph:
 
     @property
     def has_new_constants(self) -> bool:
-        return bool(self._makers)
+        return bool(self._origins)
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -180,16 +179,15 @@ class EGraph:
             return SUPERSEDED
         heads = [symbols.heads[head] for head in key[: len(query.nodes)]]
         operands = [symbols.operand(slot, info) for slot, info in enumerate(infos)]
+        taken = [i for i, x in zip(infos, operands, strict=True) if x.is_constant]
         try:
+            origin = self._origins.after(query.rule.name, taken)
             results, error = query.answer(heads, operands, numerics)
-            steps = self._steps_to(query.rule, infos, operands)
         except Declined as reason:
             return str(reason)
-        earlier = [name for info in infos for name in self._makers.get(info, ())]
-        lineage = tuple(dict.fromkeys([*earlier, query.rule.name]))
         number = len(self.answers)
         merges = all(r in operands or r.is_constant for r in results)
-        self.answers.append(Answer(query.rule, error, lineage, merges))
+        self.answers.append(Answer(query.rule, error, origin.rules, merges))
         self.statistics.answers[query.rule.name] += 1
 
         names = {operand: f"v{slot}" for slot, operand in enumerate(operands)}
@@ -204,26 +202,8 @@ class EGraph:
                 names[term] = f"r{len(nodes) - 1}"
                 row += symbols.columns(term)
                 if term.is_constant and row[-1] >= self._given:
-                    self._makers.setdefault(row[-1], lineage)
-                    self._steps.setdefault(row[-1], steps)
+                    self._origins.setdefault(row[-1], origin)
         structure = tuple(nodes), tuple(names[r] for r in results)
         self.engine.insert(self.engine.answers(search.number, query, structure), row)
         search.growth = max(search.growth, len(nodes))
         return number
-
-    def _steps_to(
-        self, rule: Rule, infos: Sequence[int], operands: Sequence[Value]
-    ) -> tuple[tuple[str, int], ...]:
-        """Which rules took which constants, on the way to this match's.
-
-        Once `x * 2 * 0.5` is found equal to x, a rule could fold those two into ever
-        newer weights. So it may take one constant only twice on the way to another.
-        """
-        pairs = zip(infos, operands, strict=True)
-        taken = dict.fromkeys((rule.name, i) for i, x in pairs if x.is_constant)
-        earlier = max((self._steps.get(i, ()) for i in infos), key=len, default=())
-        require(
-            len(taken) < 2 or all(earlier.count(step) < 2 for step in taken),
-            "it is going round a cycle of constants",
-        )
-        return (*earlier, *taken)[-_REMEMBERED:]

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
-from eqsat.ops.movement import pad, reshape
+from eqsat.ir.value import Op
+from eqsat.ops.movement import pad, reshape, transpose
 from eqsat.pipeline.forced import Forced
 from eqsat.pipeline.lifting import Role, Step
 from eqsat.pipeline.search import Search
@@ -102,8 +103,15 @@ class Explanation:
             extra = place.before - place.after
             best["input"] = Alternative("input", place.step.op.name, extra)
         for eclass in place.classes:
+            chosen = _op_of(search, eclass)
             for node, extra in self._alternatives(eclass).items():
                 found = None if node in search.kept else _describe(search, node, extra)
+                if (
+                    found
+                    and found.rule == "direct"
+                    and (not chosen or chosen.name == found.op)
+                ):
+                    continue  # the same op, with other constants or in other words
                 if found and found.rule not in won:
                     known = best.setdefault(found.rule, found)
                     best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
@@ -139,6 +147,21 @@ def explain(function: str, found: Search | Forced) -> Explanation:
     )
 
 
+def _op_of(search: Search, eclass: int) -> Op[...] | None:
+    """The neutral op chosen for an e-class; None where the input's op stays."""
+    node = search.choice[eclass]
+    return None if node in search.kept else search.term_of(node).op
+
+
+def _is_gone(search: Search, step: Step, place: Place) -> bool:
+    """Whether an op's work is now done elsewhere, though its operand may be readied here."""
+    if not step.own or step.role is not Role.VALUE:
+        return False
+    results = {search.class_of(term) for term in step.results if term}
+    moves = all(_op_of(search, c) in (pad, reshape, transpose) for c in place.classes)
+    return moves and results.isdisjoint(place.classes)
+
+
 def _chosen(search: Search) -> list[Place]:
     snapshot, steps = search.snapshot, search.lifting.steps
     places = [Place({step: search.step_costs.get(step, 0.0)}) for step in steps]
@@ -156,11 +179,7 @@ def _chosen(search: Search) -> list[Place]:
                 shared = maker.rule.late and search.term_of(node).op in (pad, reshape)
                 place.answers += [] if shared else [maker]
     users = {v: step for step in reversed(steps) for v in step.operands}
-    gone = [
-        s
-        for s in steps
-        if s.own and s.role is Role.VALUE and not places[s.position].classes
-    ]
+    gone = [s for s in steps if _is_gone(search, s, places[s.position])]
     for step in reversed(gone):
         place = places[step.position]
         # An op found equal to an earlier value leaves no e-node to tell of the rule.
@@ -173,4 +192,6 @@ def _chosen(search: Search) -> list[Place]:
             into = places[step.position] = places[user.position]
             into.costs = place.costs | into.costs
             into.answers = place.answers + into.answers
+            into.classes = place.classes + into.classes
+            into.after += place.after
     return [p for p in dict.fromkeys(places) if p.before or p.after or p.answers]
