@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from eqsat.extract.graph import Graph, Option, Picks, options_of, strong_components
 from eqsat.extract.greedy import Greedy
@@ -49,6 +50,37 @@ class Alternatives:
                 ):
                     extra[option[2]] = self._extra(eclass, option, detours)
         return extra
+
+    def below(self, eclass: int) -> dict[int, float]:
+        """The same for the e-nodes of each unused class that one of those reads."""
+        users, extra = self._users(eclass), dict[int, float]()
+        for option in self._graph[eclass]:
+            lacking = [child for child in option[1] if child not in self._chosen]
+            if len(lacking) != 1 or not self._is_free_of(option, users - {*lacking}):
+                continue
+            for other in self._graph[lacking[0]]:
+                if self._is_free_of(other, users | {*lacking}):
+                    found = self._extra(eclass, option, {lacking[0]: other})
+                    extra[other[2]] = min(found, extra.get(other[2], math.inf))
+        return extra
+
+    def added(self, children: Sequence[int]) -> dict[int, int]:
+        """The classes that the program lacks to compute these, each with its e-node."""
+        found: dict[int, int] = {}
+        stack = list(children)
+        while stack:
+            eclass = stack.pop()
+            if eclass in self._picks and not (
+                eclass in self._chosen or eclass in found
+            ):
+                _, below, found[eclass] = self._picks[eclass]
+                stack += below
+        return found
+
+    def _is_free_of(self, option: Option, classes: set[int]) -> bool:
+        """Whether an option can be computed, and without these classes."""
+        needed = {*option[1], *self.added(option[1])}
+        return needed <= self._picks.keys() and needed.isdisjoint(classes)
 
     def _users(self, eclass: int) -> set[int]:
         """The classes on a cycle with `eclass` whose picks need it, and itself."""

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
-from eqsat.ir.value import Op
+from eqsat.ir.value import Op, Value
+from eqsat.ops import conv, conv_transpose, depthwise_conv, matmul, resize, softmax
 from eqsat.ops.movement import pad, reshape, transpose
 from eqsat.pipeline.forced import Forced
 from eqsat.pipeline.lifting import Role, Step
 from eqsat.pipeline.search import Search
 from eqsat.rules import is_built_in
+
+_PRODUCTS = (conv, conv_transpose, depthwise_conv, matmul, resize, softmax)
 
 
 class Alternative(NamedTuple):
@@ -102,36 +105,59 @@ class Explanation:
         if place.answers and all(search.costs.target.keeps(s.op) for s in place.costs):
             extra = place.before - place.after
             best["input"] = Alternative("input", place.step.op.name, extra)
+        inner = {
+            c for e in place.classes for c in search.problem.children[search.choice[e]]
+        }
+        outputs = set(place.classes) - inner if won else set()
+        # The ops that do the work here, as the chosen program has them.
+        doing = {op.name for c in place.classes if (op := _op_of(search, c))}
+        doing |= {t.op.name for c in place.classes for t in _kept_terms(search, c)}
         for eclass in place.classes:
-            chosen = _op_of(search, eclass)
-            for node, extra in self._alternatives(eclass).items():
-                found = None if node in search.kept else _describe(search, node, extra)
-                if (
-                    found
-                    and found.rule == "direct"
-                    and (not chosen or chosen.name == found.op)
-                ):
-                    continue  # the same op, with other constants or in other words
-                if found and found.rule not in won:
-                    known = best.setdefault(found.rule, found)
-                    best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
+            extras = self._alternatives(eclass)
+            if eclass in outputs:  # another form may end in a crop or an activation
+                extras = self._alternatives.below(eclass) | extras
+            for node, extra in extras.items():
+                for found in self._forms(node, extra):
+                    same = (
+                        found.op in doing
+                        if found.rule == "direct"
+                        else found.rule in won
+                    )
+                    if not same:
+                        known = best.setdefault(found.rule, found)
+                        best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
         return sorted(best.values(), key=lambda a: a.extra_cost)
 
+    def _forms(self, node: int, extra: float) -> Iterator[Alternative]:
+        """What an e-node that lost stands for; nothing if it only has ops moved about."""
+        search = self.search
+        assert search
+        if node in search.kept:
+            return
+        nodes = [
+            node,
+            *self._alternatives.added(search.problem.children[node]).values(),
+        ]
+        terms = [n for n in nodes if n not in search.kept]
+        # The first product is this place's own; any other is of a layer before it.
+        product = next((n for n in terms if search.term_of(n).op in _PRODUCTS), node)
+        for each in (node, product):
+            maker, op = (
+                search.snapshot.maker(search.snapshot.nodes[each]),
+                search.term_of(each).op,
+            )
+            if maker and (maker.rule.late or not is_built_in(maker.rule)):
+                yield Alternative(maker.rule.name, op.name, extra)
+                return
+        # An op with no cost of its own stands for its definition, which some rule gives too.
+        priced = search.costs.target.cost(search.term_of(product)) is not None
+        if priced and op in _PRODUCTS:
+            yield Alternative("direct", op.name, extra)
 
-def _describe(search: Search, node: int, extra: float) -> Alternative | None:
-    """An e-node as a form of its own; None if it is another with ops moved about."""
-    found = search.snapshot.nodes[node]
-    maker, op = (
-        search.snapshot.maker(found),
-        search.snapshot.symbols.heads[found.head].op,
-    )
-    if maker and (maker.rule.late or not is_built_in(maker.rule)):
-        return Alternative(maker.rule.name, op.name, extra)
-    if op.name in ("transpose", "reshape", "structured") or op.family == "elementwise":
-        return None
-    if search.costs.target.cost(search.term_of(node)) is None:
-        return None  # it only stands for its definition, which some rule gives too
-    return Alternative("direct", op.name, extra)
+
+def _kept_terms(search: Search, eclass: int) -> Sequence[Value]:
+    kept = search.kept.get(search.choice[eclass])
+    return kept.step.own if kept else ()
 
 
 def explain(function: str, found: Search | Forced) -> Explanation:
@@ -159,7 +185,21 @@ def _is_gone(search: Search, step: Step, place: Place) -> bool:
         return False
     results = {search.class_of(term) for term in step.results if term}
     moves = all(_op_of(search, c) in (pad, reshape, transpose) for c in place.classes)
-    return moves and results.isdisjoint(place.classes)
+    slight = moves or place.after < place.before / 4
+    return slight and results.isdisjoint(place.classes)
+
+
+def _is_unfinished(search: Search, place: Place, user: Place) -> bool:
+    """Whether a form begins at one place and ends at its user's, as when a crop folds."""
+    here, there = (
+        {a.rule.name for a in each.answers if a.rule.late} for each in (place, user)
+    )
+    [step] = place.costs
+    results = [search.class_of(term) for term in step.results if term]
+    products = any(_op_of(search, c) in _PRODUCTS for c in user.classes)
+    return (
+        bool(here & there) and not products and search.choice.keys().isdisjoint(results)
+    )
 
 
 def _chosen(search: Search) -> list[Place]:
@@ -179,17 +219,19 @@ def _chosen(search: Search) -> list[Place]:
                 shared = maker.rule.late and search.term_of(node).op in (pad, reshape)
                 place.answers += [] if shared else [maker]
     users = {v: step for step in reversed(steps) for v in step.operands}
-    gone = [s for s in steps if _is_gone(search, s, places[s.position])]
-    for step in reversed(gone):
+    for step in reversed(steps):
         place = places[step.position]
-        # An op found equal to an earlier value leaves no e-node to tell of the rule.
-        for eclass in (snapshot.classes[term] for term in step.results if term):
-            place.answers += [a for a in snapshot.rewrites.get(eclass, ()) if a.merges][
-                :1
-            ]
         user = next((users[v] for v in step.op.results if v in users), None)
-        if user and places[user.position].answers:
-            into = places[step.position] = places[user.position]
+        into = places[user.position] if user else None
+        if _is_gone(search, step, place):
+            # An op found equal to an earlier value leaves no e-node to tell of the rule.
+            for eclass in (snapshot.classes[term] for term in step.results if term):
+                merges = [a for a in snapshot.rewrites.get(eclass, ()) if a.merges]
+                place.answers += merges[:1]
+        elif not (into and place.answers and _is_unfinished(search, place, into)):
+            continue
+        if into and into.answers:
+            places[step.position] = into
             into.costs = place.costs | into.costs
             into.answers = place.answers + into.answers
             into.classes = place.classes + into.classes
