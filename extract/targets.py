@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsat.dialects.linalg.iree import IREE
-from eqsat.dialects.linalg.write import LINALG
+from eqsat.dialects.linalg.write import LINALG, NUMPY
 from eqsat.errors import unknown
 from eqsat.extract.iree_model import IREE as IREE_MODEL
-from eqsat.extract.numpy_model import NUMPY
+from eqsat.extract.numpy_model import NUMPY as NUMPY_MODEL
 from eqsat.extract.profile import rates_for
 from eqsat.extract.target import Target
 from eqsat.extract.work import GENERIC, GENERIC_RATES
@@ -43,14 +43,13 @@ def _keeps_for_iree(op: Operation) -> bool:
 
 
 #: The targets whose costs are fitted to a CPU.
-MODELS = {"numpy": NUMPY, "iree": IREE_MODEL}
+MODELS = {"numpy": NUMPY_MODEL, "iree": IREE_MODEL}
 _PORTABLE = Target("portable", GENERIC.priced(GENERIC_RATES))
 _LINALG = Target("linalg", _PORTABLE.cost, LINALG, _no_tosa, _passes)
 TARGETS = {
     "portable": _PORTABLE,
     "linalg": _LINALG,
-    # The lowering takes a generic apart again, so fusing would only hide its terms.
-    "numpy": replace(_LINALG, name="numpy", dialect=replace(LINALG, fuse=None)),
+    "numpy": replace(_LINALG, name="numpy", dialect=NUMPY),
     "iree": replace(
         _LINALG, name="iree", dialect=IREE, keeps=_keeps_for_iree, keeping=4
     ),

@@ -210,19 +210,25 @@ class Trial:
         (expected, first), (actual, second) = before, after
         if not isinstance(expected, list):
             return None
-        # Upstream lowers a transposed convolution with zeros that spread a NaN.
+        # Upstream lowers a transposed convolution with zeros that spread a NaN, and
+        # both oracles blend an infinity with itself, at weight 0, along an axis of size 1.
         spread = first == "LLVM" and "transpose_conv2d" in self.texts[0]
+        spread |= "BILINEAR" in self.texts[0]
         if self.differs(expected, self.own[0], spread):
             return [f"eqsat evaluates the input differently from {first}"]
         expected = self.own[0] if spread and not self.finite else expected
         if not isinstance(actual, list):
             return [f"{second} refuses the output: {actual}"]
         wrong = {second: actual, "eqsat": self.own[1]}
+        if self.options["target"] == "numpy" and re.search(
+            r"winograd.*\?", self.texts[1]
+        ):
+            del wrong[second]  # see `lower_for_numpy`
         return [
             f"the output differs on {name}"
             for name, found in wrong.items()
             if self.differs(
-                found, expected, not self.exact or (spread and name == "LLVM")
+                found, expected, not self.exact or (spread and name != "eqsat")
             )
         ]
 

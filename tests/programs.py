@@ -73,6 +73,12 @@ def is_defined(results):
         converts = term.op in (ew.cast, ew.cast_unsigned, ew.bitcast)
         if converts and source.is_float and term.element.is_integer:
             return False
+        if (
+            term.op is ops.resize
+            and term.bilinear
+            and term.element.name in ("i8", "i16")
+        ):
+            return False  # TOSA's bilinear integers are wider
         # These leave the sign of a zero or of a NaN open, or have no finite error.
         if term.op in (ew.copysign, ew.atan2, ew.rem, ew.tan):
             return False

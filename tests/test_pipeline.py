@@ -1,7 +1,7 @@
 import numpy as np
 import oracle
 import pytest
-from helpers import NETWORK, assert_close, op_counts, optimized, random, run
+from helpers import NETWORK, assert_close, convolved, op_counts, optimized, random, run
 
 import eqsat
 from eqsat import ops, rule, variables
@@ -257,3 +257,25 @@ def test_a_constant_that_absorbs_others_is_not_folded_for_ever():
     b, matmul = eqsat.Builder(), eqsat.ops.matmul
     y = matmul(matmul(b.input([1, 1]), b.constant([[0]])), b.constant([[0.5]]))
     assert eqsat.optimize(b.build(y), node_limit=300).stop_reason == "saturated"
+
+
+@pytest.mark.needs("llvm", "tosa")
+def test_each_result_of_tosa_stays_a_tensor_of_its_own():
+    b, ops, x = eqsat.Builder(), eqsat.ops, random([3])
+    a = b.input([3])
+    results = ops.negate(ops.negate(a)), ops.absolute(a), ops.mul(ops.absolute(a), 1)
+    text = optimized(b.build(*results, dialect="tosa"))
+    assert op_counts(text).keys() == {"func.func", "tosa.abs", "tosa.identity"}
+    assert optimized(text) == text
+    actual = oracle.run_reference(text, "main", [x])
+    np.testing.assert_array_equal(actual, [x, abs(x), abs(x)])
+
+
+@pytest.mark.needs("llvm")
+def test_winograd_on_a_dynamic_batch_is_right_on_llvm():
+    b, x, w = eqsat.Builder(), random([2, 6, 6, 3]), random([4, 3, 3, 3])
+    zero, window = b.constant(np.zeros([1, 1, 1, 4])), eqsat.ops.Window()
+    y = eqsat.ops.conv(b.input([None, 6, 6, 3]), b.constant(w), zero, window)
+    text = optimized(b.build(y), apply="winograd-f2x3")
+    assert "conv_2d" not in text
+    assert_close(oracle.run_llvm(text, "main", [x])[0], convolved(x, w))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from eqsat.dialects.emitter import Dialect, Emitter
 from eqsat.dialects.legal import fused, legalized, origin_of, source
 from eqsat.dialects.linalg.form import structured
+from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Unsupported
-from eqsat.ir.edits import Edit
+from eqsat.ir.edits import Edit, Register
 from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.ops.constants import leaf, literal
@@ -44,6 +45,11 @@ class Writer:
         self.values: Mapping[Ssa, Value] = {}
         #: The ops that have been listed, or that others stand in for.
         self.done: set[Step] = set()
+        last = lifting.block.operations[-1]
+        in_tosa = dialect is TOSA and last.name == "func.return"
+        self._returned = [
+            v for v in last.operands if in_tosa and v.type.kind == "tensor"
+        ]
 
     def write(self, roots: Sequence[Value]) -> None:
         e = self.emitter
@@ -94,7 +100,21 @@ class Writer:
         self.write([term])
         register = self.emitter.typed(term, ssa.type)
         if register.ssa is not ssa:
+            register = (
+                self._distinct(ssa, register) if ssa in self._returned else register
+            )
             self.emitter.edit.replacements[ssa] = register
+
+    def _distinct(self, ssa: Ssa, register: Register) -> Register:
+        """TOSA's tools lose a result that is also an argument, or another result."""
+        e = self.emitter
+        others = [e.edit.replacements.get(v) for v in self._returned if v is not ssa]
+        taken = (*self.lifting.block.arguments, *self._returned)
+        if register in others or register.ssa in taken:
+            return e.emit(
+                f"tosa.identity {register} : ({ssa.type}) -> {ssa.type}", ssa.type
+            )
+        return register
 
     def finish(self, removable: Callable[[Operation], bool]) -> Edit | None:
         """The edit, or None if the block is as it was."""

@@ -10,7 +10,7 @@ from eqsat.dialects.linalg.form import Form, Operand, index, structured
 from eqsat.dialects.linalg.write_tensors import WRITERS
 from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import Affine, AffineMap, inverse
-from eqsat.ir.sizes import Dim
+from eqsat.ir.sizes import Dim, is_static
 from eqsat.ir.types import F32, I32, I64, INDEX, Element, Type
 from eqsat.ir.value import Op, Value, substitute
 from eqsat.ops import arithmetic as ew
@@ -317,12 +317,24 @@ def _conv(v: Value) -> Value:
 @lowers(winograd.winograd_filter, winograd.winograd_input)
 def _winograd(v: Value) -> Value:
     require(v.element.bits < 64, "MLIR lowers these ops with matrices rounded to f32")
+    require(is_static(v.shape), "MLIR's lowering skips the loop over a dynamic batch")
     return v
 
 
 @lowers(winograd.winograd_output)
 def _winograd_output(v: Value) -> Value:
-    y, bias = _winograd(v).args
+    return _with_whole_bias(_winograd(v))
+
+
+def _with_whole_bias(v: Value) -> Value:
+    y, bias = v.args
     if bias.shape == v.shape and not bias.is_constant:
         return v
     return winograd.winograd_output(y, spread(bias, v.shape), v.tiles)
+
+
+def lower_for_numpy(v: Value) -> Value:
+    """eqsat's own lowering runs Winograd's ops rightly on a dynamic batch too."""
+    if v.op is winograd.winograd_output and v.element.bits < 64:
+        return _with_whole_bias(v)
+    return v if v.op is winograd.winograd_input and v.element.bits < 64 else lower(v)

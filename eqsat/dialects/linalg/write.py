@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from eqsat.dialects.emitter import Dialect, Emitter, quoted
 from eqsat.dialects.linalg import generics, named
@@ -154,3 +155,5 @@ def dialect(name: str, lower: Callable[[Value], Value], naming: Naming) -> Diale
 
 
 LINALG = dialect("Linalg", generics.lower, named.as_any_named)
+# The lowering takes a generic apart again, so fusing would only hide its terms.
+NUMPY = replace(LINALG, lower=generics.lower_for_numpy, fuse=None)
