@@ -157,11 +157,13 @@ def multiplied(a: Value, b: Value) -> Value:
 @rule(add(add(x, a), b), name="merge-constants", late=True, error=2)
 def merge_addends(x: Value, a: Value, b: Value) -> Value:
     """Constants that are added or multiplied in turn become one scale and one shift."""
+    require(0 not in (splat_of(a), splat_of(b)), "a constant is 0")
     return add(x, summed(a, b))
 
 
 @rule(mul(mul(x, a), b), name="merge-constants", late=True, error=2)
 def merge_factors(x: Value, a: Value, b: Value) -> Value:
+    require(1 not in (splat_of(a), splat_of(b)), "a constant is 1")
     return mul(x, multiplied(a, b))
 
 

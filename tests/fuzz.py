@@ -115,7 +115,7 @@ class Trial:
 
     def optimize(self):
         self.result = eqsat.optimize(
-            self.program.module, validate=False, time_limit=600, **self.options
+            self.program.module, validate=False, node_limit=5000, **self.options
         )
         self.texts = str(self.program.module), str(self.result.module)
         self.own = [eqsat.parse(text).run(*self.program.inputs) for text in self.texts]

@@ -279,3 +279,15 @@ def test_winograd_on_a_dynamic_batch_is_right_on_llvm():
     text = optimized(b.build(y), apply="winograd-f2x3")
     assert "conv_2d" not in text
     assert_close(oracle.run_llvm(text, "main", [x])[0], convolved(x, w))
+
+
+@pytest.mark.parametrize("op", [ops.add, ops.mul])
+def test_large_constants_that_cancel_are_not_merged_for_ever(op):
+    b, shape = eqsat.Builder(), [70, 70]
+    first, second = (2.0 ** random(shape, "i8", seed).clip(-2, 2) for seed in (1, 2))
+    last = -(first + second) if op is ops.add else 1 / (first * second)
+    y = ops.exp(b.input(shape))
+    for each in (first, second, last):
+        y = op(y, b.constant(each))
+    result = eqsat.optimize(b.build(y), node_limit=500)
+    assert result.stop_reason == "saturated" and result.validated

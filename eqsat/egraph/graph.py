@@ -91,7 +91,6 @@ class EGraph:
     def _load(self, root: Value) -> None:
         for term in postorder([root], self.ids, constants=False) or [root]:
             operands = () if term.is_constant else term.args
-            self._origins.uses += sum(a.is_constant for a in operands)
             for each in (*operands, term):
                 if each not in self.ids:
                     self.ids[each] = len(self.ids)

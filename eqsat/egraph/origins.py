@@ -18,23 +18,22 @@ class Origin(NamedTuple):
     rules: tuple[str, ...] = ()
     #: The last steps that led here: a rule, and the head of a constant that it took.
     steps: tuple[tuple[str, int], ...] = ()
-    parts: int = 1  #: how many of the input's constants it combines, at least
 
 
 class Origins(dict[int, Origin]):
-    """By the head of each constant. `uses` counts the constant operands of the input."""
-
-    uses = 0
+    """By the head of each constant."""
 
     def after(self, rule: str, constants: Sequence[int]) -> Origin:
         """The origin of what `rule` makes of these; declines on a cycle."""
         known = [self.get(head, Origin()) for head in constants]
         taken = dict.fromkeys((rule, head) for head in constants)
         earlier = max((origin.steps for origin in known), key=len, default=())
-        # A convolution's weights and bias may have the same parts in them.
-        parts = (sum if len(known) == 2 else max)([0, *(o.parts for o in known)])
-        fresh = parts <= self.uses + 2 and all(earlier.count(s) < 2 for s in taken)
-        require(fresh or len(known) < 2, "it is going round a cycle of constants")
+        # Constants join one at a time, and each at most twice.
+        doubles = len(known) == 2 and all(rule in origin.rules for origin in known)
+        repeats = len(known) > 1 and any(earlier.count(step) > 1 for step in taken)
+        require(
+            not doubles and not repeats, "it may be going round a cycle of constants"
+        )
         names = [name for origin in known for name in origin.rules]
         steps = (*earlier, *taken)[-_REMEMBERED:]
-        return Origin(tuple(dict.fromkeys([*names, rule])), steps, parts)
+        return Origin(tuple(dict.fromkeys([*names, rule])), steps)
