@@ -4,6 +4,7 @@ Each program runs before and after optimization, with validation off, on the TOS
 reference model if it is all TOSA and otherwise on LLVM. Every e-node is evaluated too.
 """
 
+import gc
 import itertools
 import re
 import sys
@@ -28,7 +29,7 @@ BATCH = 16
 
 def _function(text, name):
     """A module's aliases and its function, renamed, with its resources written inline."""
-    blobs = dict(re.findall(r'(\w+): "0x\w{8}(\w*)"', text))
+    blobs = dict(re.findall(r'(?m)^ *(\w+): "0x\w{8}(\w*)"', text))
     text = re.sub(r"dense_resource<(\w+)>", lambda m: f'dense<"0x{blobs[m[1]]}">', text)
     aliases, _, body = text.replace("#map", f"#{name}_map").partition("module {\n")
     return aliases, body[: body.index("\n}\n")].replace(
@@ -292,6 +293,7 @@ def _save(fault, trial):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     found, tally = fuzz(
         int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0, _save
     )

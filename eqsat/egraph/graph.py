@@ -107,10 +107,12 @@ class EGraph:
 
     def match(self, rules: Sequence[Rule]) -> dict[str, int]:
         """Find the rules' new matches, and give the size of every table."""
-        if self._searched != (len(self.engine.tables), len(rules)):
-            self._searched = len(self.engine.tables), len(rules)
+        # Compiling a query costs more than running it, so each waits for its ops.
+        present = {*self.engine.tables, *self.symbols.ops}
+        if self._searched != (len(present), len(rules)):
+            self._searched = len(present), len(rules)
             for rule in [*rules, *(r.reverse for r in rules if r.reverse)]:
-                for key, query in queries(rule, self.engine.tables):
+                for key, query in queries(rule, self.engine.tables, self.symbols.ops):
                     if key not in self.searches:
                         search = self.searches[key] = Search(len(self.searches), query)
                         self.engine.search_for(search.number, query)

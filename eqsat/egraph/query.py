@@ -12,12 +12,13 @@ from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Function, Rule
 from eqsat.egraph.symbols import Head, Table
 from eqsat.errors import require
-from eqsat.ir.value import Pattern, Value, Variable
+from eqsat.ir.value import Op, Pattern, Value, Variable
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
 
 #: `*xs` stands for at most this many operands.
 MAX_OPERANDS = 64
+Ops = Collection[Op[...]]
 
 
 class Node(NamedTuple):
@@ -110,10 +111,12 @@ def _flat(args: Sequence[Any]) -> Iterator[Any]:
             yield arg
 
 
-def _variants(item: Any, tables: Collection[Table]) -> list[Any]:
-    """Each way to read a pattern whose tables all exist."""
+def _variants(item: Any, tables: Collection[Table], ops: Ops) -> list[Any]:
+    """Each way to read a pattern whose tables and ops all exist."""
     if not isinstance(item, Pattern):
         return [item]
+    if not isinstance(item.op, Variable) and item.op not in ops:
+        return []
     orders = [item.args]
     many = [a for a in item.args if isinstance(a, Variable) and a.many]
     if many:
@@ -130,13 +133,17 @@ def _variants(item: Any, tables: Collection[Table]) -> list[Any]:
     return [
         replace(item, args=args)
         for order in orders
-        for args in itertools.product(*(_variants(a, tables) for a in order))
+        for args in itertools.product(*(_variants(a, tables, ops) for a in order))
     ]
 
 
-def queries(rule: Rule, tables: Collection[Table]) -> Iterator[tuple[Any, Query]]:
+def queries(
+    rule: Rule, tables: Collection[Table], ops: Ops
+) -> Iterator[tuple[Any, Query]]:
     """The rule's queries over these tables, each with a key that tells it apart."""
-    for patterns in itertools.product(*(_variants(p, tables) for p in rule.patterns)):
+    for patterns in itertools.product(
+        *(_variants(p, tables, ops) for p in rule.patterns)
+    ):
         query = Query(rule)
         query.roots = [int(query.add(pattern)[1:]) for pattern in patterns]
         yield (rule, patterns), query

@@ -50,13 +50,13 @@ class Symbols:
     def __init__(self) -> None:
         self.heads: list[Head] = []
         self._heads: dict[Hashable, int] = {}
-        self._ops: dict[Op[...], int] = {}
+        self.ops: dict[Op[...], int] = {}
         self._types: list[Type] = []
         self._type_ids: dict[Type, int] = {}
         self._operands: dict[tuple[int, int], Value] = {}
 
     def op(self, op: Op[...]) -> int:
-        return self._ops.setdefault(op, len(self._ops))
+        return self.ops.setdefault(op, len(self.ops))
 
     def columns(self, term: Value) -> tuple[int, int, int]:
         """The op, the head and the info of a term."""
