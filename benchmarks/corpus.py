@@ -1,9 +1,13 @@
 """The exported models, and the ways to run one. Everything runs on one thread."""
 
+import hashlib
+import itertools
+import os
 import runpy
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import models
@@ -11,6 +15,7 @@ import numpy as np
 import torch
 
 import eqsat
+from eqsat.extract.profile import host_name
 from eqsat.tuning import iree
 from eqsat.tuning.timing import in_turn
 
@@ -48,11 +53,6 @@ def mlir_opt(text, *flags):
     return subprocess.run(command, input=text, capture_output=True, check=True).stdout
 
 
-def compile_all(jobs):
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda job: iree.compile_(*job), jobs))
-
-
 class Model:
     def __init__(self, name, folder):
         self.name, self._folder = name, folder
@@ -67,7 +67,23 @@ class Model:
         return self._folder / f"{self.name}.{dialect}.mlir"
 
     def optimized(self, dialect, **options):
-        return eqsat.optimize(eqsat.load(self.path(dialect)), **options).module
+        """Validation is off, since PyTorch's values are the check here."""
+        module = eqsat.load(self.path(dialect))
+        return eqsat.optimize(module, validate=False, **options).module
+
+    def compiled(self, jobs):
+        """Each (text, flags) as a binary. Compiling is slow, so they are kept."""
+
+        def name(text, flags):
+            facts = host_name(), version("iree-base-compiler"), iree.FLAGS, flags
+            digest = hashlib.sha256(repr(facts).encode() + text).hexdigest()
+            return self._folder / f"{self.name}.{digest[:16]}.vmfb"
+
+        paths = [name(*job) for job in jobs]
+        missing = {p: job for p, job in zip(paths, jobs, strict=True) if not p.exists()}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda p: p.write_bytes(iree.compile_(*missing[p])), missing))
+        return [path.read_bytes() for path in paths]
 
     def checked(self, call):
         results = call()
@@ -111,16 +127,10 @@ class Model:
 
     def iree_baselines(self):
         """The three fastest of IREE's own pipelines on either export, by a first timing."""
-        paths = {
-            (d, p): self._folder / f"{self.name}.{d}.{p}.vmfb"
-            for d in models.DIALECTS
-            for p in IREE_PIPELINES
-        }
-        missing = [key for key, path in paths.items() if not path.exists()]
-        jobs = [(self._for_iree(d), IREE_PIPELINES[p]) for d, p in missing]
-        for key, binary in zip(missing, compile_all(jobs), strict=True):
-            paths[key].write_bytes(binary)
-        calls = {key: self.on_iree(path.read_bytes()) for key, path in paths.items()}
+        texts = {dialect: self._for_iree(dialect) for dialect in models.DIALECTS}
+        keys = list(itertools.product(texts, IREE_PIPELINES))
+        binaries = self.compiled([(texts[d], IREE_PIPELINES[p]) for d, p in keys])
+        calls = dict(zip(keys, map(self.on_iree, binaries), strict=True))
         times = dict(zip(calls, in_turn(list(calls.values()), 0.5, 3), strict=True))
         return {key: calls[key] for key in sorted(times, key=times.get)[:3]}
 

@@ -46,7 +46,7 @@ def check(model, dialect, target):
         raise SystemExit(f"{model.name}: a TOSA op is left")
     model.checked(lambda: eqsat.parse(text).run(*model.inputs))
     if target == "iree":
-        model.on_iree(iree.compile_(text))
+        model.on_iree(*model.compiled([(text, iree.TILING)]))
     gain = result.cost_before / result.cost_after
     print(
         f"{model.name} {dialect} {target}: right; estimated {gain:.2f}x",

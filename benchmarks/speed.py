@@ -5,13 +5,14 @@ import statistics
 from pathlib import Path
 
 import torch
-from corpus import FOLDER, NAMES, Model, compile_all
+from corpus import FOLDER, NAMES, Model
 from models import DIALECTS
 from page import DOCS, write
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eqsat
 from eqsat.extract.profile import host_name
+from eqsat.tuning.iree import TILING
 from eqsat.tuning.timing import in_turn
 
 #: eqsat's rules as a fixed pipeline, each pass taken wherever it matches.
@@ -43,7 +44,7 @@ def on_iree(model, seconds):
     modules = {d: model.optimized(d, target="iree") for d in DIALECTS}
     modules["tuned"] = model.optimized("tosa", target="iree", tune=True)
     modules["greedy"] = greedy(model)
-    binaries = compile_all([(str(module).encode(),) for module in modules.values()])
+    binaries = model.compiled([(str(m).encode(), TILING) for m in modules.values()])
     baselines = model.iree_baselines()
     t = timed(
         baselines | dict(zip(modules, map(model.on_iree, binaries), strict=True)),

@@ -119,7 +119,8 @@ class Trial:
             self.program.module, validate=False, node_limit=5000, **self.options
         )
         self.texts = str(self.program.module), str(self.result.module)
-        self.own = [eqsat.parse(text).run(*self.program.inputs) for text in self.texts]
+        modules = self.program.module, eqsat.parse(self.texts[1])
+        self.own = [module.run(*self.program.inputs) for module in modules]
         faults = [*self.result.notes, *{self.result.stop_reason} - {"saturated"}]
         faults += ["it costs more"] * (
             self.result.cost_after > self.result.cost_before * 1.001
