@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from eqsat.errors import Unsupported, require
 from eqsat.ir.sizes import is_static, product, static
-from eqsat.ir.types import F32, Element
-from eqsat.ir.value import Op, Value
+from eqsat.ir.types import F32, I8, I32, Element, Type
+from eqsat.ir.value import Op, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -153,8 +153,32 @@ def _types(v: Value) -> str:
     return f"{v.args[0].element} {v.args[1].element} {v.element}"
 
 
+@op
+def centered_matmul(a: Value, b: Value, zero_points: pr.Pair) -> Type:
+    """A batch of i8 products into i32, with a zero point taken from each operand."""
+    return pr.matmul(a, b, I32).type
+
+
+_lowers(centered_matmul)(lambda v: v)
+
+
+def _narrowed(x: Value) -> tuple[Value, int]:
+    """The i8 tensor that `x` widens, and its zero point."""
+    if x.op in (mv.reshape, mv.transpose):
+        inner, zero_point = _narrowed(x.args[0])
+        return x.op.build((inner,), x.attrs), zero_point
+    x, number = (x.args[0], splat_of(x.args[1])) if x.op is ew.sub else (x, 0)
+    widens = x.op is ew.cast and x.args[0].element is I8
+    require(widens and number in range(-128, 128), "TOSA has no such matmul")
+    return x.args[0], number
+
+
 @_lowers(pr.matmul)
 def _matmul(v: Value) -> Value:
+    if _types(v) == "i32 i32 i32":
+        (a, first), (b, second) = map(_narrowed, v.args)
+        a, b = (mv.reshape(x, (1, *x.shape)[-3:]) for x in (a, b))
+        return mv.reshape(centered_matmul(a, b, (first, second)), v.shape)
     if _types(v) not in _MATMULS:
         require(v.element.is_float and v.element.bits <= 32, "TOSA has no such matmul")
         a, b = (ew.cast(x, F32) for x in v.args)

@@ -8,7 +8,12 @@ import numpy as np
 
 from eqsat.dialects.emitter import Dialect, Emitter, number
 from eqsat.dialects.linalg import write_tensors
-from eqsat.dialects.tosa.legalize import lower, reduction_name, spelling
+from eqsat.dialects.tosa.legalize import (
+    centered_matmul,
+    lower,
+    reduction_name,
+    spelling,
+)
 from eqsat.ir.edits import Register
 from eqsat.ir.program import MlirType
 from eqsat.ir.sizes import Dim, Shape
@@ -153,6 +158,12 @@ def _write(e: Emitter, v: Value) -> Register:
     if v.op is pr.matmul:
         zeros = [_zero_point(e, x) for x in v.args]
         return e.call("tosa.matmul", [*map(e.tensor, v.args), *zeros], "", v.type)
+    if v.op is centered_matmul:
+        zeros = [_zero_point(e, *p) for p in zip(v.args, v.zero_points, strict=True)]
+        stored = [_stored(e, x) for x in v.args]
+        alike = len({"!quant" in x.type.text for x in stored}) == 1
+        operands = stored if alike else map(e.tensor, v.args)
+        return e.call("tosa.matmul", [*operands, *zeros], "", v.type)
     if v.op is mv.concat:
         return e.call(
             "tosa.concat", [*map(e.tensor, v.args)], f"axis = {v.axis} : i32", v.type
