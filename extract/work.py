@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, resolve
 from eqsat.ir.value import Op, Value
 from eqsat.ops import constants, movement, products, reductions, resampling, winograd
@@ -29,16 +29,8 @@ class Model:
 
     def __init__(self, base: Model | None = None) -> None:
         self._base = base
-        self._estimates: dict[Op[...], Estimate] = {}
-
-    def of(self, *ops: Op[Any]) -> Callable[[Estimate], Estimate]:
-        """Decorate the estimate for these ops."""
-
-        def register(estimate: Estimate) -> Estimate:
-            self._estimates.update(dict.fromkeys(ops, estimate))
-            return estimate
-
-        return register
+        self._estimates: Registry[Op[...], Estimate] = Registry()
+        self.of = self._estimates.of
 
     def __call__(self, value: Value) -> Work | None:
         if value.op in self._estimates:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.ir.program import MlirType, Operation, Ssa
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Element, Type
 from eqsat.ir.value import Value
@@ -35,19 +36,10 @@ class Lifted:
 
 
 Lift = Callable[..., Value | Sequence[Value] | Lifted]
-F = TypeVar("F", bound=Lift)
-LIFTS: dict[str, Lift] = {}
+LIFTS: Registry[str, Lift] = Registry()
 STRUCTURED = "any structured op"
-
-
-def lifts(*names: str) -> Callable[[F], F]:
-    """Register `function(scope, op, *operands)` as the meaning of these MLIR ops."""
-
-    def register(function: F) -> F:
-        LIFTS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+#: Register `function(scope, op, *operands)` as the meaning of these MLIR ops.
+lifts = LIFTS.of
 
 
 def type_of(ssa: Ssa) -> Type:

@@ -136,4 +136,4 @@ class Type(NamedTuple):
 
 
 #: The type of whatever is not numbers: a token, a tuple of results, a foreign type.
-OPAQUE = Type((), Element("opaque", "int", 0, np.dtype(np.int8)))
+OPAQUE = Type((), Element("opaque", "int", 0, "int8"))

@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from eqsat.dialects.lift import Lifted, Scope
 from eqsat.dialects.scope import STRUCTURED, as_size
 from eqsat.errors import Declined, Unsupported
 from eqsat.ir.program import Block, Operation, Ssa
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Value
@@ -57,18 +57,9 @@ class Located(Unsupported):
 
 
 Statement = Callable[["Builder", Operation], None]
-S = TypeVar("S", bound=Statement)
-STATEMENTS: dict[str, Statement] = {}
-
-
-def statement(*names: str) -> Callable[[S], S]:
-    """Register `function(builder, op)` as the way to run these MLIR ops."""
-
-    def register(function: S) -> S:
-        STATEMENTS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+STATEMENTS: Registry[str, Statement] = Registry()
+#: Register `function(builder, op)` as the way to run these MLIR ops.
+statement = STATEMENTS.of
 
 
 @dataclass(eq=False)

@@ -99,7 +99,9 @@ def join(text: bytes, blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
     first, *rest = _INLINE.split(body if opening else text)
     yield first
     for index, after in zip(rest[1::3], rest[2::3], strict=True):
-        yield from (b'dense<"0x', memoryview(blobs[int(index, 16)]), b'">' + after)
+        digits = blobs[int(index, 16)]
+        assert isinstance(digits, memoryview)
+        yield from (b'dense<"0x', digits, b'">' + after)
     if not opening:
         return
     yield opening

@@ -10,6 +10,7 @@ from eqsat.dialects.linalg.form import Form, Operand, index, structured
 from eqsat.dialects.linalg.write_tensors import WRITERS
 from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import Affine, AffineMap, inverse
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, is_static
 from eqsat.ir.types import F32, I32, I64, INDEX, Element, Type
 from eqsat.ir.value import Op, Value, substitute
@@ -30,15 +31,8 @@ from eqsat.ops.constants import (
 )
 
 Lower = Callable[[Value], Value]
-_LOWERINGS: dict[Op[...], Lower] = {}
-
-
-def lowers(*ops: Op[...]) -> Callable[[Lower], Lower]:
-    def register(function: Lower) -> Lower:
-        _LOWERINGS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+_LOWERINGS: Registry[Op[...], Lower] = Registry()
+lowers = _LOWERINGS.of
 
 
 def lower(v: Value) -> Value:

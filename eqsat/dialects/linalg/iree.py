@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from eqsat.dialects.linalg import generics, named
 from eqsat.dialects.linalg.form import GENERIC, index, structured
@@ -13,6 +13,7 @@ from eqsat.dialects.linalg.generics import Generic, Lower
 from eqsat.dialects.linalg.write import dialect
 from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import AffineMap
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, is_static, static
 from eqsat.ir.types import F32, Array
 from eqsat.ir.value import Op, Value
@@ -22,15 +23,8 @@ from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
 from eqsat.ops.constants import constant, extent
 
-_LOWERINGS: dict[Op[...], Lower] = {}
-
-
-def _lowers(*ops: Op[...]) -> Callable[[Lower], Lower]:
-    def register(function: Lower) -> Lower:
-        _LOWERINGS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+_LOWERINGS: Registry[Op[...], Lower] = Registry()
+_lowers = _LOWERINGS.of
 
 
 def _lower(v: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eqsat.errors import Unsupported, require
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import is_static, product, static
 from eqsat.ir.types import F32, I8, I32, Element, Type
 from eqsat.ir.value import Op, Value, op
@@ -28,15 +29,8 @@ _MATMULS = _PRODUCTS - {"bf16 bf16 bf16"} | {
 }
 
 Lower = Callable[[Value], Value]
-_LOWERINGS: dict[Op[...], Lower] = {}
-
-
-def _lowers(*ops: Op[...]) -> Callable[[Lower], Lower]:
-    def register(function: Lower) -> Lower:
-        _LOWERINGS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+_LOWERINGS: Registry[Op[...], Lower] = Registry()
+_lowers = _LOWERINGS.of
 
 
 def lower(v: Value) -> Value:
