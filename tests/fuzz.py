@@ -25,6 +25,9 @@ from eqsat.validation import limit_for
 from eqsat.validation.compare import error_between
 
 BATCH = 16
+_TIMES_ZERO = re.compile(
+    r'(%\d+) = "tosa.const"[^\n]*dense<-?0\.0+e\+00>.*tosa\.mul (%\w+, )?\1,', re.DOTALL
+)
 
 
 def _function(text, name):
@@ -212,6 +215,8 @@ class Trial:
         (expected, first), (actual, second) = before, after
         if not isinstance(expected, list):
             return None
+        if first == "LLVM" and not self.finite and _TIMES_ZERO.search(self.texts[0]):
+            return None  # upstream folds TOSA's x * 0 to 0, even for NaN
         # Upstream lowers a transposed convolution with zeros that spread a NaN, and
         # both oracles blend an infinity with itself, at weight 0, along an axis of size 1.
         spread = first == "LLVM" and "transpose_conv2d" in self.texts[0]
