@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 from pathlib import Path
 
 import torch
@@ -137,9 +138,10 @@ def main():
     for section, measure in {"iree": on_iree, "numpy": on_numpy}.items():
         if args.only not in (None, section):
             continue
-        rows = {
-            name: measure(Model(name, args.models), args.seconds) for name in args.names
-        }
+        rows = {}
+        for name in args.names:
+            rows[name] = measure(Model(name, args.models), args.seconds)
+            print(name, rows[name], file=sys.stderr)
         text = f"On {host_name()}{f'; NumPy on {blas}' * (section == 'numpy')}:\n\n{table(rows)}"
         print(text, flush=True)
         if args.write:
