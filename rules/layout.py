@@ -1,6 +1,6 @@
 """Transposes and reshapes compose, and sink past other ops until they cancel.
 
-They only sink, but for a pad. Each op then has a form in every layout that its operands come in, and
+They only sink. Each op then has a form in every layout that its operands come in, and
 extraction picks the layouts for the whole graph.
 """
 
@@ -83,13 +83,6 @@ def past_slice(x: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -> Value:
 @rule(pad(transpose(x, perm), value, a, b, c), name="sink-transpose")
 def past_pad(x: Value, value: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -> Value:
     return transpose(pad(x, value, *(_back(items, perm) for items in (a, b, c))), perm)
-
-
-@rule(transpose(pad(x, value, a, b, c), perm))
-def pad_last(x: Value, value: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -> Value:
-    """Padding after a transpose moves fewer elements, and may fold into what follows."""
-    sides = (_back(items, inverse(perm)) for items in (a, b, c))
-    return pad(transpose(x, perm), value, *sides)
 
 
 @rule(pool(transpose(x, perm), combine, a, b, c), name="sink-transpose")

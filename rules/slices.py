@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from eqsat.egraph.rule import Rule, rule, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Op, Value
 from eqsat.ops.constants import is_finite, splat_of
-from eqsat.ops.movement import pad, reverse, slice_
+from eqsat.ops.movement import Perm, pad, reverse, slice_, transpose
 from eqsat.ops.products import Pair, Window, conv, conv_transpose, depthwise_conv
 
 x, w, bias, value, window, zero_points, axis = variables(
     "x w bias value window zero_points axis"
 )
 starts, sizes, steps, low, high = variables("starts sizes steps low high")
-first, whole, strides, before, after = variables("first whole strides before after")
+first, whole, strides, before, after, perm = variables(
+    "first whole strides before after perm"
+)
 
 
 @rule(slice_(slice_(x, first, whole, strides), starts, sizes, steps))
@@ -50,6 +54,15 @@ def slice_of_pad(
     after = [size - a - n for size, a, n in zip(sizes, before, x.shape, strict=True)]
     require(min(static([*before, *after])) >= 0, "the slice cuts into the operand")
     return pad(x, value, before, after)
+
+
+@rule(transpose(pad(x, value, low, high, steps), perm))
+def pad_last(
+    x: Value, value: Value, low: Shape, high: Shape, steps: Shape, perm: Perm
+) -> Value:
+    """Padding after a transpose moves fewer elements, and may fold into what follows."""
+    sides: list[Any] = [side and [side[i] for i in perm] for side in (low, high, steps)]
+    return pad(transpose(x, perm), value, *sides)
 
 
 @rule(reverse(reverse(x, axis), axis))

@@ -44,6 +44,11 @@ def at_least_zero(x):
             "leaky(",
         ),
         (
+            lambda _, x: ops.select(ops.greater(y := ops.add(x, 1), 0), y, 0),
+            lambda x: np.where(x + 1 > 0, x + 1, np.float32(0)),
+            "np.fmax",
+        ),
+        (
             lambda _, x: ops.select(ops.greater(x, 0), x, ops.mul(x, 0.25)),
             lambda x: np.where(x > 0, x, x * np.float32(0.25)),
             "leaky(",

@@ -78,7 +78,8 @@ def framed(image: Array, top: int, left: int, height: int, width: int) -> Array:
 def interpolate(x: Array, axis: int, low: Any, high: Any, weight: Any) -> Array:
     """Blend the elements at `low` and `high` of one axis, with `weight` for `high`."""
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    source = widened(x).reshape(outer, x.shape[axis], inner)
+    # Each `take` would copy all of a source that is not contiguous.
+    source = np.ascontiguousarray(widened(x)).reshape(outer, x.shape[axis], inner)
     low, high = np.asarray(low, np.intp), np.asarray(high, np.intp)
     weight = np.asarray(weight, source.dtype)
     weights = np.stack([1 - weight, weight], axis=1)

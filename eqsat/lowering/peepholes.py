@@ -194,12 +194,6 @@ def _two_sided(v: Value) -> Value:
     return ew.add(_leaky_call(x, v.args[1].args[1]), 0)
 
 
-@_peephole(ew.select)
-def _select(v: Value) -> Value:
-    _require_large_floats(v)
-    return call(v.args, "select({0}, {1}, {2})", v.type)
-
-
 def _lacks_negative_zero(v: Value, depth: int = 4) -> bool:
     """A sum is -0 only where all its terms are."""
     if v.is_constant:
@@ -214,6 +208,24 @@ def _lacks_negative_zero(v: Value, depth: int = 4) -> bool:
     else:
         terms = v.args if v.op in (ew.add, mv.reshape, mv.slice_) else ()
     return depth > 0 and any(_lacks_negative_zero(t, depth - 1) for t in terms)
+
+
+@_peephole(ew.select)
+def _above(v: Value) -> Value:
+    """x where it is above a bound, and else the bound, for NaN too."""
+    _require_large_floats(v)
+    test, x, bound = v.args
+    require(_operand(test, ew.greater) is x and test.args[1] is bound, "")
+    number = splat_of(bound) if bound.type.size == 1 else None
+    require(number is not None and number == number, "")
+    require(number or (is_zero(bound) and _lacks_negative_zero(x)), "")
+    return call([x, bound], "by_rows(np.fmax, {0}, {1}{out})", v.type)
+
+
+@_peephole(ew.select)
+def _select(v: Value) -> Value:
+    _require_large_floats(v)
+    return call(v.args, "select({0}, {1}, {2})", v.type)
 
 
 @_peephole(ew.clamp)
