@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 
 from eqsat.dialects.emitter import Dialect
 from eqsat.dialects.linalg.form import GENERIC, structured
+from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.target import Target
 from eqsat.ir.value import Value, expand, postorder
@@ -38,7 +39,10 @@ class Costs:
         if cost is not None and not cost >= 0:
             raise Error(f"the target {self.target.name} prices {term.op} at {cost}")
         if cost is not None and (self.target.dialect or self._is_native(term)):
-            return cost
+            spelled = self._in_tosa(term) if cost < math.inf else term
+            if spelled is term:
+                return cost
+            return self.total(postorder([spelled], term.args, False))
         try:
             definition = expand(term)
         except (Declined, Unsupported):
@@ -46,6 +50,14 @@ class Costs:
         if definition is None:
             return math.inf if cost is None else cost
         return self.total(postorder([definition], term.args, False)) * _INDIRECT
+
+    def _in_tosa(self, term: Value) -> Value:
+        """TOSA takes several ops for some terms, such as a slice with steps."""
+        try:
+            plain = self.dialect is not TOSA or term.op.mlir_name
+            return term if plain else self.dialect.lower(term)
+        except (Declined, Unsupported):
+            return term
 
     def _is_native(self, term: Value) -> bool:
         try:

@@ -29,6 +29,8 @@ def test_the_same_bytes_and_no_higher_cost_the_second_time(target):
     assert ("tosa." in str(first.module)) == (target == "portable")
     again = eqsat.optimize(eqsat.parse(str(first.module)), target=target)
     assert again.cost_after <= again.cost_before * (1 + 1e-5)
+    # IREE's spellings read back as plain generics, which the model prices less well.
+    assert again.cost_after <= first.cost_after * (1 + 1e-5) or target == "iree"
 
 
 def test_unknown_ops_keep_their_order_attributes_and_locations(tmp_path):
