@@ -12,6 +12,9 @@ PROGRAMS = {
 
 
 def pytest_configure(config):
+    # The workers already fill every core, and BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     config.addinivalue_line(
         "markers", "needs(*tools): skip without llvm, tosa, chromium, torch or iree"
     )

@@ -89,17 +89,20 @@ class _Tuner:
         if not totals:
             return
         usual = min(totals, key=totals.__getitem__)
-        for name, terms in forms.items():
-            [product] = [t for t in terms if t.op in (pr.conv, pr.matmul)]
-            # In the model's units, so that layers stay comparable with the ops between.
-            wanted = (
-                totals[usual]
-                * times[name]
-                / times[usual]
-                * (1 if name == usual else MARGIN)
-            )
-            own = cost(product) or 1
-            factor = max(1 + (wanted - totals[name]) / own, 0.05)
+        products = {
+            name: next(t for t in terms if t.op in (pr.conv, pr.matmul))
+            for name, terms in forms.items()
+        }
+        own = {name: cost(product) or 1 for name, product in products.items()}
+        taken = {n: times[n] * (1 if n == usual else MARGIN) for n in forms}
+        # In the model's units, so that layers stay comparable with the ops between, but
+        # large enough that each form has something left for its product.
+        unit = max(
+            totals[usual] / taken[usual],
+            *((totals[n] - 0.95 * own[n]) / taken[n] for n in forms),
+        )
+        for name, product in products.items():
+            factor = 1 + (unit * taken[name] - totals[name]) / own[name]
             if layer.op is pr.conv or product.op is pr.matmul:
                 self._factors.setdefault(_signature(product), factor)
 
