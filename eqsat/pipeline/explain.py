@@ -112,6 +112,7 @@ class Explanation:
         # The ops that do the work here, as the chosen program has them.
         doing = {op.name for c in place.classes if (op := _op_of(search, c))}
         doing |= {t.op.name for c in place.classes for t in _kept_terms(search, c)}
+        products = {op.name for op in _PRODUCTS}
         for eclass in place.classes:
             extras = self._alternatives(eclass)
             if eclass in outputs:  # another form may end in a crop or an activation
@@ -123,7 +124,9 @@ class Explanation:
                         if found.rule == "direct"
                         else found.rule in won
                     )
-                    if not same:
+                    # An activation's e-class also leads to the forms of the layer before.
+                    foreign = found.op in products and doing.isdisjoint(products)
+                    if not same and not foreign:
                         known = best.setdefault(found.rule, found)
                         best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
         return sorted(best.values(), key=lambda a: a.extra_cost)
