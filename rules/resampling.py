@@ -14,7 +14,7 @@ from eqsat.errors import require
 from eqsat.ir.sizes import Dim, Shape, static
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value, expand
-from eqsat.ops.arithmetic import add, mul, sub
+from eqsat.ops.arithmetic import add, mul, nan_unless_finite, sub
 from eqsat.ops.constants import array_of, is_finite, scalar
 from eqsat.ops.movement import (
     concat,
@@ -252,4 +252,6 @@ def fold_upsampling(
         (a - k + 1, b - k + 1)
         for (a, b), k in zip(window.padding, static(w.shape[1:3]), strict=True)
     )
+    # Taps of both signs made NaN of an infinity, which their sum would not.
+    x = nan_unless_finite(x)
     return conv_transpose(x, taps, bias, Window((sh, sw), padding=(rows, columns)))

@@ -276,6 +276,11 @@ def _(x: Value) -> Value:
     return cast(div(one, add(one, exp(negate(wide)))), x.element)
 
 
+def nan_unless_finite(x: Value) -> Value:
+    """x, with NaN for each infinity. Upstream would fold the shorter `x + x * 0` away."""
+    return add(x, sub(x, x))
+
+
 def elementwise(f: Variable, *operands: Any) -> Any:
     """A pattern for any elementwise op; the rule gets `f` as a function to call."""
     return Pattern(f, "elementwise", operands, ())

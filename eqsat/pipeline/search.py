@@ -6,7 +6,8 @@ import contextlib
 import functools
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsat.dialects.linalg.form import structured
@@ -17,6 +18,8 @@ from eqsat.extract.costs import Costs
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import nan_unless_finite
+from eqsat.pipeline.guards import guarded_classes
 from eqsat.pipeline.lifting import Lifting, Role, Step
 from eqsat.pipeline.settings import Settings
 from eqsat.pipeline.writer import Plan, kept
@@ -205,14 +208,15 @@ class Search:
     def plan(self) -> Plan:
         """The chosen program as terms."""
         terms: dict[int, Value] = {}
-        stack = list(self.problem.roots)[::-1]
+        stack, guarded = list(self.problem.roots)[::-1], self._guarded()
         while stack:
             node = self.choice[stack[-1]]
             missing = [c for c in self.problem.children[node] if c not in terms]
             if missing:
                 stack += missing[::-1]
             elif (eclass := stack.pop()) not in terms:
-                terms[eclass] = self._build(node, terms)
+                term = self._build(node, terms)
+                terms[eclass] = nan_unless_finite(term) if eclass in guarded else term
         classes = self.snapshot.classes
         values = {
             ssa: terms[classes[term]]
@@ -223,6 +227,21 @@ class Search:
             t: self.positions[c] for c, t in terms.items() if c in self.positions
         }
         return Plan(values, positions)
+
+    def terms_of(self, node: int) -> Sequence[Value]:
+        """The terms that an e-node computes, be it a neutral op or one of the input."""
+        found = self.kept.get(node)
+        return found.step.own if found else [self.term_of(node)]
+
+    def _guarded(self) -> set[int]:
+        lifting = self.lifting
+        last = lifting.block.operations[-1]
+        returned = Counter(last.operands if last.name == "func.return" else ())
+        others = Counter(lifting.roots) - returned
+        handed_on = [self.class_of(lifting.value(v)) for v in others]
+        return guarded_classes(
+            self.snapshot, self.choice, self.problem.children, self.terms_of, handed_on
+        )
 
     def _build(self, node: int, terms: dict[int, Value]) -> Value:
         args = tuple(terms[child] for child in self.problem.children[node])
