@@ -17,6 +17,7 @@ from eqsat.checking.values import ordinary
 from eqsat.dialects.linalg import generics, named
 from eqsat.dialects.linalg.form import structured
 from eqsat.errors import Declined, require
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.types import F32, I1, I32, INDEX, Element, Type, element
 from eqsat.ir.value import Op, Value, postorder
@@ -116,15 +117,8 @@ class Source:
 
 
 Sampler = Callable[..., Sequence[Any]]
-SAMPLERS: dict[Op[...], Sampler] = {}
-
-
-def samples(*ops: Op[...]) -> Callable[[Sampler], Sampler]:
-    def register(sampler: Sampler) -> Sampler:
-        SAMPLERS.update(dict.fromkeys(ops, sampler))
-        return sampler
-
-    return register
+SAMPLERS: Registry[Op[...], Sampler] = Registry()
+samples = SAMPLERS.of
 
 
 def sample(s: Source, op: Op[...], operands: Sequence[Value | None]) -> Sequence[Any]:

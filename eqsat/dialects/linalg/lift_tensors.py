@@ -11,11 +11,12 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import AffineMap, inverse
 from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.sizes import Dim, is_static, product
-from eqsat.ir.types import Type
+from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import winograd
-from eqsat.ops.constants import constant, empty, extent, splat_of
+from eqsat.ops.arithmetic import add, cast, mul
+from eqsat.ops.constants import constant, empty, extent, iota, splat_of
 from eqsat.ops.reductions import softmax
 
 
@@ -172,6 +173,51 @@ def _extract(_: Scope, op: Operation, x: Value, *indices: Value) -> Value:
 def _insert(scope: Scope, op: Operation, item: Value, x: Value, *_: Value) -> Value:
     starts = [scope.size(v) for v in op.operands[2:]]
     return mv.insert(x, mv.reshape(item, [1] * x.rank), starts)
+
+
+def _coordinates(indices: Value) -> list[Value]:
+    """The last axis of `indices` taken apart."""
+    *batch, count = indices.shape
+    parts = (mv.slice_axis(indices, len(batch), i, 1) for i in range(int(count)))
+    return [mv.reshape(cast(part, INDEX), batch) for part in parts]
+
+
+@lifts("tensor.gather")
+def _gather(_: Scope, op: Operation, x: Value, indices: Value) -> Value:
+    given = dict(zip(op.attributes["gather_dims"], _coordinates(indices), strict=True))
+    batch = indices.shape[:-1]
+    found = mv.gather(
+        [
+            x,
+            *(
+                mv.reshape(given[i], (*batch, *[1] * x.rank))
+                if i in given
+                else mv.along(iota(n), len(batch) + i, len(batch) + x.rank)
+                for i, n in enumerate(x.shape)
+            ),
+        ]
+    )
+    if len(op.results[0].type.shape or ()) == found.rank:
+        return found
+    rest = [n for i, n in enumerate(x.shape) if i not in given]
+    return mv.reshape(found, (*batch, *rest))
+
+
+@lifts("tensor.scatter")
+def _scatter(_: Scope, op: Operation, part: Value, x: Value, indices: Value) -> Value:
+    """The scattered axes go first and become one, as in TOSA's scatter."""
+    axes, count = op.attributes["scatter_dims"], product(indices.shape[:-1])
+    perm = [*axes, *(i for i in range(x.rank) if i not in axes)]
+    x, (rows, *others) = mv.transpose(x, perm), _coordinates(indices)
+    for size, index_ in zip(x.shape[1:], others, strict=False):
+        rows = add(mul(rows, mv.reshape(extent(size), [1] * rows.rank)), index_)
+    height, width = product(x.shape[: len(axes)]), product(x.shape[len(axes) :])
+    done = mv.scatter(
+        mv.reshape(x, (1, height, width)),
+        mv.reshape(rows, (1, count)),
+        mv.reshape(part, (1, count, width)),
+    )
+    return mv.transpose(mv.reshape(done, x.shape), inverse(perm))
 
 
 def _packing(

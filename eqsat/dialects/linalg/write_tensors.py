@@ -10,6 +10,7 @@ import numpy as np
 from eqsat.dialects.emitter import Emitter, number
 from eqsat.ir.edits import Register
 from eqsat.ir.program import MlirType
+from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Apply, Atom, Dim, Shape, Size, is_static, product
 from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Op, Value
@@ -19,15 +20,8 @@ from eqsat.ops.constants import array_of, constant, empty, extent
 
 _INDEX = MlirType.scalar(INDEX)
 Write = Callable[[Emitter, Value], Register]
-WRITERS: dict[Op[...], Write] = {}
-
-
-def writes(*ops: Op[...]) -> Callable[[Write], Write]:
-    def register(write: Write) -> Write:
-        WRITERS.update(dict.fromkeys(ops, write))
-        return write
-
-    return register
+WRITERS: Registry[Op[...], Write] = Registry()
+writes = WRITERS.of
 
 
 def write_constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
