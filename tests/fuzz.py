@@ -25,9 +25,6 @@ from eqsat.validation import limit_for
 from eqsat.validation.compare import error_between
 
 BATCH = 16
-_TIMES_ZERO = re.compile(
-    r'(%\d+) = "tosa.const"[^\n]*dense<-?0\.0+e\+00>.*tosa\.mul (%\w+, )?\1,', re.DOTALL
-)
 
 
 def _function(text, name):
@@ -214,9 +211,8 @@ class Trial:
     def judge(self, before, after):
         (expected, first), (actual, second) = before, after
         if not isinstance(expected, list):
-            return None
-        if first == "LLVM" and not self.finite and _TIMES_ZERO.search(self.texts[0]):
-            return None  # upstream folds TOSA's x * 0 to 0, even for NaN
+            differs = self.differs(self.own[1], self.own[0], not self.exact)
+            return ["the output differs on eqsat"] * differs
         # Upstream lowers a transposed convolution with zeros that spread a NaN, and
         # both oracles blend an infinity with itself, at weight 0, along an axis of size 1.
         spread = first == "LLVM" and "transpose_conv2d" in self.texts[0]
@@ -279,11 +275,9 @@ def fuzz(count, seed, report=print):
             on_oracles([(text, t.program.inputs) for t in trials for text in t.texts])
         )
         for trial, before, after in zip(trials, outcomes, outcomes, strict=True):
-            problems = trial.judge(before, after)
-            counts[
-                f"{trial.program.dialect} on {'no oracle' if problems is None else before[1]}"
-            ] += 1
-            fail(trial, problems or [])
+            judged = before[1] if isinstance(before[0], list) else "eqsat alone"
+            counts[f"{trial.program.dialect} on {judged}"] += 1
+            fail(trial, trial.judge(before, after))
     return faults, counts
 
 

@@ -164,6 +164,11 @@ def is_zero(value: Value) -> bool:
     return number == 0 and not any(np.signbit([number.real, number.imag]))
 
 
+def is_float_zero(value: Value) -> bool:
+    """Whether `value` is a float 0 throughout, of either sign."""
+    return value.element.is_float and splat_of(value) == 0
+
+
 _magnitudes: weakref.WeakKeyDictionary[Value, float] = weakref.WeakKeyDictionary()
 
 

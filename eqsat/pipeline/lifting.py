@@ -13,7 +13,7 @@ from eqsat.errors import Unsupported
 from eqsat.ir.program import Block, Operation, Ssa
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value, postorder
-from eqsat.ops.constants import array_of, empty, literal
+from eqsat.ops.constants import array_of, empty, is_float_zero, literal
 from eqsat.ops.movement import broadcast, reshape, unbroadcast
 from eqsat.pipeline.settings import Settings
 
@@ -124,6 +124,8 @@ class Lifting(Scope):
             return False
         if op.name == "tensor.empty" or not (op.operands or op.regions):
             return term.op is empty or term.is_constant
+        if op.name == "tosa.identity":
+            return is_float_zero(term)  # it hides a factor from upstream's folder
         given = [self.value(v) for v in (*op.operands, *op.captures)]
         read = [v for v in given if v.op is not empty]
         if term.op is not broadcast or not all(v.is_constant for v in (term, *read)):

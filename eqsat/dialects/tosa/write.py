@@ -23,7 +23,7 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling
-from eqsat.ops.constants import array_of, constant, splat_of
+from eqsat.ops.constants import array_of, constant, is_float_zero, splat_of
 
 
 def _constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
@@ -106,10 +106,19 @@ def _zero_point(e: Emitter, x: Value, value: int = 0) -> Register:
     return e.tensor(constant([value], x.element))
 
 
+def _factor(e: Emitter, x: Value) -> Register:
+    """Upstream folds a product with a constant 0 to 0, even for NaN, unless it is hidden."""
+    register = e.tensor(x)
+    if not is_float_zero(x):
+        return register
+    type_ = register.type
+    return e.once(f"tosa.identity {register} : ({type_}) -> {type_}", type_)
+
+
 def _elementwise(e: Emitter, v: Value) -> Register:
     name, _, nan_mode = spelling(v).partition(" ")
     shown = {"reciprocal": v.args[1:], "clamp": v.args[:1]}.get(name, v.args)
-    operands = [e.tensor(x) for x in shown]
+    operands = [_factor(e, x) if name == "mul" else e.tensor(x) for x in shown]
     attributes = f"nan_mode = {nan_mode}" if nan_mode else ""
     if name == "mul":
         operands.append(e.tensor(constant([0], I8)))
