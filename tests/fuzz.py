@@ -25,6 +25,7 @@ from eqsat.validation import limit_for
 from eqsat.validation.compare import error_between
 
 BATCH = 16
+_TENSOR = re.compile(r"tensor<[^<>]*(?:<\w+>)?>")
 
 
 def _function(text, name):
@@ -42,10 +43,8 @@ def _together(texts):
     parts = [_function(text, f"f{i}") for i, text in enumerate(texts)]
     arguments, calls, results = [], [], []
     for i, (_, body) in enumerate(parts):
-        given = re.findall(r"tensor<[^>]*>", body.partition("->")[0])
-        returned = re.findall(
-            r"tensor<[^>]*>", body.partition("\n")[0].partition("->")[2]
-        )
+        given = _TENSOR.findall(body.partition("->")[0])
+        returned = _TENSOR.findall(body.partition("\n")[0].partition("->")[2])
         names = ", ".join(f"%a{len(arguments) + j}" for j in range(len(given)))
         arguments += given
         calls.append(

@@ -297,3 +297,30 @@ def test_pack_and_unpack():
         a[place], b[i, j] = x[i, j], p[place]
     for form in [text, *(optimized(text, target=t) for t in TARGETS)]:
         np.testing.assert_equal(list(eqsat.parse(form).run(x, p)), [a, b])
+
+
+MASK = np.tri(13, 11, dtype=bool)
+
+
+@pytest.mark.parametrize("printer", [str, oracle.mlir_opt], ids=["list", "LLVM 22"])
+@pytest.mark.parametrize("generic", [False, True])
+def test_large_booleans_pass_between_versions_of_mlir(printer, generic, tmp_path):
+    values = f"dense<{str(MASK.tolist()).lower()}>"
+    text = f"""memref.global "private" constant @mask : memref<13x11xi1> = {values}
+    func.func @main(%x: tensor<11x13xi1>) -> (tensor<11x13xi1>, tensor<13x11xi1>) {{
+      %mask = arith.constant {values} : tensor<13x11xi1>
+      %t = linalg.transpose ins(%mask : tensor<13x11xi1>) outs(%x : tensor<11x13xi1>) permutation = [1, 0]
+      %r = arith.xori %t, %x : tensor<11x13xi1>
+      %m = memref.get_global @mask : memref<13x11xi1>
+      %g = bufferization.to_tensor %m restrict : memref<13x11xi1> to tensor<13x11xi1>
+      return %r, %g : tensor<11x13xi1>, tensor<13x11xi1>
+    }}"""
+    module, x = (
+        eqsat.optimize(eqsat.parse(printer(text))).module,
+        random((11, 13), "i1"),
+    )
+    module.save(tmp_path / "out.mlir", generic=generic)
+    after = (tmp_path / "out.mlir").read_text()
+    assert "linalg.transpose" not in after
+    for found in (eqsat.parse(after).run(x), oracle.run_llvm(after, "main", [x])):
+        np.testing.assert_equal(list(found), [x ^ MASK.T, MASK])

@@ -15,7 +15,7 @@ from eqsat.dialects.emitter import quoted
 from eqsat.errors import Error
 from eqsat.ir.edits import Edit, NewOp, Register
 from eqsat.ir.program import Operation
-from eqsat.mlir import blobs, parser, reader
+from eqsat.mlir import blobs, booleans, parser, reader
 from eqsat.mlir.attributes import Converter
 
 
@@ -42,7 +42,7 @@ class Document:
                 data = parser.from_newer_mlir(data, refusal)
         text, weights = blobs.split(data.removeprefix(codecs.BOM_UTF8))
         parser.check_nesting(text, name, first_line)
-        text = b"\n" * (first_line - 1) + text
+        text = b"\n" * (first_line - 1) + booleans.with_bytes(text)
         try:
             module = parser.parse(text, name)
         except Error as refusal:
@@ -82,7 +82,7 @@ class Document:
             text = text.replace(
                 b'loc("-":', b"loc(" + quoted(self.name).encode() + b":"
             )
-        return blobs.join(text, self._blobs)
+        return blobs.join(booleans.with_lists(text), self._blobs)
 
     def written(
         self, generic: bool, locations: bool, bytecode: bool
