@@ -115,7 +115,8 @@ def unpacked_batches(v: Value) -> tuple[int, int] | None:
     if k * n > (1 << 16 if m <= 16 else 1 << 14) or k % 4 or (n % 8 and n > 16):
         return None
     if batch in ([], [1]):
-        return (2, 2) if m % 4 == 0 and m >= 512 else None
+        # A result wider than the left operand is written faster from packed tiles.
+        return (2, 2) if m % 4 == 0 and m >= 512 and n <= k else None
     first = divisor(batch[0], math.isqrt(batch[0]))
     return (first, batch[0] // first) if first > 1 else None
 
