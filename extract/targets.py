@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eqsat.dialects.linalg.iree import IREE
+from eqsat.dialects.linalg.iree import IREE, leftovers
 from eqsat.dialects.linalg.write import LINALG, NUMPY
 from eqsat.errors import unknown
 from eqsat.extract.iree_model import IREE as IREE_MODEL
@@ -39,7 +39,10 @@ def _passes(names: set[str]) -> str:
 
 
 def _keeps_for_iree(op: Operation) -> bool:
-    return _no_tosa(op) and op.name not in _NOT_IN_IREE
+    if not _no_tosa(op) or op.name in _NOT_IN_IREE:
+        return False
+    shapes = [operand.type.shape or () for operand in op.operands]
+    return not any(leftovers(op.indexing_maps or (), shapes))
 
 
 #: The targets whose costs are fitted to a CPU.

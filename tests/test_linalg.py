@@ -5,9 +5,10 @@ import re
 import numpy as np
 import oracle
 import pytest
-from helpers import ROOT, optimized, random, tensor
+from helpers import ROOT, assert_close, optimized, random, tensor
 
 import eqsat
+from eqsat.tuning import iree
 
 pytestmark = pytest.mark.needs("llvm")
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -53,10 +54,13 @@ class Function:
             out,
         )
 
-    def check(self, expected=None):
+    def text(self):
         names, types = (", ".join(column) for column in zip(*self.results, strict=True))
         header = f"func.func @main({', '.join(self.arguments)}) -> ({types}) {{"
-        text = "\n".join([header, *self.lines, f"return {names} : {types} }}"])
+        return "\n".join([header, *self.lines, f"return {names} : {types} }}"])
+
+    def check(self, expected=None):
+        text = self.text()
         expected = expected or oracle.run_llvm(text, "main", self.inputs)
         for form in [text, *(optimized(text, target=t) for t in TARGETS)]:
             found = eqsat.parse(form).run(*self.inputs)
@@ -324,3 +328,34 @@ def test_large_booleans_pass_between_versions_of_mlir(printer, generic, tmp_path
     assert "linalg.transpose" not in after
     for found in (eqsat.parse(after).run(x), oracle.run_llvm(after, "main", [x])):
         np.testing.assert_equal(list(found), [x ^ MASK.T, MASK])
+
+
+@pytest.mark.needs("iree")
+def test_iree_compiles_a_lone_window_with_pixels_left_over_and_f64_weights():
+    f, stride = Function(), "{{strides = dense<2> : tensor<{}xi64>}}".format
+    f.named(
+        "conv_2d_nchw_fchw", ["1x5x4x4xf32", "6x5x3x3xf32", "1x6x1x1xf32"], stride(2)
+    )
+    f.named("pooling_nhwc_max", ["1x3x6x2xf32", "2x2xf32", "1x1x3x2xf32"], stride(2))
+    f.named(
+        "depthwise_conv_1d_nwc_wc", ["2x4x3xf32", "3x3xf32", "2x1x3xf32"], stride(1)
+    )
+    f.named(
+        "conv_2d_ngchw_gfchw",
+        ["1x2x3x4x4xf32", "2x2x3x3x3xf32", "1x2x2x1x1xf32"],
+        stride(2),
+    )
+    wide = "tensor<300xf64>"
+    f.add(
+        f"""%w = arith.constant dense<{np.linspace(1, 2, 300).tolist()}> : {wide}
+        %a = arith.extf $300xf32 : tensor<300xf32> to {wide}
+        %b = arith.mulf %w, %w : {wide}
+        %c = arith.mulf %a, %b : {wide}
+        %r = arith.truncf %c : {wide} to tensor<300xf32>""",
+        "300xf32",
+    )
+    compiled = iree.compile_(optimized(f.text(), target="iree").encode())
+    found = iree.load(compiled)("main", f.inputs)()
+    expected = oracle.run_llvm(f.text(), "main", f.inputs)
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_close(np.asarray(actual), wanted)

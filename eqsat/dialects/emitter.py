@@ -249,6 +249,8 @@ class Emitter:
                 return (
                     f"dense<{_nested(array, element) if array.size else ''}> : {type_}"
                 )
+            if element.name == "f64":  # IREE narrows it to f32, but not in a resource
+                return f'dense<"0x{array.tobytes().hex()}"> : {type_}'
         if value not in self._resources:
             name = self._resources[value] = f"eqsat_{len(self._resources)}"
             self.edit.resources[name] = (

@@ -32,11 +32,39 @@ def _lower(v: Value) -> Value:
 
 
 @_lowers(structured)
-def _unnamed(v: Value) -> Value:
+def _structured(v: Value) -> Value:
     """IREE's MLIR has no named elementwise op."""
     if v.origin is True and v.form.name != GENERIC:
         return structured(v.args, v.form.generic, v.type)
-    return v
+    operands = list(v.args)
+    for position, axis, size in leftovers(v.form.maps, [x.shape for x in v.args]):
+        operands[position] = mv.slice_axis(operands[position], axis, 0, size)
+    if tuple(operands) == v.args:
+        return v
+    return structured(operands, v.form.generic, v.type)
+
+
+def leftovers(
+    maps: Sequence[AffineMap], shapes: Sequence[Sequence[Dim | None]]
+) -> Iterator[tuple[int, int, int]]:
+    """IREE fails on an image with pixels left over after its only window.
+
+    For each: the operand, the axis, and the size that is read.
+    """
+    places = [
+        (position, axis, place, size)
+        for position, (indexing, shape) in enumerate(zip(maps, shapes, strict=False))
+        for axis, (place, size) in enumerate(zip(indexing.results, shape, strict=True))
+        if isinstance(size, int)
+    ]
+    loops = {place.single: size for _, _, place, size in places}
+    for position, axis, place, size in places:
+        steps = place.linear or {}
+        extents = [loops.get(loop, 0) for loop in steps]
+        if len(steps) > 1 and min(extents) == 1 and min(steps.values()) > 0:
+            last = sum(step * (loops[loop] - 1) for loop, step in steps.items())
+            if place.offset + last + 1 < size:
+                yield position, axis, place.offset + last + 1
 
 
 def divisor(size: int, most: int) -> int:
