@@ -105,3 +105,21 @@ def test_an_op_gives_what_the_reference_model_does(case):
         if expected.dtype.kind == "f":
             assert (np.isnan(actual) == np.isnan(expected)).all()
         assert_close(np.nan_to_num(actual), np.nan_to_num(expected))
+
+
+@pytest.mark.needs("llvm", "tosa")
+@pytest.mark.parametrize(
+    ("op", "attributes", "result", "value"),
+    [
+        ("reduce_max", "axis = 3 : i32", "1x5x4x1", -np.inf),
+        ("reduce_min", "axis = 3 : i32", "1x5x4x1", np.inf),
+        ("max_pool2d", POOL, "1x3x4x2", -np.inf),
+    ],
+)
+def test_an_extreme_of_infinities_is_infinite(op, attributes, result, value):
+    text, [x] = program(op, "1x5x4x2xf32", attributes, f"{result}xf32")
+    inputs = [np.full_like(x, value)]
+    assert (oracle.run_reference(text, "main", inputs)[0] == value).all()
+    for form in (text, optimized(text, target="linalg")):
+        assert (run(form, *inputs) == value).all()
+        assert (oracle.run_llvm(form, "main", inputs)[0] == value).all()
