@@ -12,6 +12,7 @@ from eqsat.builder import module_of
 from eqsat.checking.cases import Finder
 from eqsat.dialects.linalg.write import LINALG
 from eqsat.pipeline.guards import GUARDED
+from eqsat.tuning import iree
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -57,6 +58,19 @@ def test_regrouped_matmuls_keep_a_nan_through_a_relu(target, constant):
     after = optimized(builder.build(ACTIVATIONS["relu"][0](y)), target=target)
     assert "512x256" not in after
     assert_no_nan_is_lost(run(after, *inputs), np.maximum(product, 0))
+
+
+@pytest.mark.needs("iree")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_iree_does_not_fold_the_guard_away(activation):
+    (builder, y, inputs, product), (term, function) = (
+        chain(True),
+        ACTIVATIONS[activation],
+    )
+    after = optimized(builder.build(term(y)), target="iree")
+    assert "512x256" not in after
+    [found] = iree.load(iree.compile_(after.encode()))("main", inputs)()
+    assert_no_nan_is_lost(np.asarray(found), function(product))
 
 
 def test_a_chain_that_is_only_returned_has_no_guard():
