@@ -261,6 +261,20 @@ def test_a_constant_that_absorbs_others_is_not_folded_for_ever():
     assert eqsat.optimize(b.build(y), node_limit=300).stop_reason == "saturated"
 
 
+@pytest.mark.parametrize(
+    ("op", "element"), [(ops.add, "i1"), (ops.maximum, "i32"), (ops.minimum, "i32")]
+)
+def test_a_value_found_to_be_constant_is_not_rewritten_for_ever(op, element):
+    b, x, w = eqsat.Builder(), random([2, 3], element), random([3, 2], element)
+    if element == "i32":
+        w = -abs(w) if op is ops.minimum else abs(w)
+    zero = ops.mul(ops.transpose(b.input([2, 3], element), [1, 0]), 0)
+    module = b.build(op(zero, b.constant(w, element)), dialect="linalg")
+    result = eqsat.optimize(module, validate=False)
+    assert result.stop_reason == "saturated"
+    np.testing.assert_array_equal(result.module.run(x)[0], w)
+
+
 @pytest.mark.needs("llvm", "tosa")
 def test_each_result_of_tosa_stays_a_tensor_of_its_own():
     b, ops, x = eqsat.Builder(), eqsat.ops, random([3])

@@ -103,6 +103,9 @@ class Engine:
                 f"(= n{i} ({self.tables[table]} {op} h{i} {' '.join(operands)}))"
             )
         roots = query.roots
+        # Nothing is cheaper than an atom, and its e-class may hold a cycle to go round.
+        if len(roots) == 1:
+            facts.append(f"(< (info n{roots[0]}) 0)")
         facts += [f"(!= n{a} n{b})" for a in roots for b in roots if a < b]
         match, key = self._match(number, query)
         classes, numbers = (
