@@ -56,8 +56,6 @@ def truncated_divide(x: Any, y: Any) -> Any:
 
 def integer_power(x: Any, y: Any) -> Any:
     """Raise integers to a power. A negative one leaves only 1 and -1 other than 0."""
-    if x.dtype == bool:
-        return x | ~y
     power = np.power(x, np.where(y < 0, y & 1, y))
     return np.where((y < 0) & (x != 1) & (x != -1), x.dtype.type(0), power)
 

@@ -186,6 +186,7 @@ def _complex(real: Value, imaginary: Value) -> Type:
 
 # On i1, whose true is -1 when signed, arithmetic is logic.
 _XOR, _AND, _OR = (f"np.bitwise_{name}({{0}}, {{1}})" for name in ("xor", "and", "or"))
+_AND_NOT = "np.greater({0}, {1})"
 
 # fmt: off
 add = binary("add", "np.add({0}, {1})", int="arith.addi", float="arith.addf", complex="complex.add", tosa="add", **_named("add"), commutative=True, numpy_for={"bool": _XOR})
@@ -193,12 +194,12 @@ sub = binary("sub", "np.subtract({0}, {1})", int="arith.subi", float="arith.subf
 mul = binary("mul", "np.multiply({0}, {1})", int="arith.muli", float="arith.mulf", complex="complex.mul", tosa="mul", **_named("mul"), commutative=True)
 div = binary("div", "np.divide({0}, {1})", int="arith.divsi", float="arith.divf", complex="complex.div", tosa={"int": "intdiv"}, **_named("div"), work=5, numpy_for={"int": "truncated_divide({0}, {1})", "bool": _AND})
 div_unsigned = binary("div_unsigned", "np.floor_divide({u0}, {u1})", int="arith.divui", **_named("div_unsigned"), work=20, numpy_for={"bool": _AND})
-floor_div = binary("floor_div", "np.floor_divide({0}, {1})", int="arith.floordivsi", work=20)
-ceil_div = binary("ceil_div", "np.add({0} // {1}, {0} % {1} != 0)", int="arith.ceildivsi", work=20)
-ceil_div_unsigned = binary("ceil_div_unsigned", "np.add({u0} // {u1}, {u0} % {u1} != 0)", int="arith.ceildivui", work=20)
-rem = binary("rem", "np.fmod({0}, {1})", int="arith.remsi", float="arith.remf", work=20)
-rem_unsigned = binary("rem_unsigned", "np.fmod({u0}, {u1})", int="arith.remui", work=20)
-power = binary("power", "np.power({0}, {1})", int="math.ipowi", float="math.powf", complex="complex.pow", tosa={"float": "pow"}, **_named("powf"), work=30, numpy_for={"int": "integer_power({0}, {1})"})
+floor_div = binary("floor_div", "np.floor_divide({0}, {1})", int="arith.floordivsi", work=20, numpy_for={"bool": _AND})
+ceil_div = binary("ceil_div", "np.add({0} // {1}, {0} % {1} != 0)", int="arith.ceildivsi", work=20, numpy_for={"bool": _AND})
+ceil_div_unsigned = binary("ceil_div_unsigned", "np.add({u0} // {u1}, {u0} % {u1} != 0)", int="arith.ceildivui", work=20, numpy_for={"bool": _AND})
+rem = binary("rem", "np.fmod({0}, {1})", int="arith.remsi", float="arith.remf", work=20, numpy_for={"bool": _AND_NOT})
+rem_unsigned = binary("rem_unsigned", "np.fmod({u0}, {u1})", int="arith.remui", work=20, numpy_for={"bool": _AND_NOT})
+power = binary("power", "np.power({0}, {1})", int="math.ipowi", float="math.powf", complex="complex.pow", tosa={"float": "pow"}, **_named("powf"), work=30, numpy_for={"int": "integer_power({0}, {1})", "bool": "np.greater_equal({0}, {1})"})
 atan2 = binary("atan2", "np.arctan2({0}, {1})", float="math.atan2", work=30)
 copysign = binary("copysign", "np.copysign({0}, {1})", float="math.copysign")
 
@@ -213,12 +214,12 @@ min_number = binary("min_number", "np.fmin({0}, {1})", float="arith.minnumf", to
 and_ = binary("and", _AND, int="arith.andi", tosa={"int": "bitwise_and", "bool": "logical_and"}, commutative=True)
 or_ = binary("or", _OR, int="arith.ori", tosa={"int": "bitwise_or", "bool": "logical_or"}, commutative=True)
 xor = binary("xor", _XOR, int="arith.xori", tosa={"int": "bitwise_xor", "bool": "logical_xor"}, commutative=True)
-shift_left = binary("shift_left", "np.left_shift({0}, {1})", int="arith.shli", tosa="logical_left_shift")
-shift_right = binary("shift_right", "np.right_shift({0}, {1})", int="arith.shrsi", tosa="arithmetic_right_shift")
-shift_right_unsigned = binary("shift_right_unsigned", "np.right_shift({u0}, {u1})", int="arith.shrui", tosa="logical_right_shift")
-count_leading_zeros = unary("count_leading_zeros", "leading_zeros({u0}, {bits})", int="math.ctlz", tosa="clz", work=8)
+shift_left = binary("shift_left", "np.left_shift({0}, {1})", int="arith.shli", tosa="logical_left_shift", numpy_for={"bool": _AND_NOT})
+shift_right = binary("shift_right", "np.right_shift({0}, {1})", int="arith.shrsi", tosa="arithmetic_right_shift", numpy_for={"bool": _AND_NOT})
+shift_right_unsigned = binary("shift_right_unsigned", "np.right_shift({u0}, {u1})", int="arith.shrui", tosa="logical_right_shift", numpy_for={"bool": _AND_NOT})
+count_leading_zeros = unary("count_leading_zeros", "leading_zeros({u0}, {bits})", int="math.ctlz", tosa="clz", work=8, numpy_for={"bool": "np.invert({0})"})
 count_trailing_zeros = unary("count_trailing_zeros", "np.bitwise_count(unsigned(~{0} & ({0} - 1), {bits})).astype({to})", int="math.cttz", work=8)
-count_ones = unary("count_ones", "np.bitwise_count({u0})", int="math.ctpop", work=8)
+count_ones = unary("count_ones", "np.bitwise_count({u0})", int="math.ctpop", work=8, numpy_for={"bool": "np.abs({0})"})
 
 # A comparison with NaN is false, but for `not_equal`. The others are `not_` of these.
 equal = comparison("equal", "np.equal({0}, {1})", int="arith.cmpi eq", float="arith.cmpf oeq", complex="complex.eq", tosa="equal", commutative=True)
