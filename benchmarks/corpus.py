@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 import eqsat
-from eqsat.extract.profile import host_name
-from eqsat.tuning import iree
+from eqsat.targets.iree import runtime as iree
+from eqsat.targets.profile import host_name
 from eqsat.tuning.timing import in_turn
 
 NAMES = [

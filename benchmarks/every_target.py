@@ -13,8 +13,8 @@ import torch
 from corpus import FOLDER, Model, mlir_opt
 
 import eqsat
-from eqsat.extract.targets import TARGETS
-from eqsat.tuning import iree
+from eqsat.targets import TARGETS
+from eqsat.targets.iree import runtime as iree
 
 
 class Logits(torch.nn.Module):

@@ -15,7 +15,7 @@ from pathlib import Path
 from page import write
 
 import eqsat
-from eqsat.extract.profile import host_name
+from eqsat.targets.profile import host_name
 
 EQSAT = [sys.executable, "-m", "eqsat", "opt", "--quiet"]
 

@@ -12,8 +12,8 @@ from page import DOCS, write
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eqsat
-from eqsat.extract.profile import host_name
-from eqsat.tuning.iree import TILING
+from eqsat.targets.iree.runtime import TILING
+from eqsat.targets.profile import host_name
 from eqsat.tuning.timing import in_turn
 
 #: eqsat's rules as a fixed pipeline, each pass taken wherever it matches.

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eqsat.dialects.emitter import Dialect, Emitter, quoted
-from eqsat.dialects.legal import fused, legalized
-from eqsat.dialects.linalg.write import LINALG
-from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Error, unknown
+from eqsat.formats.mlir.document import Document
+from eqsat.formats.mlir.emitter import Dialect, Emitter, quoted
+from eqsat.formats.mlir.legal import fused, legalized
+from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.program import MlirType
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
 from eqsat.ir.value import Value, in_build_order, postorder
-from eqsat.mlir.document import Document
 from eqsat.module import Module
 from eqsat.ops.constants import constant, leaf
 

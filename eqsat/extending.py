@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ParamSpec
 
-from eqsat.dialects.scope import LIFTS, Scope, lifts
 from eqsat.errors import Error, Unsupported
 from eqsat.extract.target import Target
-from eqsat.extract.targets import find_target
+from eqsat.formats.mlir.scope import LIFTS, Scope, lifts
 from eqsat.ir.program import Operation
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value
+from eqsat.targets import find_target
 
 P = ParamSpec("P")
 Cost = Callable[[Value], float]

@@ -6,10 +6,11 @@ import functools
 import re
 from typing import Any
 
-from eqsat import files, lowering
+from eqsat import files
 from eqsat.errors import Error
+from eqsat.formats.mlir.document import Document
 from eqsat.ir.types import Array
-from eqsat.mlir.document import Document
+from eqsat.targets.numpy import lowering
 
 
 class Module:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable
 
-from eqsat.dialects.emitter import Dialect
-from eqsat.dialects.linalg.form import GENERIC, structured
-from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.target import Target
+from eqsat.formats.mlir.emitter import Dialect
+from eqsat.formats.mlir.linalg.form import GENERIC, structured
+from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.value import Value, expand, postorder
 from eqsat.ops.constants import leaf
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from eqsat.dialects.emitter import Dialect
+from eqsat.formats.mlir.emitter import Dialect
 from eqsat.ir.program import Operation
 from eqsat.ir.value import Value
 

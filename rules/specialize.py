@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.dialects.linalg import named
-from eqsat.dialects.linalg.form import GENERIC, Form, structured
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
+from eqsat.formats.mlir.linalg import named
+from eqsat.formats.mlir.linalg.form import GENERIC, Form, structured
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value
 

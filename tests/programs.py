@@ -13,9 +13,9 @@ from eqsat.checking.cases import Finder
 from eqsat.checking.choices import Choices
 from eqsat.checking.samplers import Source, sample
 from eqsat.checking.values import ordinary, sprinkled
-from eqsat.dialects.linalg.form import structured
-from eqsat.dialects.linalg.write import LINALG
-from eqsat.dialects.tosa.write import TOSA
+from eqsat.formats.mlir.linalg.form import structured
+from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.value import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf

@@ -10,9 +10,9 @@ import eqsat
 from eqsat import ops, rules
 from eqsat.builder import module_of
 from eqsat.checking.cases import Finder
-from eqsat.dialects.linalg.write import LINALG
+from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.pipeline.guards import GUARDED
-from eqsat.tuning import iree
+from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 TARGETS = ["portable", "linalg", "numpy", "iree"]

@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, assert_close, optimized, random, tensor
 
 import eqsat
-from eqsat.tuning import iree
+from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.needs("llvm")
 TARGETS = ["portable", "linalg", "numpy", "iree"]

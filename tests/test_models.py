@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_close, op_counts
 
 import eqsat
-from eqsat.tuning import iree
+from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.needs("torch")
 NAMES = ["residual", "generator", "upsampler", "mobile", "encoder"]

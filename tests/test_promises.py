@@ -12,7 +12,7 @@ from helpers import NETWORK, ROOT
 import eqsat
 from eqsat import report, rules
 from eqsat.cli.arguments import parser
-from eqsat.extract import profile
+from eqsat.targets import profile
 from eqsat.tuning.cache import Cache
 
 STORED = ROOT / "tests" / "stored"

@@ -8,7 +8,7 @@ import pytest
 from helpers import NETWORK
 
 import eqsat
-from eqsat.extract import profile
+from eqsat.targets import profile
 from eqsat.tuning import calibrate, tune
 from eqsat.tuning.cache import Cache
 

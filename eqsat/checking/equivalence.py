@@ -11,17 +11,17 @@ import numpy as np
 from eqsat import rules
 from eqsat.checking.prove import refute
 from eqsat.checking.values import sprinkled
-from eqsat.dialects.lift import Scope
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Error, Unsupported
+from eqsat.formats.mlir.lift import Scope
 from eqsat.ir.program import Operation
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
-from eqsat.lowering import Program
 from eqsat.module import Module
 from eqsat.pipeline.settings import NODE_LIMIT, numerics_of
+from eqsat.targets.numpy.lowering import Program
 from eqsat.validation import limit_for, outputs_of, samples
 from eqsat.validation.compare import error_between
 

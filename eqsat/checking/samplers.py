@@ -14,9 +14,9 @@ import numpy as np
 
 from eqsat.checking.choices import Choices
 from eqsat.checking.values import ordinary
-from eqsat.dialects.linalg import generics, named
-from eqsat.dialects.linalg.form import structured
 from eqsat.errors import Declined, require
+from eqsat.formats.mlir.linalg import generics, named
+from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.types import F32, I1, I32, INDEX, Element, Type, element

@@ -17,9 +17,9 @@ from eqsat.checking.equivalence import shown_arrays
 from eqsat.checking.why import why as explain
 from eqsat.cli import options
 from eqsat.cli.terminal import say
-from eqsat.dialects.linalg.write import LINALG
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
+from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.pipeline import optimize
 
 _log = logging.getLogger(__name__)

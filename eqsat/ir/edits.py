@@ -1,4 +1,4 @@
-"""How a block is to change: what the dialects write, and `eqsat.mlir` carries out."""
+"""How a block is to change: what the dialects write, and `eqsat.formats.mlir` carries out."""
 
 from __future__ import annotations
 

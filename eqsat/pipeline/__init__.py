@@ -9,12 +9,12 @@ from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.errors import Error
 from eqsat.extract.target import Target
-from eqsat.extract.targets import find_target
-from eqsat.mlir.document import Document, InvalidEdit
+from eqsat.formats.mlir.document import Document, InvalidEdit
 from eqsat.module import Module
 from eqsat.pipeline.function import FunctionRewrite
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
+from eqsat.targets import find_target
 from eqsat.tuning.tune import tuned
 from eqsat.validation import Validator, Verdict
 

@@ -6,14 +6,14 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from eqsat.dialects.legal import legalized
-from eqsat.dialects.linalg.form import structured
-from eqsat.dialects.linalg.write import LINALG
-from eqsat.dialects.scope import type_of
 from eqsat.egraph.graph import Answer, EGraph
 from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
+from eqsat.formats.mlir.legal import legalized
+from eqsat.formats.mlir.linalg.form import structured
+from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.scope import type_of
 from eqsat.ir.edits import Edit
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import leaf

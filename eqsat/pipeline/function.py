@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eqsat.dialects.emitter import Dialect
-from eqsat.dialects.linalg.write import LINALG
-from eqsat.dialects.tosa.write import TOSA
 from eqsat.egraph.graph import Answer
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.costs import Costs
+from eqsat.formats.mlir.emitter import Dialect
+from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.edits import Edit
 from eqsat.ir.program import Operation
 from eqsat.pipeline.explain import Explanation, explain

@@ -6,10 +6,10 @@ import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from eqsat.dialects.lift import Lifted, Scope
-from eqsat.dialects.linalg.form import Form, read_form
-from eqsat.dialects.scope import as_size
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.lift import Lifted, Scope
+from eqsat.formats.mlir.linalg.form import Form, read_form
+from eqsat.formats.mlir.scope import as_size
 from eqsat.ir.program import Block, Operation, Ssa
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value, postorder

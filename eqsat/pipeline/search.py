@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from eqsat.dialects.linalg.form import structured
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
+from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import nan_unless_finite
 from eqsat.pipeline.guards import guarded_classes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.dialects.emitter import Emitter
-from eqsat.dialects.linalg.write_tensors import reassociation
-from eqsat.dialects.scope import DYNAMIC
+from eqsat.formats.mlir.emitter import Emitter
+from eqsat.formats.mlir.linalg.write_tensors import reassociation
+from eqsat.formats.mlir.scope import DYNAMIC
 from eqsat.ir.program import MlirType, Operation, Ssa
 from eqsat.pipeline.lifting import MEMREF_RESHAPES, Lifting
 

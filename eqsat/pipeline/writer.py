@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from eqsat.dialects.emitter import Dialect, Emitter
-from eqsat.dialects.legal import fused, legalized, origin_of, source
-from eqsat.dialects.linalg.form import structured
-from eqsat.dialects.tosa.write import TOSA
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.emitter import Dialect, Emitter
+from eqsat.formats.mlir.legal import fused, legalized, origin_of, source
+from eqsat.formats.mlir.linalg.form import structured
+from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.edits import Edit, Register
 from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.value import Value, in_build_order, postorder

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat.dialects.lift import Scope
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.lift import Scope
 from eqsat.ir.program import Operation, Ssa
 from eqsat.module import Module
 from eqsat.ops.constants import empty

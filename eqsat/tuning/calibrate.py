@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from eqsat.errors import Error, unknown
-from eqsat.extract import profile
-from eqsat.extract.targets import MODELS, find_target
 from eqsat.extract.work import Work, seconds
 from eqsat.ops import products as pr
+from eqsat.targets import MODELS, find_target, profile
 from eqsat.tuning.layers import Layer, measure, priced_terms
 
 #: For each layer, each form's work and measured seconds.

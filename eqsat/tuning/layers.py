@@ -23,7 +23,7 @@ from eqsat.ir.value import Op, Pattern, Value, expand, postorder
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
-from eqsat.tuning import iree
+from eqsat.targets.iree import runtime as iree
 from eqsat.tuning.timing import in_turn
 
 #: The forms that are timed in one round. Their weights together outgrow the caches,

@@ -8,14 +8,13 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from eqsat.errors import Error
-from eqsat.extract import profile
 from eqsat.extract.target import Target
-from eqsat.extract.targets import MODELS
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops import products as pr
-from eqsat.tuning import iree
+from eqsat.targets import MODELS, profile
+from eqsat.targets.iree import runtime as iree
 from eqsat.tuning.cache import Cache
 from eqsat.tuning.layers import Layer, measure, priced_terms
 

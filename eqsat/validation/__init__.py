@@ -14,8 +14,8 @@ from eqsat.egraph.numerics import Numerics, narrowest
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.program import Operation
 from eqsat.ir.types import Array
-from eqsat.lowering import Program
-from eqsat.lowering.program import TooManySteps
+from eqsat.targets.numpy.lowering import Program
+from eqsat.targets.numpy.lowering.program import TooManySteps
 from eqsat.validation.compare import error_between
 from eqsat.validation.inputs import check_size, trials
 

@@ -1,0 +1,205 @@
+"""One description for every structured op, named or generic: maps and a scalar body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.scope import Scope, type_of
+from eqsat.ir.affine import AffineMap
+from eqsat.ir.program import Block, Operation, Ssa
+from eqsat.ir.types import INDEX, Element, Type
+from eqsat.ir.value import Value, op, postorder
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import extent, leaf
+from eqsat.ops.movement import gather, reshape
+
+GENERIC = "linalg.generic"
+# The attributes that a `Form` states in its own way.
+_INHERENT = {"indexing_maps", "iterator_types", "operandSegmentSizes", "kind", "cast"}
+_INHERENT |= {
+    "strides",
+    "dilations",
+    "permutation",
+    "dimensions",
+    "doc",
+    "library_call",
+}
+_INHERENT |= {"linalg.memoized_indexing_maps"}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Keys the leaf that stands for an operand in a body."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Keys the leaf that stands for `linalg.index`."""
+
+    loop: int
+
+
+def argument(position: int, element: Element) -> Value:
+    return leaf(Operand(position), Type((), element))
+
+
+def index(loop: int) -> Value:
+    return leaf(Loop(loop), Type((), INDEX))
+
+
+class Form(NamedTuple):
+    """A structured op. Its operands are the inputs, the outputs, then what it captures.
+
+    The body is terms of rank 0 over `argument` and `index`. A captured tensor is a
+    leaf of its own rank, which the body gathers from.
+    """
+
+    maps: tuple[AffineMap, ...]
+    inputs: int
+    reductions: tuple[int, ...]
+    body: tuple[Value, ...]
+    name: str = GENERIC
+    syntax: str = ""  #: a named op's attributes: see `named.printed`
+    extra: tuple[tuple[str, str], ...] = ()  #: discardable attributes, as printed
+    checks: tuple[tuple[Value, str], ...] = ()
+
+    @property
+    def loops(self) -> int:
+        return self.maps[0].rank
+
+    @property
+    def outputs(self) -> range:
+        return range(self.inputs, len(self.maps))
+
+    @property
+    def generic(self) -> Form:
+        return self._replace(name=GENERIC, syntax="")
+
+    def reads(self, position: int) -> bool:
+        return position in operands_in([*self.body, *(c for c, _ in self.checks)])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def leaves(terms: Sequence[Value]) -> list[Value]:
+    return [v for v in postorder(terms, constants=False) if v.op is leaf]
+
+
+def operands_in(terms: Sequence[Value]) -> set[int]:
+    return {v.key.position for v in leaves(terms) if isinstance(v.key, Operand)}
+
+
+def uses_index(terms: Sequence[Value]) -> bool:
+    return any(isinstance(v.key, Loop) for v in leaves(terms))
+
+
+@op
+def structured(
+    operands: Sequence[Value],
+    form: Form,
+    result: Type,
+    origin: Operation | bool = False,
+) -> Type:
+    """A structured op itself, as opposed to its meaning.
+
+    `origin` is the input's op that this is, True to write the form under the name that
+    it has, or False to let the dialect name it.
+    """
+    return result
+
+
+structured.foldable = False
+
+
+class Body(Scope):
+    """Lifts a scalar region. Values from outside become further operands."""
+
+    def __init__(self, outer: Scope, operands: int) -> None:
+        super().__init__()
+        self._outer = outer
+        self._operands = operands
+        self.captured: list[Ssa] = []
+        self.checks: list[tuple[Value, str]] = []
+
+    def value(self, ssa: Ssa) -> Value:
+        if ssa not in self.values:
+            found = self._outer.value(ssa)
+            if ssa.type.kind != "scalar" or not found.is_constant:
+                position = Operand(self._operands + len(self.captured))
+                found = leaf(position, found.type)
+                self.captured.append(ssa)
+            self.values[ssa] = found
+        return self.values[ssa]
+
+    def run(self, block: Block) -> list[Value]:
+        """What the block yields."""
+        *inner, last = block.operations
+        for each in inner:
+            self.values.update(zip(each.results, self._results(each), strict=True))
+        return [self.value(v) for v in last.operands]
+
+    def _results(self, each: Operation) -> Sequence[Value]:
+        if each.name == "linalg.index":
+            return [index(each.attributes["dim"])]
+        if each.name == "scf.if":
+            condition, known = self.value(each.operands[0]), len(self.checks)
+            then, otherwise = (self.run(r[0]) if r else [] for r in each.regions)
+            if len(self.checks) > known:
+                raise Unsupported("its body asserts under a condition")
+            return [
+                ew.select(condition, *both)
+                for both in zip(then, otherwise, strict=True)
+            ]
+        if each.name == "memref.load" and each.operands[1:]:
+            return [gather([self.value(v) for v in each.operands])]
+        if each.regions or any(v.type.kind != "scalar" for v in each.results):
+            raise Unsupported(f"its body holds {each.name}")
+        lifted = self.lift(each)
+        self.checks += lifted.checks
+        return [r for r in lifted.results if r]
+
+
+def read_form(scope: Scope, op: Operation) -> tuple[Form, list[Ssa]]:
+    """The form of a structured op, and all its operands."""
+    maps = op.indexing_maps
+    assert maps is not None
+    body = Body(scope, len(maps))
+    for i, ssa in enumerate(op.body.arguments):
+        if ssa.type.kind != "scalar":
+            raise Unsupported(f"its elements are {ssa.type}")
+        body.values[ssa] = argument(i, type_of(ssa).element)
+    results = tuple(body.run(op.body))
+    inputs = len(maps) - len(results)
+    written = {i for m in maps[inputs:] for r in m.results for i in r.loops}
+    kinds = op.attributes.get("iterator_types")
+    reductions = tuple(
+        i
+        for i in range(maps[0].rank)
+        if (kinds[i] != "parallel" if kinds else i not in written)
+    )
+    extra = tuple((k, v) for k, v in op.printed.items() if k not in _INHERENT)
+    form = Form(
+        maps, inputs, reductions, results, op.name, "", extra, tuple(body.checks)
+    )
+    return form, [*op.operands, *body.captured]
+
+
+def instantiate(
+    terms: Sequence[Value], bound: Mapping[Value, Value], rank: int
+) -> list[Value]:
+    """Scalar terms as tensors of this rank, with tensors in place of their leaves."""
+    built = dict(bound)
+    for term in postorder(terms, bound, constants=False):
+        if term.op in (extent, reshape):  # a size, or all of a tensor of one element
+            whole = built.get(term.args[0], term.args[0]) if term.args else term
+            built[term] = reshape(whole, [1] * rank)
+        else:
+            args = [built.get(a) or reshape(a, [1] * rank) for a in term.args]
+            built[term] = term.op.build(tuple(args), term.attrs)
+    return [built.get(t) or reshape(t, [1] * rank) for t in terms]

@@ -1,0 +1,209 @@
+"""The meaning of `arith`, `math` and `complex` ops, on scalars and tensors alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.scope import Lifted, Scope, lifts, result_element
+from eqsat.ir.data import Data
+from eqsat.ir.program import Operation
+from eqsat.ir.types import I1, element
+from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import constant, extent, scalar
+from eqsat.ops.movement import assume, broadcast, common_shape, from_data, full, reshape
+
+Binary = Callable[[Value, Value], Value]
+
+
+def alike(*operands: Value) -> list[Value]:
+    """Operands that the op requires to have one shape; a scalar one broadcasts."""
+    rank = max(x.rank for x in operands)
+    shape = common_shape([x for x in operands if x.rank == rank])
+    return [
+        assume(x, shape) if x.rank == rank else reshape(x, [1] * rank) for x in operands
+    ]
+
+
+def _plain(kind: Op[...], _: Scope, op: Operation, *operands: Value) -> Value:
+    return kind(*alike(*operands))
+
+
+for _kind, _facts in ew.KINDS.items():
+    # A name with a predicate is a comparison, which is lifted below.
+    _names = [name for name in _facts.scalar.values() if " " not in name]
+    lifts(*_names)(functools.partial(_plain, _kind))
+
+
+@lifts("arith.constant", "complex.constant", "index.constant")
+def _constant(_: Scope, op: Operation) -> Value:
+    value = op.attributes["value"]
+    if isinstance(value, Data):
+        return from_data(value)
+    if isinstance(value, str):
+        raise Unsupported("its elements are not in the file")
+    return constant(
+        complex(*value) if isinstance(value, tuple) else value, result_element(op)
+    )
+
+
+def not_(x: Value) -> Value:
+    return ew.xor(x, scalar(-1, x))
+
+
+def _swapped(compare: Binary) -> Binary:
+    return lambda x, y: compare(y, x)
+
+
+def _negated(compare: Binary) -> Binary:
+    return lambda x, y: not_(compare(x, y))
+
+
+def _differ(x: Value, y: Value) -> Value:
+    return ew.or_(ew.greater(x, y), ew.greater(y, x))
+
+
+def _unordered(x: Value, y: Value) -> Value:
+    return ew.or_(ew.not_equal(x, x), ew.not_equal(y, y))
+
+
+_less, _less_equal = _swapped(ew.greater), _swapped(ew.greater_equal)
+_below = _swapped(ew.greater_unsigned)
+# In the order of MLIR's enums.
+_PREDICATES: dict[str, list[Binary]] = {
+    "arith.cmpi": [
+        *(ew.equal, ew.not_equal, _less, _less_equal, ew.greater, ew.greater_equal),
+        *(_below, _negated(ew.greater_unsigned), ew.greater_unsigned, _negated(_below)),
+    ],
+    "arith.cmpf": [
+        lambda x, _: full(x.shape, False, I1),
+        *(ew.equal, ew.greater, ew.greater_equal, _less, _less_equal, _differ),
+        *map(_negated, (_unordered, _differ, _less_equal, _less)),
+        *map(_negated, (ew.greater_equal, ew.greater)),
+        *(ew.not_equal, _unordered),
+        lambda x, _: full(x.shape, True, I1),
+    ],
+}
+
+
+@lifts(*_PREDICATES)
+def _compare(_: Scope, op: Operation, x: Value, y: Value) -> Value:
+    found: Value = _PREDICATES[op.name][op.attributes["predicate"]](*alike(x, y))
+    return found
+
+
+@lifts(
+    *(f"arith.{n}" for n in ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi"))
+)
+@lifts("arith.index_cast")
+def _cast(_: Scope, op: Operation, x: Value) -> Value:
+    if op.attributes.get("roundingmode", 0) != 0:
+        raise Unsupported("it has a rounding mode")
+    return ew.cast(x, result_element(op))
+
+
+@lifts("arith.extui", "arith.uitofp", "arith.fptoui", "arith.index_castui")
+def _cast_unsigned(_: Scope, op: Operation, x: Value) -> Value:
+    return ew.cast_unsigned(x, result_element(op))
+
+
+@lifts("arith.bitcast", "tensor.bitcast", "quant.scast")
+@lifts("builtin.unrealized_conversion_cast")
+def _bitcast(_: Scope, op: Operation, *operands: Value) -> Value:
+    kinds = {v.type.kind for v in (*op.operands, *op.results)}
+    if (len(operands), len(op.results), len(kinds)) != (1, 1, 1) or "memref" in kinds:
+        raise Unsupported("it is no cast between numbers")
+    [x], to = operands, result_element(op)
+    if x.element.bits != to.bits or (op.dialect == "builtin" and x.element is not to):
+        raise Unsupported("it changes the storage type")
+    return ew.bitcast(x, to)
+
+
+@lifts("math.fpowi")
+def _integer_power(_: Scope, op: Operation, x: Value, y: Value) -> Value:
+    return ew.power(*alike(x, ew.cast(y, x.element)))
+
+
+@lifts("math.erfc")
+def _erfc(_: Scope, op: Operation, x: Value) -> Value:
+    wide = ew.cast(x, element("f64"))
+    return ew.cast(ew.sub(scalar(1, wide), ew.erf(wide)), x.element)
+
+
+@lifts("math.clampf")
+def _clamp(_: Scope, op: Operation, *operands: Value) -> Value:
+    return ew.clamp(*alike(*operands))
+
+
+@lifts("arith.mulsi_extended", "arith.mului_extended")
+def _full_product(_: Scope, op: Operation, x: Value, y: Value) -> list[Value]:
+    widen = ew.cast if op.name == "arith.mulsi_extended" else ew.cast_unsigned
+    wide = element(f"i{2 * x.element.bits}")
+    product = ew.mul(*(widen(v, wide) for v in alike(x, y)))
+    high = ew.shift_right(product, scalar(x.element.bits, product))
+    return [ew.cast(product, x.element), ew.cast(high, x.element)]
+
+
+@lifts("arith.addui_extended")
+def _sum_and_carry(_: Scope, op: Operation, x: Value, y: Value) -> list[Value]:
+    x, y = alike(x, y)
+    return [ew.add(x, y), ew.greater_unsigned(x, ew.add(x, y))]
+
+
+@lifts("cf.assert")
+def _assert(_: Scope, op: Operation, condition: Value) -> Lifted:
+    return Lifted([], [(condition, op.attributes["msg"])])
+
+
+class _Index:
+    """A term that `Affine.evaluate` can compute with."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def _apply(self, kind: Binary, other: Any) -> _Index:
+        right = other.value if isinstance(other, _Index) else scalar(other, self.value)
+        return _Index(kind(self.value, right))
+
+    def __add__(self, other: Any) -> _Index:
+        return self if other == 0 else self._apply(ew.add, other)
+
+    __radd__ = __add__
+
+    def __mul__(self, other: int) -> _Index:
+        return self if other == 1 else self._apply(ew.mul, other)
+
+    def __neg__(self) -> _Index:
+        return self * -1
+
+    def __floordiv__(self, other: int) -> _Index:
+        return self._apply(ew.floor_div, other)
+
+    def __mod__(self, other: int) -> _Index:
+        return self + self // other * -other
+
+
+def apply_map(indexing: Any, indices: list[Value], rank: int) -> list[Value]:
+    """Each result of an affine map, on index tensors of this rank."""
+    if isinstance(indexing, str):
+        raise Unsupported("its map is only semi-affine")
+    found = [r.evaluate([_Index(i) for i in indices]) for r in indexing.results]
+    return [
+        r.value if isinstance(r, _Index) else reshape(extent(r), [1] * rank)
+        for r in found
+    ]
+
+
+@lifts("affine.apply", "affine.min", "affine.max")
+def _affine(_: Scope, op: Operation, *indices: Value) -> Value:
+    combine = ew.minimum if op.name == "affine.min" else ew.maximum
+    return functools.reduce(combine, apply_map(op.attributes["map"], list(indices), 0))
+
+
+@lifts("tensor.splat")
+def _splat(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
+    shape = scope.mixed(op.results[0].type.shape or (), op.operands[1:])
+    return broadcast(reshape(x, [1] * len(shape)), shape)

@@ -1,0 +1,127 @@
+"""The meaning of every structured op, from its maps and its body alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsat.errors import Declined, Unsupported
+from eqsat.formats.mlir.linalg.form import (
+    Form,
+    argument,
+    operands_in,
+    read_form,
+    structured,
+)
+from eqsat.formats.mlir.linalg.lift_products import as_pool, as_product
+from eqsat.formats.mlir.linalg.loops import Labels, Space, arrange
+from eqsat.formats.mlir.scope import STRUCTURED, Lifted, Scope, lifts
+from eqsat.ir.program import Operation
+from eqsat.ir.types import Type
+from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import empty, is_zero, splat_of
+from eqsat.ops.movement import assume, full
+from eqsat.ops.reductions import can_combine, identity, reduce
+
+
+@lifts(STRUCTURED)
+def _structured(scope: Scope, op: Operation, *_: Value) -> Lifted:
+    form, operands = read_form(scope, op)
+    return meaning(form, [scope.value(v) for v in operands])
+
+
+def meaning(form: Form, operands: Sequence[Value]) -> Lifted:
+    """The new contents of each output."""
+    zeroed = {
+        i: full(operands[i].shape, 0, operands[i].element)
+        for i in form.outputs
+        if operands[i].op is empty and form.reads(i)
+    }
+    space = Space(form, [zeroed.get(i, x) for i, x in enumerate(operands)])
+    results = [_output(space, i) for i in form.outputs]
+    everywhere = list(range(form.loops))
+    checks = [(space.whole(c, everywhere), text) for c, text in form.checks]
+    rounds = any(
+        not r.element.is_integer
+        and _rounds(form, i)
+        and bool(form.reductions or _folded(space, i))
+        for i, r in zip(form.outputs, results, strict=True)
+        if r
+    )
+    return Lifted(results, checks, not rounds, bool(zeroed))
+
+
+def _folded(space: Space, output: int) -> list[int]:
+    """The loops that write each element of this output more than once."""
+    labels = space.form.maps[output].projection or ()
+    return [i for i, n in enumerate(space.extents) if i not in labels and n != 1]
+
+
+def accumulation(form: Form, output: int) -> tuple[Op[...], Value] | None:
+    """`(combine, term)` where the body gives `combine(output, term)`."""
+    result = form.body[output - form.inputs]
+    own = argument(output, result.element)
+    if own in result.args and can_combine(result.op, result.element):
+        term = result.args[1 - result.args.index(own)]
+        if operands_in([term]).isdisjoint(form.outputs):
+            return result.op, term
+    return None
+
+
+def _rounds(form: Form, output: int) -> bool:
+    found = accumulation(form, output)
+    return found is not None and found[0] in (ew.add, ew.mul)
+
+
+def _output(space: Space, output: int) -> Value | None:
+    form, init = space.form, space.operands[output]
+    labels = form.maps[output].projection
+    if labels is None or any(
+        i is None and n != 1 for i, n in zip(labels, init.shape, strict=True)
+    ):
+        return None
+    result, folded = form.body[output - form.inputs], _folded(space, output)
+    if result is argument(output, init.element):
+        return init
+    if (found := accumulation(form, output)) and (folded or form.reductions):
+        return _reduction(space, output, *found, labels)
+    # Another output is only unwritten where nothing is written twice.
+    shared = operands_in([result]) & set(form.outputs)
+    if folded or any(_folded(space, i) for i in shared):
+        return None
+    return space.whole(result, labels)
+
+
+def _reduction(
+    space: Space, output: int, combine: Op[...], term: Value, labels: Labels
+) -> Value:
+    init, _ = space.labelled(output)
+    try:
+        if combine is ew.add and term.op is ew.mul:
+            return as_product(space, term, init, labels)
+        total = as_pool(space, combine, term, labels)
+    except Declined:
+        # Keep the axes in the order of the largest input, which then needs no copy.
+        used = sorted(operands_in([term]) & set(range(space.form.inputs)))
+        orders = [space.form.maps[i].projection or () for i in used]
+        first = [i for i in max(orders, key=len, default=()) if i is not None]
+        order = list(dict.fromkeys([*first, *range(space.form.loops)]))
+        axes = [axis for axis, loop in enumerate(order) if loop not in labels]
+        total = arrange(reduce(space.whole(term, order), combine, axes), order, labels)
+    start = identity(combine, init.element)
+    if is_zero(init) if start == 0 else splat_of(init) == start:
+        return total
+    return combine(init, total)
+
+
+@structured.define
+def _(
+    operands: Sequence[Value],
+    form: Form,
+    result: Type,
+    origin: Operation | bool = False,
+) -> Value:
+    found = meaning(form, operands).results[0]
+    if found is None:
+        raise Unsupported("no neutral term computes it")
+    return assume(found, result.shape)

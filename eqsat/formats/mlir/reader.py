@@ -1,0 +1,94 @@
+"""Mirrors an MLIR module in `eqsat.ir.program`, knowing no op by name."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import Any
+
+from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
+
+from eqsat.formats.mlir.attributes import Converter
+from eqsat.ir.affine import AffineMap
+from eqsat.ir.program import Block, Operation, Ssa
+
+_PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+:\d+)')
+
+
+def number(root: Any) -> tuple[list[Any], list[Any]]:
+    """The ops and SSA values under `root`; positions in these lists are their ids."""
+    operations, values = [], []
+    stack = [root]
+    while stack:
+        op = stack.pop()
+        operations.append(op)
+        values += op.results
+        if len(op.regions):
+            blocks = [block for region in op.regions for block in region.blocks]
+            for block in blocks:
+                values += block.arguments
+            stack += [o.operation for block in blocks for o in block.operations][::-1]
+    return operations, values
+
+
+class _Reader:
+    def __init__(self, root: Any, name: str, converter: Converter) -> None:
+        self._name = name
+        self._convert = converter
+        self._ids = itertools.count()
+        self._values = {
+            value: Ssa(i, converter.type(value.type))
+            for i, value in enumerate(number(root)[1])
+        }
+
+    def operation(self, op: Any) -> Operation:
+        id_, name = next(self._ids), op.name
+        results = tuple([self._values[r] for r in op.results])
+        maps, printed = None, {}
+        if name.startswith("linalg.") and len(op.regions):
+            found = get_indexing_maps(op)
+            maps = None if found is None else self._convert.attribute(found)
+            if not isinstance(maps, tuple) or not all(
+                isinstance(m, AffineMap) for m in maps
+            ):
+                maps = None
+            printed = {key: str(op.attributes[key]) for key in op.attributes}
+        return Operation(
+            id_,
+            name,
+            tuple([self._values[v] for v in op.operands]),
+            results,
+            {key: self._attribute(op, key, results) for key in op.attributes},
+            tuple(tuple(map(self._block, region.blocks)) for region in op.regions),
+            self._location(op),
+            maps,
+            tuple(list(b.region.blocks).index(b) for b in op.successors),
+            printed,
+        )
+
+    def _block(self, block: Any) -> Block:
+        return Block(
+            tuple(self._values[a] for a in block.arguments),
+            tuple([self.operation(op.operation) for op in block.operations]),
+        )
+
+    def _attribute(self, op: Any, key: str, results: tuple[Ssa, ...]) -> Any:
+        try:
+            attribute = op.attributes[key]
+        except TypeError:  # the bindings have no class for complex dense elements
+            printed = op.get_asm(use_local_scope=True, skip_regions=True)
+            if len(results) != 1:
+                return printed
+            return self._convert.complex_elements(printed, results[0].type)
+        return self._convert.attribute(attribute)
+
+    def _location(self, op: Any) -> str:
+        text = str(op.location)
+        place = _PLACE.search(text)
+        if not place:
+            return text[len("loc(") : -1].strip('"')
+        return f"{self._name if place[1] == '-' else place[1]}:{place[2]}"
+
+
+def read(root: Any, name: str, converter: Converter) -> Operation:
+    return _Reader(root, name, converter).operation(root)

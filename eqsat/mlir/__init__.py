@@ -1,1 +1,0 @@
-"""MLIR in and out. The only code that imports MLIR's bindings."""

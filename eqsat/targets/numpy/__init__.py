@@ -1,0 +1,1 @@
+"""NumPy source: how it is written, and what it costs."""

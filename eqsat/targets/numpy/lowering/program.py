@@ -1,0 +1,172 @@
+"""Compiles a module's functions when they are first needed, and runs them."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsat import files
+from eqsat.errors import Error
+from eqsat.ir.program import Operation
+from eqsat.ir.types import Array
+from eqsat.ops.constants import NAMESPACE
+from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401
+from eqsat.targets.numpy.lowering.arguments import accept
+from eqsat.targets.numpy.lowering.builder import Builder, Located
+from eqsat.targets.numpy.lowering.printer import Printer, Text
+from eqsat.targets.numpy.lowering.symbols import Symbols
+
+
+class TooManySteps(Error):
+    """A run passed its `max_steps`."""
+
+
+class _Compiled(NamedTuple):
+    text: list[Text]
+    code: CodeType
+    callees: list[Operation]
+
+
+class Program:
+    """A module as NumPy code. Each run starts from the globals' first contents."""
+
+    def __init__(self, root: Operation) -> None:
+        self._symbols = Symbols(root)
+        self._compiled: dict[Operation, _Compiled] = {}
+        self._lock = threading.Lock()
+        #: Every function that has a body.
+        self.functions = self._symbols.functions
+
+    def entry(self, function: str | None) -> Operation:
+        """The function of this name or, with none, the obvious one."""
+        names = list(self.functions)
+        if function is None:
+            public = [
+                name
+                for name, op in self.functions.items()
+                if op.attributes.get("sym_visibility", "public") == "public"
+            ]
+            choices = ["main"] if "main" in names else public or names
+            if len(choices) == 1:
+                return self.functions[choices[0]]
+        elif isinstance(function, str) and function in self.functions:
+            return self.functions[function]
+        if not names:
+            raise Error("the module has no function with a body")
+        problem = "name a function" if function is None else f"there is no {function!r}"
+        listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+        raise Error(f"{problem}; the module's functions are {listed}")
+
+    def name_of(self, function: str | None) -> str:
+        op = self.entry(function)
+        return next(name for name, each in self.functions.items() if each is op)
+
+    def run(
+        self, function: str | None, inputs: Sequence[Any], max_steps: int | None = None
+    ) -> list[Array]:
+        """Evaluate a function. `max_steps` bounds loop iterations and calls."""
+        op = self.entry(function)
+        arguments = accept(op, inputs)
+        compiled = self._reachable([op])
+        steps = 0
+
+        def tick() -> None:
+            nonlocal steps
+            steps += 1
+            if max_steps is not None and steps > max_steps:
+                raise TooManySteps(f"{op.location}: it takes over {max_steps} steps")
+
+        namespace: dict[str, Any] = {"tick": tick}
+        try:
+            found = self._load(op, compiled, namespace)(*arguments)
+            results = (
+                [] if found is None else found if type(found) is tuple else [found]
+            )
+            types = _result_types(op)
+            return [
+                np.array(r, order="C") if kind == "memref" else np.asarray(r)
+                for r, kind in zip(results, types, strict=True)
+            ]
+        except Error:
+            raise
+        except Exception as error:
+            raise _fault(error, op, compiled) from error
+        finally:
+            namespace.clear()
+
+    def callable(self, function: str | None) -> Callable[..., Any]:
+        """A function as saved source would have it, with no checks around it."""
+        op = self.entry(function)
+        return self._load(op, self._reachable([op]), {"tick": lambda: None})
+
+    def _load(
+        self,
+        op: Operation,
+        compiled: dict[Operation, _Compiled],
+        namespace: dict[str, Any],
+    ) -> Callable[..., Any]:
+        symbols = self._symbols
+        with self._lock:
+            namespace.update({**NAMESPACE, **symbols.weights})
+            namespace.update({name: f for f, name in symbols.kernels.items()})
+            first = dict(symbols.globals)
+        for name, expression in first.items():
+            namespace[name] = eval(expression, namespace)
+        for each in compiled.values():
+            exec(each.code, namespace)
+        return namespace[symbols.names[op]]  # type: ignore[no-any-return]
+
+    def save(self, path: files.PathLike) -> None:
+        """Write source that runs without eqsat, and its weights beside it."""
+        compiled = self._reachable(list(self.functions.values()))
+        texts = [compiled[op].text for op in self.functions.values()]
+        source.save(path, texts, self._symbols)
+
+    def _reachable(self, functions: list[Operation]) -> dict[Operation, _Compiled]:
+        found: dict[Operation, _Compiled] = {}
+        with self._lock:
+            for op in functions:
+                if op not in found:
+                    if op not in self._compiled:
+                        self._compiled[op] = self._compile(op)
+                    found[op] = self._compiled[op]
+                    functions += found[op].callees
+        return found
+
+    def _compile(self, op: Operation) -> _Compiled:
+        builder = Builder(self._symbols, op, op)
+        try:
+            control.function(builder)
+            text = Printer(builder).print()
+            lines = "\n".join(line.source for line in text)
+            code = compile(lines, f"<eqsat {op.id}>", "exec")
+        except (RecursionError, SyntaxError, MemoryError) as error:
+            reason = "it is too large or too deeply nested"
+            raise Located(
+                f"{op.location}: cannot evaluate {op.name}: {reason}"
+            ) from error
+        except (ArithmeticError, IndexError, ValueError) as error:  # in a constant
+            raise Error(f"{builder.op.location}: {builder.op.name}: {error}") from error
+        return _Compiled(text, code, builder.callees)
+
+
+def _result_types(function: Operation) -> list[str]:
+    exits = (block.operations[-1] for block in function.blocks)
+    last = next(op for op in exits if op.name == "func.return")
+    return [ssa.type.kind for ssa in last.operands]
+
+
+def _fault(
+    error: Exception, op: Operation, compiled: dict[Operation, _Compiled]
+) -> Error:
+    """An exception from generated code, as an error at the op that raised it."""
+    texts = {each.code.co_filename: each.text for each in compiled.values()}
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_filename in texts:
+            op = texts[frame.f_code.co_filename][line - 1].origin
+    return Error(f"{op.location}: {op.name} failed: {error or type(error).__name__}")

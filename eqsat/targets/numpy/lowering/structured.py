@@ -1,0 +1,91 @@
+"""Structured ops that terms alone do not cover: on memrefs, or by plain loops."""
+
+from __future__ import annotations
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir.linalg.form import Form
+from eqsat.formats.mlir.linalg.loops import extents
+from eqsat.formats.mlir.scope import STRUCTURED
+from eqsat.ir.affine import Affine
+from eqsat.ir.program import Operation
+from eqsat.targets.numpy.lowering.builder import TICK, Builder, slots, statement
+from eqsat.targets.numpy.lowering.control import region
+
+
+@statement(STRUCTURED)
+def _structured(b: Builder, op: Operation) -> None:
+    outputs = op.operands[-len(op.body.operations[-1].operands) :]
+    try:
+        lifted = b.lift(op)
+    except Unsupported:
+        lifted = None
+    terms = [term for term in lifted.results if term] if lifted else []
+    if lifted is None or len(terms) < len(outputs):
+        _loops(b, op)
+    elif op.results:
+        b.accept(op, lifted)
+        if any(v.type.kind == "memref" for v in (*op.operands, *op.captures)):
+            b.pin(op.results)
+    else:
+        b.check(lifted)
+        targets = ", ".join(f"{b.name(v)}[...]" for v in outputs)
+        parts = slots(len(terms))
+        if len(terms) > 1:
+            parts = f"map(fresh, [{parts}])"
+        b.emit(f"{targets} = {parts}", *terms)
+
+
+def _loops(b: Builder, op: Operation) -> None:
+    """Run the body once for each point, in order."""
+    maps = op.indexing_maps
+    assert maps is not None
+    inputs = len(maps) - len(op.body.operations[-1].operands)
+    b.pin([*op.operands, *op.captures])
+    for result, ssa in zip(op.results, op.operands[inputs:], strict=False):
+        b.define(result, "fresh({0})", ssa)
+    arrays = [*op.operands[:inputs], *(op.results or op.operands[inputs:])]
+    shape = extents(Form(maps, inputs, (), ()), [b.value(v).shape for v in op.operands])
+    outer, b.loops = b.loops, [f"i{op.id}_{i}" for i in range(len(shape))]
+    places = [
+        f"[position({', '.join(_subscript(r, b.loops) for r in m.results)})]"
+        for m in maps
+    ]
+
+    def store(last: Operation) -> None:
+        targets = zip(arrays[inputs:], places[inputs:], strict=True)
+        left = ", ".join(b.name(array) + place for array, place in targets)
+        b.emit(f"{left} = {slots(len(last.operands))}", *last.operands)
+
+    with b.nested(f"for [{', '.join(b.loops)}] in np.ndindex({tuple(shape)}):"):
+        b.emit(TICK)
+        for argument, array, place in zip(
+            op.body.arguments, arrays, places, strict=False
+        ):
+            b.define(argument, "{0}" + place * (array.type.kind != "scalar"), array)
+        region(b, op.regions[0], store)
+    b.loops = outer
+
+
+def _subscript(index: Affine, loops: list[str]) -> str:
+    parts = [str(index.offset)] * bool(index.offset or not index.terms)
+    for term, factor in index.terms:
+        if isinstance(term, int):
+            part = loops[term]
+        else:
+            part = _DIVISIONS[term.function].format(
+                _subscript(term.left, loops), term.right
+            )
+        parts.append(part if factor == 1 else f"{part} * {factor}")
+    return " + ".join(parts)
+
+
+_DIVISIONS = {
+    "mod": "(({}) % {})",
+    "floordiv": "(({}) // {})",
+    "ceildiv": "-(-({}) // {})",
+}
+
+
+@statement("linalg.index")
+def _index(b: Builder, op: Operation) -> None:
+    b.define(op.results[0], f"np.int64({b.loops[op.attributes['dim']]})")
