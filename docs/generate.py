@@ -38,6 +38,8 @@ def rule_catalogue():
         found = list(members)
         summary = importlib.import_module(found[0].function.__module__).__doc__
         yield from (f"## {family}", "", summary.partition("\n\n")[0], "")
+        if owner := rules.owners()[found[0]]:
+            yield from (f"By default, these are on only for the `{owner}` target.", "")
         for name in dict.fromkeys(rule.name for rule in found):
             yield from _rule(name, [rule for rule in found if rule.name == name])
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, ParamSpec
 
 from eqsat.errors import Error, Unsupported
-from eqsat.extract.target import Target
 from eqsat.formats.mlir.scope import LIFTS, Scope, lifts
 from eqsat.ir.program import Operation
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value
 from eqsat.targets import find_target
+from eqsat.targets.target import Target
 
 P = ParamSpec("P")
 Cost = Callable[[Value], float]

@@ -24,7 +24,7 @@ class Target:
     #: Whether an op of the input may stay as it is.
     keeps: Callable[[Operation], bool] = lambda _: True
     #: MLIR passes for the ops, by name, that are left though `keeps` refuses them.
-    passes: Callable[[set[str]], str] = lambda _: ""
+    passes: Callable[[set[str]], list[str]] = lambda _: []
     #: A kept op costs its terms times this. Above 1, ops are written anew.
     keeping: float = 1 - 1e-6
     #: Sees a block's terms before they are priced, so that it can measure them.

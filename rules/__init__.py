@@ -1,10 +1,15 @@
-"""The built-in rules, a file for each family, and the choice among all rules."""
+"""The built-in rules, a file for each family, and the choice among all rules.
+
+A format or a target adds families in a `rules/` of its own folder, which is found as a
+plug-in is. By default, a target's rules are on for that target alone.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import importlib.metadata
+import importlib.resources
 import os
 import pkgutil
 import runpy
@@ -29,20 +34,36 @@ def _rules_in(namespace: Mapping[str, Any]) -> list[Rule]:
     return [value for value in namespace.values() if isinstance(value, Rule)]
 
 
+def _families(package: str) -> list[Rule]:
+    found = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    modules = (importlib.import_module(f"{package}.{m.name}") for m in found)
+    return [rule for module in modules for rule in _rules_in(vars(module))]
+
+
 @functools.cache
+def owners() -> dict[Rule, str | None]:
+    """Each built-in rule, and the target whose folder holds it, if one does."""
+    found: dict[Rule, str | None] = dict.fromkeys(_families(__name__))
+    root = importlib.resources.files("eqsat")
+    for kind in ("formats", "targets"):
+        folders = (f.name for f in (root / kind).iterdir() if (f / "rules").is_dir())
+        for name in sorted(folders):
+            for rule in _families(f"eqsat.{kind}.{name}.rules"):
+                found.setdefault(rule, name if kind == "targets" else None)
+    return found
+
+
 def built_in() -> tuple[Rule, ...]:
-    modules = (f"{__name__}.{m.name}" for m in pkgutil.iter_modules(__path__))
-    found = (_rules_in(vars(importlib.import_module(name))) for name in modules)
-    return tuple(dict.fromkeys(rule for rules in found for rule in rules))
+    return tuple(owners())
 
 
 def is_built_in(rule: Rule) -> bool:
-    return rule in built_in()
+    return rule in owners()
 
 
 @functools.cache
-def default() -> tuple[Rule, ...]:
-    """The built-in rules, and those of installed packages."""
+def installed() -> tuple[Rule, ...]:
+    """The built-in rules of all targets, and those of installed packages."""
     found = list(built_in())
     for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS)):
         try:
@@ -80,8 +101,6 @@ def load_file(path: files.PathLike) -> list[Rule]:
 
 
 def _named(name: str, known: Sequence[Rule]) -> list[Rule]:
-    if name == "default":
-        return list(default())
     found = [r for r in known if r.name == name] or [
         r for r in known if r.family == name
     ]
@@ -119,19 +138,26 @@ def _given(item: Item) -> list[Rule] | None:
     return load_file(item)
 
 
-def select(selection: Selection | None, also: Sequence[Rule] = ()) -> list[Rule]:
+def select(
+    selection: Selection | None, also: Sequence[Rule] = (), target: str | None = None
+) -> list[Rule]:
     """Rules from names of rules or of families, `Rule`s, modules and Python files.
 
-    "default" names all that are on by default, and "-name" leaves some out. A
-    selection that only leaves rules out starts from the default.
+    "default" names all that are on by default for the built-in `target`, and "-name"
+    leaves some out. A selection that only leaves rules out starts from the default.
     """
     items = ["default"] if selection is None else _items(selection)
     given = [_given(item) for item in items]
-    known = [*default(), *also, *(rule for rules in given for rule in rules or ())]
+    known = [*installed(), *also, *(rule for rules in given for rule in rules or ())]
     off = [i[1:] for i in items if isinstance(i, str) and i.startswith("-")]
-    chosen = list(default()) if off and len(off) == len(items) else []
+    default = [r for r in installed() if owners().get(r) in (None, target)]
+
+    def named(name: str) -> list[Rule]:
+        return default if name == "default" else _named(name, known)
+
+    chosen = list(default) if off and len(off) == len(items) else []
     for item, rules in zip(items, given, strict=True):
         if rules is not None or not str(item).startswith("-"):
-            chosen += _named(str(item), known) if rules is None else rules
-    unwanted = {rule for name in off for rule in _named(name, known)}
+            chosen += named(str(item)) if rules is None else rules
+    unwanted = {rule for name in off for rule in named(name)}
     return [rule for rule in dict.fromkeys(chosen) if rule not in unwanted]

@@ -9,8 +9,8 @@ from typing import Any
 from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.errors import Error
-from eqsat.extract.target import Target
 from eqsat.module import Module, parse
+from eqsat.targets.target import Target
 
 
 def read(path: str) -> tuple[bytes, str]:
@@ -46,11 +46,13 @@ def search_options(args: Namespace) -> dict[str, Any]:
         ["default", *loaded] if args.rules is None else catalogue.names_in(args.rules)
     )
     off = [f"-{name}" for names in args.disable for name in catalogue.names_in(names)]
+    target = targets.get(args.target, args.target)
+    base = target.base if isinstance(target, Target) else target
     return {
-        "target": targets.get(args.target, args.target),
+        "target": target,
         "numerics": args.numerics,
         "tolerance": args.tolerance,
-        "rules": catalogue.select([*named, *off] if named else [], also=loaded),
+        "rules": catalogue.select([*named, *off] if named else [], loaded, base),
         "profile": args.profile,
         "tune": args.tune,
         "node_limit": args.node_limit,

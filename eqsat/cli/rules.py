@@ -32,10 +32,12 @@ def _by_name(rules: list[Rule]) -> dict[str, list[Rule]]:
 def list_(args: Namespace) -> None:
     own = [r for r in options.definitions(args) if isinstance(r, Rule)]
     for name, forms in _by_name(
-        catalogue.select(args.names or ["default", *own], own)
+        catalogue.select(args.names or [*catalogue.installed(), *own], own)
     ).items():
         doc = next((rule.doc for rule in forms if rule.doc), "").partition("\n")[0]
-        lines = [f"{name} ({forms[0].family}): {doc}"]
+        owner = catalogue.owners().get(forms[0])
+        only = f", on for --target {owner}" if owner else ""
+        lines = [f"{name} ({forms[0].family}{only}): {doc}"]
         for rule in forms:
             lines += [
                 f"  {describe.equation(rule)}",
@@ -82,7 +84,7 @@ def _counterexample(
 
 
 def check(args: Namespace) -> int:
-    groups, failed = _by_name(catalogue.select(args.names or None)), 0
+    groups, failed = _by_name(catalogue.select(args.names or catalogue.installed())), 0
     for name, forms in groups.items():
         _log.info("checking %s", name)
         both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]

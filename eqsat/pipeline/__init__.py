@@ -8,13 +8,13 @@ from typing import Any
 from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.errors import Error
-from eqsat.extract.target import Target
 from eqsat.formats.mlir.document import Document, InvalidEdit
 from eqsat.module import Module
 from eqsat.pipeline.function import FunctionRewrite
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import find_target
+from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
 from eqsat.validation import Validator, Verdict
 
@@ -40,7 +40,7 @@ def optimize(
             f"optimize takes a Module, not {type(module).__name__}; see eqsat.load"
         )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
-    selected = catalogue.select(rules)
+    selected = catalogue.select(rules, target=chosen.base)
     settings = Settings(
         tuned(chosen) if tune else chosen,
         selected if apply is None else catalogue.select(apply, also=selected),
@@ -113,4 +113,4 @@ def _refused(document: Document, settings: Settings) -> set[str]:
 def _lowered(document: Document, settings: Settings) -> Document:
     """The document after MLIR's own passes, for illegal ops that have no neutral term."""
     passes = settings.target.passes(_refused(document, settings))
-    return document.after_passes(passes) if passes else document
+    return document.after_passes(",".join(passes)) if passes else document

@@ -66,7 +66,9 @@ class _Check:
         self.form: Any = (
             parse(form) if isinstance(form, str) and "func.func" in form else form
         )
-        known = catalogue.select(options.get("rules"))
+        target = options.get("target")
+        base = getattr(target, "base", target)
+        known = catalogue.select(options.get("rules"), target=base)
         if isinstance(form, Rule) and form not in known:
             options = {**options, "rules": (known := [*known, form])}
         name = form.name if isinstance(form, Rule) else form

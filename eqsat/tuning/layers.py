@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 from eqsat import rules
 from eqsat.builder import Builder, module_of
 from eqsat.errors import Declined, Error
-from eqsat.extract.target import Target
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Pattern, Value, expand, postorder
@@ -24,6 +23,7 @@ from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
 from eqsat.targets.iree import runtime as iree
+from eqsat.targets.target import Target
 from eqsat.tuning.timing import in_turn
 
 #: The forms that are timed in one round. Their weights together outgrow the caches,

@@ -8,13 +8,13 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from eqsat.errors import Error
-from eqsat.extract.target import Target
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops import products as pr
 from eqsat.targets import MODELS, profile
 from eqsat.targets.iree import runtime as iree
+from eqsat.targets.target import Target
 from eqsat.tuning.cache import Cache
 from eqsat.tuning.layers import Layer, measure, priced_terms
 

@@ -1,0 +1,41 @@
+"""The `iree` target, and the ops of an input that it does not take as they are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eqsat.ir.program import Operation
+from eqsat.ops.arithmetic import KINDS
+from eqsat.targets.generic import LINALG
+from eqsat.targets.iree import costs, dialect
+
+#: IREE's MLIR has dropped or respelled these, or crashes on them.
+_NOT_IN_IREE = frozenset(
+    {f"linalg.{kind.named}" for kind in KINDS.values() if kind.named}
+    | {f"linalg.{name}" for name in ("elementwise", "reciprocal", "square")}
+    | {f"linalg.winograd_{part}_transform" for part in ("filter", "input", "output")}
+)
+
+
+def _keeps(op: Operation) -> bool:
+    if not LINALG.keeps(op) or op.name in _NOT_IN_IREE:
+        return False
+    shapes = [operand.type.shape or () for operand in op.operands]
+    return not any(dialect.leftovers(op.indexing_maps or (), shapes))
+
+
+def _passes(names: set[str]) -> list[str]:
+    own = ["linalg-generalize-named-ops"] if names & _NOT_IN_IREE else []
+    return [*LINALG.passes(names), *own]
+
+
+TARGET = replace(
+    LINALG,
+    name="iree",
+    base="iree",
+    dialect=dialect.IREE,
+    keeps=_keeps,
+    passes=_passes,
+    keeping=4,
+    model=costs.IREE,
+)

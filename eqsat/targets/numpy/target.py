@@ -1,0 +1,13 @@
+"""The `numpy` target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eqsat.formats.mlir.linalg import write
+from eqsat.targets.generic import LINALG
+from eqsat.targets.numpy import costs
+
+TARGET = replace(
+    LINALG, name="numpy", base="numpy", dialect=write.NUMPY, model=costs.NUMPY
+)
