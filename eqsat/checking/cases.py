@@ -34,8 +34,8 @@ class Case(NamedTuple):
 class Instance:
     """Builds a pattern's ops, operands first, and binds its variables."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, choices: Choices, elements: Sequence[Element]) -> None:
+        self._choices, self._source = choices, Source(choices, elements)
         self._built: dict[Pattern, Value] = {}
         self.bound: dict[str, Any] = {}
         self.progress = 0
@@ -48,7 +48,7 @@ class Instance:
     def _build(self, pattern: Pattern) -> Value:
         source, bound = self._source, self.bound
         parts = [self.build(a) if isinstance(a, Pattern) else a for a in pattern.args]
-        source.choices.topic = str(self.progress)
+        self._choices.topic = str(self.progress)
         op = self._op(pattern)
         wanted = [item for part in parts for item in self._spread(part)]
         given = [bound.get(w.name) if isinstance(w, Variable) else w for w in wanted]
@@ -94,13 +94,11 @@ class Instance:
             return pattern.op
         if pattern.op.name in self.bound:
             return self.bound[pattern.op.name].op  # type: ignore[no-any-return]
-        return self._source.choices.pick(
-            [op for op in KINDS if op.arity == len(pattern.args)]
-        )
+        return self._source.pick([op for op in KINDS if op.arity == len(pattern.args)])
 
     def _spread(self, part: Any) -> list[Any]:
         if isinstance(part, Variable) and part.many:
-            return [None] * self._source.choices.pick([2, 1, 3, 4])
+            return [None] * self._source.pick([2, 1, 3, 4])
         return [part]
 
     def _bind(self, wanted: Any, made: Value) -> Value:
@@ -116,7 +114,7 @@ def attempt(
     rule: Rule, choices: Choices, elements: Sequence[Element] = ELEMENTS
 ) -> Case | tuple[int, str]:
     """A case, or else how many steps the attempt got through and why it ended."""
-    instance = Instance(Source(choices, elements))
+    instance = Instance(choices, elements)
     try:
         left = [instance.build(pattern) for pattern in rule.patterns]
         require(len(set(left)) == len(left), "two outputs are one")

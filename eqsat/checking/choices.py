@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
 
-T = TypeVar("T")
 Record = Mapping[tuple[str, int], int]
 
 
 class Choices:
-    """Replays a record where it has an entry. The first option is the simplest.
+    """Replays a record where it has an entry.
 
     Entries are keyed by `topic`, so that changing one leaves other topics as they were.
     """
@@ -23,7 +21,7 @@ class Choices:
         self.record: dict[tuple[str, int], int] = {}
         self.topic = ""
 
-    def below(self, count: int) -> int:
+    def __call__(self, count: int) -> int:
         key = self.topic, self._counts[self.topic]
         self._counts[self.topic] += 1
         given = self._given.get(key)
@@ -31,16 +29,6 @@ class Choices:
             self._rng.randrange(count) if given is None else given % count
         )
         return self.record[key]
-
-    def pick(self, options: Sequence[T]) -> T:
-        return options[self.below(len(options))]
-
-    def one_in(self, count: int) -> bool:
-        return self.below(count) == count - 1
-
-    def shuffled(self, count: int) -> list[int]:
-        rest = list(range(count))
-        return [rest.pop(self.below(len(rest))) for _ in range(count)]
 
 
 def varied(record: Record, rng: random.Random) -> Record:

@@ -10,6 +10,7 @@ import numpy as np
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of, computed
+from eqsat.ops.sampling import ordinary as ordinary
 
 
 def special_values(element: Element, extreme: bool = True) -> list[Any]:
@@ -22,17 +23,6 @@ def special_values(element: Element, extreme: bool = True) -> list[Any]:
     info = element.limits
     ends = [float(n) for n in (info.max, info.min, info.smallest_subnormal)]
     return [0.0, -0.0, 1.0, -1.0, np.nan, np.inf, -np.inf, *ends * extreme]
-
-
-def ordinary(shape: Sequence[int], element: Element, rng: np.random.Generator) -> Array:
-    if element.kind == "bool":
-        return np.asarray(rng.random(shape) < 0.5)
-    if element.kind == "int":
-        top = min(1 << element.bits - 1, 100)
-        return np.asarray(rng.integers(-top, top, shape), element.dtype)
-    parts = rng.standard_normal((2, *shape))
-    values = parts[0] + 1j * parts[1] if element.kind == "complex" else parts[0]
-    return np.asarray(values).astype(element.dtype)
 
 
 def sprinkled(

@@ -2,23 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import enum
 import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
 from eqsat.errors import Error
+from eqsat.ir.roles import Roles, parse, parts_of
 from eqsat.ir.sizes import Shape, is_static
 from eqsat.ir.types import Element, Type
 
 P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 #: A constant expression with more elements than this stays work for run time.
 MAX_FOLDED = 1 << 28
+
+
+class Trait(enum.Flag):
+    """What other code may ask of an op, in place of knowing it by name."""
+
+    NONE = 0
+    #: Each element of the result comes from the same position of its operands.
+    ELEMENTWISE = enum.auto()
+    #: Its two operands may be swapped.
+    COMMUTATIVE = enum.auto()
+    #: Each element of the result is an element of the first operand.
+    REARRANGES = enum.auto()
+    #: It repeats its operand as a view, which takes no memory whatever its size.
+    REPEATS = enum.auto()
+    #: It combines elements in any order, so the last bits of its result are open.
+    SUMS = enum.auto()
+    #: It is a matrix product, or a convolution of some kind.
+    PRODUCT = enum.auto()
+    #: It does the same in any order of axes, once its attributes are in that order.
+    ANY_LAYOUT = enum.auto()
 
 
 class Value:
@@ -98,6 +123,17 @@ class Pattern:
 
 _terms: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_simplifying = contextvars.ContextVar("simplifying", default=True)
+
+
+@contextlib.contextmanager
+def unsimplified() -> Iterator[None]:
+    """Within this, and in this thread only, terms are built just as they are written."""
+    token = _simplifying.set(False)
+    try:
+        yield
+    finally:
+        _simplifying.reset(token)
 
 
 def _frozen(attr: Any) -> Any:
@@ -133,6 +169,11 @@ class Op(Generic[P]):
         )
         self.attr_names = tuple(p.name for p in parameters[self.arity :])
         self.foldable = True
+        self.traits = Trait.NONE
+        self.axis_attr = self.shape_attr = ""
+        self.per_axis_attrs: Sequence[str] = ()
+        self.axis_roles: Callable[..., str] | None = None
+        self.sampler: Callable[..., Sequence[Any]] | None = None
         #: Makes an operand of a number, given the last operand that is a term.
         self.as_value: Callable[[complex, Value], Value] | None = None
         self.simplifier: Callable[..., Value | None] | None = None
@@ -142,6 +183,44 @@ class Op(Generic[P]):
         self.kernel: Callable[..., Any] | None = None
         self.cost: Callable[[Value], float] | None = None
         self.mlir_name = ""
+
+    def declare(
+        self,
+        traits: Trait = Trait.NONE,
+        *,
+        roles: str | Callable[P, str] = "",
+        axis: str = "",
+        per_axis: Sequence[str] = (),
+        shape: str = "",
+    ) -> None:
+        """State the op's traits, and what it does with each axis.
+
+        `roles` is a signature (see `eqsat.ir.roles`), or a function from the op's
+        arguments to one. The rest name attributes, which change when something moves
+        through the op: `axis` holds an axis or several, each of `per_axis` has an
+        entry for every axis (or is empty), and `shape` is the shape of the result.
+        """
+        self.traits |= traits
+        self.axis_attr, self.per_axis_attrs, self.shape_attr = axis, per_axis, shape
+        if callable(roles):
+            self.axis_roles = roles
+        elif roles:
+            if len(parts_of(roles)) - 1 not in (1, self.arity) and not self.variadic:
+                raise Error(f"{self.name}: {roles!r} is not for {self.arity} operands")
+            self.axis_roles = lambda *_: roles
+
+    def roles(self, args: Sequence[Value], attrs: Sequence[Any]) -> Roles | None:
+        """The roles of these operands' axes, if the op declares any that fit."""
+        if not self.axis_roles:
+            return None
+        arguments = self.arguments(args, attrs)
+        ranks = *(a.rank for a in args), self.type_rule(*arguments).rank
+        return parse(self.axis_roles(*arguments), ranks)
+
+    def sample(self, function: F) -> F:
+        """Say how to make up arguments, to check rules with: see `eqsat.ops.sampling`."""
+        self.sampler = function
+        return function
 
     def simplify(self, function: Callable[P, Value | None]) -> None:
         """Give a simpler term to build in place of this one, where there is one."""
@@ -190,12 +269,14 @@ class Op(Generic[P]):
         return (args, *attrs) if self.variadic else (*args, *attrs)
 
     def build(self, args: tuple[Value, ...], attrs: tuple[Any, ...]) -> Value:
-        key = (self, args, attrs_key(attrs))
+        # The key holds the simplifier, or an unsimplified term would be handed to all.
+        simplifier = self.simplifier if _simplifying.get() else None
+        key = (self, args, attrs_key(attrs), simplifier)
         value = _terms.get(key)
         if value is None:
             arguments = self.arguments(args, attrs)
             type_ = self.type_rule(*arguments)
-            simpler = self.simplifier and self.simplifier(*arguments)
+            simpler = simplifier and simplifier(*arguments)
             if simpler is not None:
                 return simpler
             value = _terms[key] = Value()
@@ -210,9 +291,8 @@ class Op(Generic[P]):
             return False
         if not is_static(type_.shape):
             return False
-        # A broadcast is computed as a view, whatever its size.
         largest = max([type_.size, *(a.type.size for a in args)])
-        return largest <= MAX_FOLDED or self.name == "broadcast"
+        return largest <= MAX_FOLDED or Trait.REPEATS in self.traits
 
     def format(self, args: Sequence[Any], attrs: Sequence[Any]) -> str:
         """A call of this op, less the attributes that have their default."""

@@ -11,9 +11,10 @@ from typing import Any
 
 from eqsat.errors import require
 from eqsat.ir.types import F32, I1, Element, Type, element
-from eqsat.ir.value import Op, Pattern, Value, Variable
+from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
 from eqsat.ops.constants import dtype_source, scalar
 from eqsat.ops.movement import broadcast, broadcast_shape, unbroadcast
+from eqsat.ops.sampling import Arguments, Source
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def _as_value(number: complex, like: Value) -> Value:
 def _declare(name: str, type_rule: Callable[..., Type], kind: Kind) -> Op[...]:
     declared: Op[...] = Op(type_rule, name)
     declared.family, declared.as_value = "elementwise", _as_value
+    swaps = Trait.COMMUTATIVE if kind.commutative else Trait.NONE
+    declared.declare(Trait.ELEMENTWISE | Trait.ANY_LAYOUT | swaps, roles="...->...")
     KINDS[declared] = kind
 
     @declared.simplify
@@ -263,6 +266,18 @@ select: Op[[Value, Operand, Operand]] = _entry("select", _select, "np.where({0},
 fma: Op[[Value, Value, Value]] = _entry("fma", _fma, "fused_multiply_add({0}, {1}, {2})", float="math.fma")
 clamp: Op[[Value, Operand, Operand]] = _entry("clamp", _clamp, "clamp({0}, {1}, {2})", work=2)
 # fmt: on
+
+
+@select.sample
+def _(s: Source, *given: Value | None) -> Arguments:
+    like = next((x.element for x in given[1:] if x), s.element)
+    operands, types = list(given), (I1, like, like)
+    if not any(operands):
+        first = s.below(3)
+        operands[first] = s.input(like=types[first])
+    shape = next(x.shape for x in operands if x)
+    pairs = zip(operands, types, strict=True)
+    return [x or s.operand(s.against(shape), type_) for x, type_ in pairs]
 
 
 @clamp.define

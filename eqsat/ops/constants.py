@@ -17,7 +17,7 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
-from eqsat.ir.value import Value, expand, op, postorder
+from eqsat.ir.value import Trait, Value, expand, op, postorder
 
 #: What an op's NumPy expression may name.
 NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}
@@ -126,7 +126,7 @@ def computed(term: Value, operands: Sequence[Array]) -> Array:
     if op_.kernel:
         found = op_.kernel(*op_.arguments(operands, term.attrs))
     elif op_.expression:
-        if op_.family == "elementwise":
+        if Trait.ELEMENTWISE in op_.traits:
             operands = [compact(array) for array in operands]
         names = {f"x{i}": array for i, array in enumerate(operands)}
         found = eval(_compiled(op_.expression(term, *names)), NAMESPACE, names)
@@ -145,7 +145,7 @@ def computed(term: Value, operands: Sequence[Array]) -> Array:
 
 def splat_of(value: Value) -> Any:
     """The number in every element of `value`, bit for bit, or None."""
-    while value.op.name == "broadcast":
+    while Trait.REPEATS in value.op.traits:
         value = value.args[0]
     if not value.is_constant or 0 in value.shape:
         return None
@@ -175,7 +175,7 @@ _magnitudes: weakref.WeakKeyDictionary[Value, float] = weakref.WeakKeyDictionary
 def magnitude(value: Value) -> float:
     """A bound on a constant's absolute values; NaN if one is. It folds no weights."""
     if value not in _magnitudes:
-        if value.op.name in ("transpose", "reshape", "reverse", "broadcast"):
+        if Trait.REARRANGES in value.op.traits:
             _magnitudes[value] = magnitude(value.args[0])
         elif value.op.name == "mul" and value.element.is_float:
             _magnitudes[value] = math.prod(map(magnitude, value.args))

@@ -12,12 +12,15 @@ import numpy as np
 from eqsat.errors import Unsupported, require
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.data import SMALL, Data, compact
-from eqsat.ir.sizes import Dim, Shape, is_static, larger, product
-from eqsat.ir.types import Element, Type
-from eqsat.ir.value import Value, op
+from eqsat.ir.roles import WHOLE, apart_from, letters, signature
+from eqsat.ir.sizes import Dim, Shape, is_static, larger, product, static
+from eqsat.ir.types import INDEX, Element, Type
+from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import array_of, constant, literal
+from eqsat.ops.sampling import Arguments, Source, along_an_axis
 
 Perm = Sequence[int]
+_MOVES = Trait.REARRANGES | Trait.ANY_LAYOUT
 
 
 @op
@@ -25,6 +28,20 @@ def transpose(x: Value, perm: Perm) -> Type:
     """Axis i of the result is axis `perm[i]` of x."""
     require(sorted(perm) == list(range(x.rank)), f"{perm} does not permute the axes")
     return x.type.with_shape([x.shape[i] for i in perm])
+
+
+def _transposed(x: Value, perm: Perm) -> str:
+    names = letters(x.rank)
+    return signature([names], "".join(names[i] for i in perm))
+
+
+transpose.declare(Trait.REARRANGES, roles=_transposed)
+
+
+@transpose.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input()
+    return x, s.shuffled(x.rank)
 
 
 @transpose.simplify
@@ -51,6 +68,30 @@ def reshape(x: Value, to: Sequence[Dim]) -> Type:
     if is_static([*x.shape, *to]):
         require(x.type.size == product(list(to)), f"cannot reshape {x.type} to {to}")
     return x.type.with_shape(to)
+
+
+def _reshaped(x: Value, to: Sequence[Dim]) -> str:
+    """An axis is followed if the reshape neither splits it nor joins it to another."""
+    names, result = letters(x.rank), [WHOLE] * len(to)
+    for old, new in reshape_groups(x.shape, tuple(to)):
+        old, new = [i for i in old if x.shape[i] != 1], [j for j in new if to[j] != 1]
+        if len(old) == len(new) == 1 and x.shape[old[0]] == to[new[0]]:
+            result[new[0]] = names[old[0]]
+    operand = "".join(name if name in result else WHOLE for name in names)
+    return signature([operand], "".join(result))
+
+
+reshape.declare(Trait.REARRANGES, roles=_reshaped, shape="to")
+
+
+@reshape.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input()
+    rest, shape = int(x.type.size), []
+    for _axis in range(s.pick([1, 2, s.rank, 3]) - 1):
+        shape.append(s.pick([n for n in range(1, rest + 1) if not rest % n] or [0]))
+        rest //= shape[-1] or 1
+    return x, [*shape, rest]
 
 
 @reshape.simplify
@@ -124,6 +165,22 @@ def broadcast(x: Value, to: Sequence[Dim]) -> Type:
     return x.type.with_shape(to)
 
 
+def _stretched(x: Value, to: Sequence[Dim]) -> str:
+    unknown = [i for i, n in enumerate(x.shape) if n not in (1, to[i])]
+    return apart_from(x.rank, unknown)
+
+
+broadcast.declare(Trait.REARRANGES | Trait.REPEATS, roles=_stretched, shape="to")
+
+
+@broadcast.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input(
+        [1, *s.shape(s.rank - 1)] if s.one_in(2) else s.against(tuple(s.shape()))
+    )
+    return x, [s.size() if n == 1 else n for n in x.shape]
+
+
 @broadcast.simplify
 def _(x: Value, to: Sequence[Dim]) -> Value | None:
     if x.shape == to:
@@ -172,6 +229,34 @@ def slice_(
             inside = start >= 0 and step > 0 and start + (size - 1) * step < n
             require(inside, "the slice leaves the tensor")
     return x.type.with_shape(sizes)
+
+
+def _sliced(
+    x: Value, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[Dim] = ()
+) -> str:
+    cut = [i for i, n in enumerate(x.shape) if (starts[i], sizes[i]) != (0, n)]
+    return apart_from(x.rank, cut + [i for i, k in enumerate(steps) if k != 1])
+
+
+slice_.declare(_MOVES, roles=_sliced, per_axis=("starts", "steps"), shape="sizes")
+
+
+@slice_.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input()
+    starts = s.sides(x.rank, 2) if s.one_in(2) else [0] * x.rank
+    steps = [1 + n for n in s.sides(x.rank, 2)] if s.one_in(4) else []
+    spans = [
+        n - a - b
+        for n, a, b in zip(static(x.shape), starts, s.sides(x.rank, 2), strict=True)
+    ]
+    require(min(spans, default=1) > 0, "it is empty")
+    return (
+        x,
+        starts,
+        [-(-n // k) for n, k in zip(spans, steps or [1] * x.rank, strict=True)],
+        steps,
+    )
 
 
 @slice_.simplify
@@ -252,6 +337,27 @@ def pad(
     return x.type.with_shape([a + n + (n - 1) * gap + b for n, a, b, gap in sides])
 
 
+def _padded(x: Value, value: Value, *sides: Any) -> str:
+    names = letters(x.rank, [i for side in sides for i, n in enumerate(side) if n != 0])
+    return signature([names, ""], names)
+
+
+pad.declare(Trait.ANY_LAYOUT, roles=_padded, per_axis=("low", "high", "interior"))  # type: ignore[arg-type]
+
+
+@pad.sample
+def _(s: Source, x: Value | None, value: Value | None) -> Arguments:
+    x = x or s.input()
+    lowest = -(1 << x.element.bits - 1) if x.element.is_integer else -np.inf
+    fills = [
+        lambda: s.number((), x.element, 0),
+        lambda: s.operand((), x.element),
+        lambda: constant(lowest, x.element),
+    ]
+    value, low, high = value or s.pick(fills)(), s.sides(x.rank), s.sides(x.rank)
+    return x, value, low, high, s.sides(x.rank) if s.one_in(3) else ()
+
+
 @pad.simplify
 def _(
     x: Value,
@@ -293,6 +399,22 @@ def concat(xs: Sequence[Value], axis: int) -> Type:
     return xs[0].type.with_shape(replaced(xs[0].shape, axis, total))
 
 
+concat.declare(
+    Trait.ANY_LAYOUT, roles=lambda xs, axis: apart_from(xs[0].rank, [axis]), axis="axis"
+)
+
+
+@concat.sample
+def _(s: Source, *parts: Value | None) -> Arguments:
+    first = next((x for x in parts if x), None) or s.input()
+    axis = s.axis(first)
+    others = (
+        x or s.operand(replaced(first.shape, axis, s.size()), first.element)
+        for x in parts[1:]
+    )
+    return parts[0] or first, *others, axis
+
+
 @concat.simplify
 def _(xs: Sequence[Value], axis: int) -> Value | None:
     return xs[0] if len(xs) == 1 else None
@@ -320,6 +442,15 @@ def reverse(x: Value, axis: int) -> Type:
     """Read an axis backwards."""
     require(0 <= axis < x.rank, f"there is no axis {axis}")
     return x.type
+
+
+def on_one_axis(x: Value, axis: int, *_: Any, **__: Any) -> str:
+    """The roles of an op that takes one axis whole."""
+    return apart_from(x.rank, [axis])
+
+
+reverse.declare(_MOVES, roles=on_one_axis, axis="axis")
+reverse.sample(along_an_axis)
 
 
 @reverse.simplify
@@ -354,6 +485,16 @@ def take(x: Value, axis: int, indices: Sequence[int]) -> Type:
     return x.type.with_shape(replaced(x.shape, axis, len(indices)))
 
 
+take.declare(_MOVES, roles=on_one_axis, axis="axis")
+
+
+@take.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x, axis = along_an_axis(s, x)
+    size = int(x.shape[axis])
+    return x, axis, s.positions(size, s.pick([2 * size, 3, 5]))
+
+
 @take.simplify
 def _(x: Value, axis: int, indices: Sequence[int]) -> Value | None:
     n = len(indices)
@@ -378,6 +519,25 @@ def gather(operands: Sequence[Value]) -> Type:
     require(len(indices) == x.rank > 0, "gather needs an index for every axis")
     require(all(i.element.name == "index" for i in indices), "indices must be `index`")
     return x.type.with_shape(broadcast_shape([i.shape for i in indices]))
+
+
+def _gathered(operands: Sequence[Value]) -> str:
+    x, *indices = operands
+    return signature([WHOLE * x.rank, *["..."] * len(indices)], "...")
+
+
+gather.declare(Trait.REARRANGES, roles=_gathered)
+
+
+@gather.sample
+def _(s: Source, x: Value | None, *indices: Value | None) -> Arguments:
+    x = x or s.input(s.shape(len(indices)))
+    require(x.rank == len(indices), "it needs an index for each axis")
+    lines = [
+        along(constant(s.positions(n, s.pick([n, 2 * n, 3])), INDEX), i, x.rank)
+        for i, n in enumerate(static(x.shape))
+    ]
+    return x, *(given or line for given, line in zip(indices, lines, strict=True))
 
 
 @gather.numpy

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import require
+from eqsat.ir.roles import WINDOW, apart_from, letters, signature
 from eqsat.ir.sizes import Dim
 from eqsat.ir.types import I32, INDEX, Element, Type
-from eqsat.ir.value import Op, Value, op
+from eqsat.ir.value import Op, Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import dtype_source, iota, scalar
-from eqsat.ops.movement import along
+from eqsat.ops.movement import along, on_one_axis
+from eqsat.ops.sampling import Arguments, Source, along_an_axis
 
 #: The ops that may combine elements, each with its ufunc.
 COMBINERS: dict[Op[...], str] = {
@@ -27,6 +29,7 @@ COMBINERS: dict[Op[...], str] = {
     ew.or_: "np.bitwise_or",
     ew.xor: "np.bitwise_xor",
 }
+_COMBINES = Trait.SUMS | Trait.ANY_LAYOUT
 
 
 def can_combine(combine: Op[...], element: Element) -> bool:
@@ -60,6 +63,20 @@ def reduce(x: Value, combine: Op[...], axes: Sequence[int]) -> Type:
     return x.type.with_shape([1 if i in axes else n for i, n in enumerate(x.shape)])
 
 
+def _reduced(x: Value, combine: Op[...], axes: Sequence[int]) -> str:
+    kept = letters(x.rank, axes)
+    return signature([letters(x.rank) if combine is ew.add else kept], kept)
+
+
+reduce.declare(_COMBINES, roles=_reduced, axis="axes")
+
+
+@reduce.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x, combine = x or s.input(), s.pick([ew.add, ew.maximum, *COMBINERS])
+    return x, combine, sorted({s.axis(x) for _ in range(1 + s.one_in(3))})
+
+
 @reduce.numpy
 def _(v: Value, x: str) -> str:
     start = identity(v.combine, v.element)
@@ -71,6 +88,10 @@ def _(v: Value, x: str) -> str:
 def argmax(x: Value, axis: int) -> Type:
     """The position of the first NaN or else the first maximum. The axis stays."""
     return Type(tuple(1 if i == axis else n for i, n in enumerate(x.shape)), INDEX)
+
+
+argmax.declare(Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
+argmax.sample(along_an_axis)
 
 
 @argmax.numpy
@@ -107,6 +128,22 @@ def pool(
     return x.type.with_shape([window_count(*axis) for axis in axes])
 
 
+def _pooled(x: Value, combine: Op[...], *geometry: Sequence[int]) -> str:
+    window, strides, _ = geometry
+    sliding = [i for i in range(x.rank) if (window[i], strides[i]) != (1, 1)]
+    return apart_from(x.rank, sliding, WINDOW)
+
+
+pool.declare(_COMBINES, roles=_pooled, per_axis=("window", "strides", "dilations"))  # type: ignore[arg-type]
+
+
+@pool.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x, combine = x or s.input(), s.pick([ew.add, ew.maximum, *COMBINERS])
+    limits = 3, 2, 1 + s.one_in(4)
+    return x, combine, *([1 + n for n in s.sides(x.rank, most)] for most in limits)
+
+
 @pool.numpy
 def _(v: Value, x: str) -> str:
     geometry = f"{v.window}, {v.strides}, {v.dilations}"
@@ -118,6 +155,10 @@ def softmax(x: Value, axis: int) -> Type:
     """`exp(x - max) / sum` along an axis."""
     require(x.element.is_float, "softmax takes floats")
     return x.type
+
+
+softmax.declare(_COMBINES, roles=on_one_axis, axis="axis")
+softmax.sample(along_an_axis)
 
 
 @softmax.define

@@ -9,11 +9,21 @@ import numpy as np
 
 from eqsat.errors import require
 from eqsat.ir.sizes import Dim, is_static
-from eqsat.ir.types import F32, F64, Array, Element, Type
-from eqsat.ir.value import Value, op
+from eqsat.ir.types import BF16, F16, F32, F64, I8, I32, Array, Element, Type
+from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, constant, extent, iota, scalar
-from eqsat.ops.movement import along, broadcast, gather, replaced, reshape, shrunk, take
+from eqsat.ops.movement import (
+    along,
+    broadcast,
+    gather,
+    on_one_axis,
+    replaced,
+    reshape,
+    shrunk,
+    take,
+)
+from eqsat.ops.sampling import Arguments, Source, sample
 
 #: Positions become attributes, so long tables of them stay gathers.
 MAX_POSITIONS = 1 << 14
@@ -33,6 +43,16 @@ def interpolate(
     return take.type_rule(x, axis, (*low, *high)).with_shape(
         replaced(x.shape, axis, len(low))
     )
+
+
+interpolate.declare(Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
+
+
+@interpolate.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x, axis, low = sample(s, take, [x])
+    high = s.positions(int(x.shape[axis]), len(low))
+    return x, axis, low, high, [s.below(5) / 4 for _ in low]
 
 
 @interpolate.numpy
@@ -88,6 +108,18 @@ def resize(
     """`tosa.resize` of an NHWC image. Bilinear integers are scaled by the numerators."""
     n, h, w, c = x.shape
     return Type((n, rows.resized(h), columns.resized(w), c), to)
+
+
+resize.declare(roles="n**c->n**c")
+
+
+@resize.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input(s.shape(4))
+    require(x.rank == 4 and x.element in (F32, F16, BF16, I8), "TOSA cannot resize it")
+    scales = [(2, 1, 0, 1), (4, 2, -1, 1), (1, 1, 0, 0), (3, 1, 0, 0), (6, 2, -2, 2)]
+    axes, bilinear = [Sampling(*s.pick(scales)) for _ in range(2)], s.one_in(2)
+    return x, *axes, bilinear, I32 if bilinear and x.element.is_integer else x.element
 
 
 def _pick(x: Value, axis: int, indices: Value) -> Value:
