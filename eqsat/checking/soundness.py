@@ -39,7 +39,7 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class Finding:
     rule: Rule
     tested: int = 0
     proved: int = 0
@@ -137,39 +137,39 @@ def _scalar_form(case: Case) -> tuple[object, ...] | None:
     return (*((t.op, t.element) for t in terms), *map(repr, numbers))
 
 
-def _prove(verdict: Verdict, case: Case) -> None:
+def _prove(finding: Finding, case: Case) -> None:
     try:
-        if _rounding(verdict.rule, case) is not None:
+        if _rounding(finding.rule, case) is not None:
             raise Unsupported("it may round")
         inputs = refute(case.left, case.right)
     except Unsupported:
-        verdict.unproved += 1
+        finding.unproved += 1
         return
-    verdict.proved += inputs is None
-    verdict.unproved += inputs is not None
-    verdict.failure = (inputs and compare(verdict.rule, case, inputs)) or None
+    finding.proved += inputs is None
+    finding.unproved += inputs is not None
+    finding.failure = (inputs and compare(finding.rule, case, inputs)) or None
 
 
-def check(rule: Rule, examples: int = 60, seed: int = 0) -> Verdict:
-    verdict, finder = Verdict(rule), Finder(rule, seed, ATTEMPTS)
+def check(rule: Rule, examples: int = 60, seed: int = 0) -> Finding:
+    finding, finder = Finding(rule), Finder(rule, seed, ATTEMPTS)
     asked: set[object] = {None}
     try:
         for case in itertools.islice(finder, examples):
             if failure := _test(rule, case):
-                verdict.failure = failure
+                finding.failure = failure
             elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
                 asked.add(form)
-                _prove(verdict, case)
-            if verdict.failure:
-                verdict.failure = _shrunk(rule, verdict.failure)
-                verdict.fault = "the two sides differ"
-                return verdict
-            verdict.tested += 1
+                _prove(finding, case)
+            if finding.failure:
+                finding.failure = _shrunk(rule, finding.failure)
+                finding.fault = "the two sides differ"
+                return finding
+            finding.tested += 1
     except Error as error:
-        verdict.fault = str(error)
-    if not (verdict.tested or verdict.fault):
+        finding.fault = str(error)
+    if not (finding.tested or finding.fault):
         reasons = [reason.strip() for _, reason in finder.nearest if reason][-3:]
-        verdict.fault = "it never matched" + "".join(
+        finding.fault = "it never matched" + "".join(
             f"; declined: {r}" for r in reasons
         )
-    return verdict
+    return finding

@@ -43,6 +43,7 @@ class Rule:
     location: str
     doc: str
     reverse: Rule | None = None  #: the way back, of a two-way rule
+    sums_factors: bool = False  #: whether it may give an infinity in place of NaN
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {', '.join(map(repr, self.patterns))}>"
@@ -129,6 +130,7 @@ def rule(
     both_ways: bool = False,
     linalg: bool = False,
     late: bool = False,
+    sums_factors: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. The function takes the pattern's variables, by name.
 
@@ -139,6 +141,9 @@ def rule(
 
     Folding leaves a version of an op for each step, with its own weights. A `late`
     rule, such as one with a large right side, is tried only on those worth having.
+
+    A rule that `sums_factors` turns `x * a + x * b` into `x * (a + b)`, which can be an
+    infinity where the input had NaN. The pipeline then guards its result.
     """
 
     def declare(function: Callable[..., Any]) -> Rule:
@@ -154,6 +159,7 @@ def rule(
             Path(code.co_filename).stem.replace("_", "-"),
             f"{code.co_filename}:{code.co_firstlineno}",
             inspect.getdoc(function) or "",
+            sums_factors=sums_factors,
         )
         _check(made)
         return replace(made, reverse=_reversed(made)) if both_ways else made

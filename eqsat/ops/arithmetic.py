@@ -35,6 +35,7 @@ class Kind:
     category: str = ""  #: the kind of `linalg.elementwise`
     work: float = 1  #: vector instructions for each element, roughly
     commutative: bool = False
+    traps: bool = False  #: on integers, some operands (a divisor of 0) stop the program
     takes: Sequence[str] = ()  #: the kinds of operand, where there is no scalar op
     numpy_for: Mapping[str, str] = field(default_factory=dict)  #: exceptions to `numpy`
 
@@ -195,14 +196,14 @@ _AND_NOT = "np.greater({0}, {1})"
 add = binary("add", "np.add({0}, {1})", int="arith.addi", float="arith.addf", complex="complex.add", tosa="add", **_named("add"), commutative=True, numpy_for={"bool": _XOR})
 sub = binary("sub", "np.subtract({0}, {1})", int="arith.subi", float="arith.subf", complex="complex.sub", tosa="sub", **_named("sub"), numpy_for={"bool": _XOR})
 mul = binary("mul", "np.multiply({0}, {1})", int="arith.muli", float="arith.mulf", complex="complex.mul", tosa="mul", **_named("mul"), commutative=True)
-div = binary("div", "np.divide({0}, {1})", int="arith.divsi", float="arith.divf", complex="complex.div", tosa={"int": "intdiv"}, **_named("div"), work=5, numpy_for={"int": "truncated_divide({0}, {1})", "bool": _AND})
-div_unsigned = binary("div_unsigned", "np.floor_divide({u0}, {u1})", int="arith.divui", **_named("div_unsigned"), work=20, numpy_for={"bool": _AND})
-floor_div = binary("floor_div", "np.floor_divide({0}, {1})", int="arith.floordivsi", work=20, numpy_for={"bool": _AND})
-ceil_div = binary("ceil_div", "np.add({0} // {1}, {0} % {1} != 0)", int="arith.ceildivsi", work=20, numpy_for={"bool": _AND})
-ceil_div_unsigned = binary("ceil_div_unsigned", "np.add({u0} // {u1}, {u0} % {u1} != 0)", int="arith.ceildivui", work=20, numpy_for={"bool": _AND})
-rem = binary("rem", "np.fmod({0}, {1})", int="arith.remsi", float="arith.remf", work=20, numpy_for={"bool": _AND_NOT})
-rem_unsigned = binary("rem_unsigned", "np.fmod({u0}, {u1})", int="arith.remui", work=20, numpy_for={"bool": _AND_NOT})
-power = binary("power", "np.power({0}, {1})", int="math.ipowi", float="math.powf", complex="complex.pow", tosa={"float": "pow"}, **_named("powf"), work=30, numpy_for={"int": "integer_power({0}, {1})", "bool": "np.greater_equal({0}, {1})"})
+div = binary("div", "np.divide({0}, {1})", int="arith.divsi", float="arith.divf", complex="complex.div", tosa={"int": "intdiv"}, **_named("div"), work=5, traps=True, numpy_for={"int": "truncated_divide({0}, {1})", "bool": _AND})
+div_unsigned = binary("div_unsigned", "np.floor_divide({u0}, {u1})", int="arith.divui", **_named("div_unsigned"), work=20, traps=True, numpy_for={"bool": _AND})
+floor_div = binary("floor_div", "np.floor_divide({0}, {1})", int="arith.floordivsi", work=20, traps=True, numpy_for={"bool": _AND})
+ceil_div = binary("ceil_div", "np.add({0} // {1}, {0} % {1} != 0)", int="arith.ceildivsi", work=20, traps=True, numpy_for={"bool": _AND})
+ceil_div_unsigned = binary("ceil_div_unsigned", "np.add({u0} // {u1}, {u0} % {u1} != 0)", int="arith.ceildivui", work=20, traps=True, numpy_for={"bool": _AND})
+rem = binary("rem", "np.fmod({0}, {1})", int="arith.remsi", float="arith.remf", work=20, traps=True, numpy_for={"bool": _AND_NOT})
+rem_unsigned = binary("rem_unsigned", "np.fmod({u0}, {u1})", int="arith.remui", work=20, traps=True, numpy_for={"bool": _AND_NOT})
+power = binary("power", "np.power({0}, {1})", int="math.ipowi", float="math.powf", complex="complex.pow", tosa={"float": "pow"}, **_named("powf"), work=30, traps=True, numpy_for={"int": "integer_power({0}, {1})", "bool": "np.greater_equal({0}, {1})"})
 atan2 = binary("atan2", "np.arctan2({0}, {1})", float="math.atan2", work=30)
 copysign = binary("copysign", "np.copysign({0}, {1})", float="math.copysign")
 
