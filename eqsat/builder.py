@@ -13,8 +13,8 @@ from eqsat.formats.mlir.document import Document
 from eqsat.formats.mlir.emitter import Dialect, Emitter, quoted
 from eqsat.formats.mlir.legal import fused, legalized
 from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.program import MlirType
 from eqsat.formats.mlir.tosa.write import TOSA
-from eqsat.ir.program import MlirType
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
 from eqsat.ir.value import Value, in_build_order, postorder

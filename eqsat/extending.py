@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, ParamSpec
 
 from eqsat.errors import Error, Unsupported
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import LIFTS, Scope, lifts
-from eqsat.ir.program import Operation
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value
 from eqsat.targets import find_target

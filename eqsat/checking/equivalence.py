@@ -16,7 +16,7 @@ from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats.mlir.lift import Scope
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.module import Module

@@ -10,11 +10,11 @@ from eqsat.egraph.graph import Answer, EGraph
 from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
+from eqsat.formats.mlir.edits import Edit
 from eqsat.formats.mlir.legal import legalized
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.mlir.scope import type_of
-from eqsat.ir.edits import Edit
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import leaf
 from eqsat.pipeline.lifting import Lifting, Role, Step

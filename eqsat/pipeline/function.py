@@ -7,11 +7,11 @@ from dataclasses import replace
 from eqsat.egraph.graph import Answer
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.costs import Costs
+from eqsat.formats.mlir.edits import Edit
 from eqsat.formats.mlir.emitter import Dialect
 from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.tosa.write import TOSA
-from eqsat.ir.edits import Edit
-from eqsat.ir.program import Operation
 from eqsat.pipeline.explain import Explanation, explain
 from eqsat.pipeline.forced import Forced
 from eqsat.pipeline.lifting import Role, liftings

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.lift import Lifted, Scope
 from eqsat.formats.mlir.linalg.form import Form, read_form
+from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import as_size
-from eqsat.ir.program import Block, Operation, Ssa
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of, empty, is_float_zero, literal

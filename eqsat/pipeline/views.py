@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from eqsat.formats.mlir.emitter import Emitter
 from eqsat.formats.mlir.linalg.write_tensors import reassociation
+from eqsat.formats.mlir.program import MlirType, Operation, Ssa
 from eqsat.formats.mlir.scope import DYNAMIC
-from eqsat.ir.program import MlirType, Operation, Ssa
 from eqsat.pipeline.lifting import MEMREF_RESHAPES, Lifting
 
 #: The rule that this is part of.

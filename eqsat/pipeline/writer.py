@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.edits import Edit, Register
 from eqsat.formats.mlir.emitter import Dialect, Emitter
 from eqsat.formats.mlir.legal import fused, legalized, origin_of, source
 from eqsat.formats.mlir.linalg.form import structured
+from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.formats.mlir.tosa.write import TOSA
-from eqsat.ir.edits import Edit, Register
-from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.value import Value, in_build_order, postorder
 from eqsat.ops.constants import leaf, literal
 from eqsat.pipeline import views

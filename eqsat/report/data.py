@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.lift import Scope
-from eqsat.ir.program import Operation, Ssa
+from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.module import Module
 from eqsat.ops.constants import empty
 from eqsat.ops.movement import unbroadcast

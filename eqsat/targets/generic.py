@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from eqsat.extract.work import GENERIC, GENERIC_RATES
 from eqsat.formats.mlir.linalg import write
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.targets.target import Target
 
 _CONTROL_FLOW = {"tosa.cond_if", "tosa.while_loop", "tosa.scatter"}

@@ -12,7 +12,7 @@ import numpy as np
 
 from eqsat.egraph.numerics import Numerics, narrowest
 from eqsat.errors import Error, Unsupported
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.ir.types import Array
 from eqsat.targets.numpy.lowering import Program
 from eqsat.targets.numpy.lowering.program import TooManySteps

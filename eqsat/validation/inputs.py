@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eqsat.errors import Unsupported
-from eqsat.ir.program import MlirType, Operation
+from eqsat.formats.mlir.program import MlirType, Operation
 from eqsat.ir.types import Array
 
 #: A function with a larger tensor than this is not run.

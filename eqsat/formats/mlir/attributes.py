@@ -12,9 +12,9 @@ from torch_mlir import ir
 
 from eqsat.errors import Error, Unsupported
 from eqsat.formats.mlir import blobs
+from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.data import Data
-from eqsat.ir.program import MlirType
 from eqsat.ir.types import INDEX, Array, Element, element
 
 _ENUM = re.compile(r"#[\w.]+<(?:\w+ )?(\w+)>")

@@ -14,9 +14,9 @@ from torch_mlir.passmanager import PassManager
 from eqsat.errors import Error
 from eqsat.formats.mlir import blobs, booleans, parser, reader
 from eqsat.formats.mlir.attributes import Converter
+from eqsat.formats.mlir.edits import Edit, NewOp, Register
 from eqsat.formats.mlir.emitter import quoted
-from eqsat.ir.edits import Edit, NewOp, Register
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 
 
 class InvalidEdit(Error):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from eqsat.errors import Declined, Unsupported
+from eqsat.formats.mlir.edits import Edit, NewOp, Register
+from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data, compact
-from eqsat.ir.edits import Edit, NewOp, Register
-from eqsat.ir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.types import F64, Array, Element, Type
 from eqsat.ir.value import Value, expand, in_build_order, postorder
 from eqsat.ops.constants import array_of, leaf, literal

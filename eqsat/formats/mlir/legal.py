@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from eqsat.formats.mlir.emitter import Dialect
 from eqsat.formats.mlir.linalg.form import structured
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value, in_build_order, op, postorder
 

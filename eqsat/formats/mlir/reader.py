@@ -1,4 +1,4 @@
-"""Mirrors an MLIR module in `eqsat.ir.program`, knowing no op by name."""
+"""Mirrors an MLIR module in `eqsat.formats.mlir.program`, knowing no op by name."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
 from eqsat.formats.mlir.attributes import Converter
+from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.ir.affine import AffineMap
-from eqsat.ir.program import Block, Operation, Ssa
 
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+:\d+)')
 

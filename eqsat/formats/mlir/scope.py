@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eqsat.errors import Declined, Unsupported
-from eqsat.ir.program import MlirType, Operation, Ssa
+from eqsat.formats.mlir.program import MlirType, Operation, Ssa
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Element, Type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.ops.arithmetic import KINDS
 from eqsat.targets.generic import LINALG
 from eqsat.targets.iree import costs, dialect

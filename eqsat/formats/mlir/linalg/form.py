@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import Scope, type_of
 from eqsat.ir.affine import AffineMap
-from eqsat.ir.program import Block, Operation, Ssa
 from eqsat.ir.types import INDEX, Element, Type
 from eqsat.ir.value import Value, op, postorder
 from eqsat.ops import arithmetic as ew

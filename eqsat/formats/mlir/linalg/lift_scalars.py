@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Lifted, Scope, lifts, result_element
 from eqsat.ir.data import Data
-from eqsat.ir.program import Operation
 from eqsat.ir.types import I1, element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew

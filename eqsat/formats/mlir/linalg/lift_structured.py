@@ -14,8 +14,8 @@ from eqsat.formats.mlir.linalg.form import (
 )
 from eqsat.formats.mlir.linalg.lift_products import as_pool, as_product
 from eqsat.formats.mlir.linalg.loops import Labels, Space, arrange
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED, Lifted, Scope, lifts
-from eqsat.ir.program import Operation
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew

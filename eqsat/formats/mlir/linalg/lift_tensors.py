@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from eqsat.errors import Unsupported, require
 from eqsat.formats.mlir.linalg.form import Body, Form, index
 from eqsat.formats.mlir.linalg.loops import Space
+from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.formats.mlir.scope import Lifted, Scope, as_size, as_sizes, lifts
 from eqsat.ir.affine import AffineMap, inverse
-from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.sizes import Dim, is_static, product
 from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Value

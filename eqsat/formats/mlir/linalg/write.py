@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from eqsat.errors import Declined
+from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Dialect, Emitter, quoted
 from eqsat.formats.mlir.linalg import generics, named
 from eqsat.formats.mlir.linalg.form import GENERIC, Form, Loop, structured
@@ -18,8 +19,7 @@ from eqsat.formats.mlir.linalg.write_tensors import (
     size,
     write_constant,
 )
-from eqsat.ir.edits import Register
-from eqsat.ir.program import MlirType
+from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import empty, extent, leaf, splat_of
 from eqsat.ops.movement import broadcast, gather, reshape

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter, number
-from eqsat.ir.edits import Register
-from eqsat.ir.program import MlirType
+from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Apply, Atom, Dim, Shape, Size, is_static, product
 from eqsat.ir.types import INDEX, Type

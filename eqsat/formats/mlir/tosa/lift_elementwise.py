@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Scope, lifts, result_element
-from eqsat.ir.program import Operation
 from eqsat.ir.types import F32, I32, I64, INDEX, Element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Scope, as_sizes, lifts, result_element
 from eqsat.ir.data import Data
-from eqsat.ir.program import Operation
 from eqsat.ir.sizes import product
 from eqsat.ir.types import INDEX
 from eqsat.ir.value import Value

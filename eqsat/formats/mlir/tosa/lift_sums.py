@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Scope, lifts, result_element
 from eqsat.formats.mlir.tosa.lift_elementwise import (
     apply_scale,
@@ -15,7 +16,6 @@ from eqsat.formats.mlir.tosa.lift_elementwise import (
     saturated,
     smaller,
 )
-from eqsat.ir.program import Operation
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32, I8, I32, I64, Element
 from eqsat.ir.value import Op, Value

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Dialect, Emitter, number
 from eqsat.formats.mlir.linalg import write_tensors
+from eqsat.formats.mlir.program import MlirType
 from eqsat.formats.mlir.tosa.legalize import (
     centered_matmul,
     lower,
     reduction_name,
     spelling,
 )
-from eqsat.ir.edits import Register
-from eqsat.ir.program import MlirType
 from eqsat.ir.sizes import Dim, Shape
 from eqsat.ir.types import F16, F32, I8, I32, Type
 from eqsat.ir.value import Value

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Error, Unsupported
-from eqsat.ir.program import MlirType, Operation
+from eqsat.formats.mlir.program import MlirType, Operation
 from eqsat.ir.types import Array, Element
 
 

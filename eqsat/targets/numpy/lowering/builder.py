@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.lift import Lifted, Scope
+from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import STRUCTURED, as_size
-from eqsat.ir.program import Block, Operation, Ssa
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import INDEX, Type

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.linalg.lift_tensors import slice_geometry
-from eqsat.ir.program import Block, Operation, Ssa
+from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.ir.sizes import Dim
 from eqsat.ops.constants import dtype_source
 from eqsat.targets.numpy.lowering.builder import TICK, Builder, slots, statement

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.linalg.lift_tensors import reduced_shape, slice_geometry
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import LIFTS
 from eqsat.ir.data import Data
-from eqsat.ir.program import Operation
 from eqsat.ops.constants import dtype_source
 from eqsat.targets.numpy.lowering.builder import Builder, slots, statement
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.ir.data import compact
-from eqsat.ir.program import Operation, Ssa
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of, dtype_source, leaf

@@ -12,7 +12,7 @@ import numpy as np
 
 from eqsat import files
 from eqsat.errors import Error
-from eqsat.ir.program import Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.ir.types import Array
 from eqsat.ops.constants import NAMESPACE
 from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401

@@ -5,9 +5,9 @@ from __future__ import annotations
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.linalg.form import Form
 from eqsat.formats.mlir.linalg.loops import extents
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED
 from eqsat.ir.affine import Affine
-from eqsat.ir.program import Operation
 from eqsat.targets.numpy.lowering.builder import TICK, Builder, slots, statement
 from eqsat.targets.numpy.lowering.control import region
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.program import Operation
 from eqsat.ir.data import compact
-from eqsat.ir.program import Operation
 from eqsat.ir.types import Array
 from eqsat.targets.numpy.lowering import library
 

@@ -1,11 +1,11 @@
-"""How a block is to change: what the dialects write, and `eqsat.formats.mlir` carries out."""
+"""How a block is to change: what the dialects write, and a document carries out."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data
-from eqsat.ir.program import Block, MlirType, Operation, Ssa
 
 
 @dataclass(frozen=True, eq=False)
