@@ -26,7 +26,7 @@ from eqsat.kernels.numbers import (
 from eqsat.kernels.products import conv, depthwise_conv, matmul, matmul_panels
 from eqsat.kernels.runtime import check, fresh, position, subview
 from eqsat.kernels.spatial import interpolate, overlap_add, pool
-from eqsat.kernels.special import erf
+from eqsat.kernels.special import erf, erfc
 from eqsat.kernels.winograd import winograd_conv, winograd_input, winograd_output
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "convert_to_unsigned",
     "depthwise_conv",
     "erf",
+    "erfc",
     "fresh",
     "fused_multiply_add",
     "gather",

@@ -57,3 +57,9 @@ def erf(x: Array) -> Array:
     for part in blocks(flat.size, 6 * flat.itemsize):
         out[part] = function(flat[part])
     return out.reshape(x.shape)
+
+
+def erfc(x: Array) -> Array:
+    """`1 - erf(x)`, without losing the tail."""
+    tail: Array = np.vectorize(math.erfc, otypes=[np.float64])(x.astype(np.float64))
+    return tail.astype(x.dtype)
