@@ -10,8 +10,8 @@ from eqsat.checking import describe
 from eqsat.cli.arguments import parser
 from eqsat.formats.mlir.lift import LIFTS
 from eqsat.pipeline.lifting import MEMREF_RESHAPES
-from eqsat.targets.numpy.lowering.builder import STATEMENTS
 from eqsat.targets.numpy.lowering.control import TERMINATORS
+from eqsat.targets.numpy.lowering.lines import STATEMENTS
 
 NOTE = "<!-- `make docs` writes this page. -->"
 DIALECTS = "tosa linalg tensor arith math complex func cf scf memref bufferization"

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 _SUMS = re.compile(r"conv|matmul|reduce_(sum|product)|avg_pool|softmax|fft|winograd")
 
 
-class Verdict(NamedTuple):
+class Comparison(NamedTuple):
     error: float | None = None  #: None where nothing could be compared
     fault: str = ""  #: why the result is wrong
     note: str = ""  #: why it was not validated
@@ -113,7 +113,7 @@ class Validator:
             except (Unsupported, TooManySteps) as error:
                 self._samples[name] = error
 
-    def compare(self, name: str, other: Program) -> Verdict:
+    def compare(self, name: str, other: Program) -> Comparison:
         _log.info("validating @%s", name)
         if name not in self._samples:
             try:
@@ -122,22 +122,25 @@ class Validator:
                 self._samples[name] = error
         found = self._samples[name]
         if isinstance(found, Error):
-            return Verdict(note=f"not validated: @{name}: {found}")
+            return Comparison(note=f"not validated: @{name}: {found}")
         limit, worst = limit_for(self._program.entry(name), self._numerics), 0.0
         for inputs, expected in found:
             try:
                 actual = outputs_of(other, name, inputs)
             except (Unsupported, TooManySteps) as error:
-                return Verdict(note=f"not validated: @{name}: {error}")
+                return Comparison(note=f"not validated: @{name}: {error}")
             except Error as error:
-                return Verdict(fault=f"validation failed: {error}")
+                return Comparison(fault=f"validation failed: {error}")
             spreads = not self._numerics.exact and not all(
                 np.isfinite(x).all() for x in inputs
             )
             bitwise = self._numerics.exact and not limit
             worst = max(worst, error_between(actual, expected, bitwise, spreads))
         if worst > limit:
-            return Verdict(
+            return Comparison(
                 worst, f"validation failed: error {worst:.1e} is above {limit:.1e}"
             )
-        return Verdict(worst)
+        return Comparison(worst)
+
+
+Verdict = Comparison

@@ -1,6 +1,6 @@
 """NumPy source for a module: what `Module.run`, validation and `eqsat lower` run.
 
-`builder` turns a function into lines over neutral terms, with `control` and `memory`
+`lines` turns a function into lines over neutral terms, with `control` and `memory`
 for the ops that are statements. `printer` spells the terms, and `source` saves a file.
 """
 

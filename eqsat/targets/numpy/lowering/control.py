@@ -10,7 +10,7 @@ from eqsat.formats.mlir.linalg.lift_tensors import slice_geometry
 from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.ir.sizes import Dim
 from eqsat.ops.constants import dtype_source
-from eqsat.targets.numpy.lowering.builder import TICK, Builder, slots, statement
+from eqsat.targets.numpy.lowering.lines import TICK, Lowerer, slots, statement
 
 Exit = Callable[[Operation], None]
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
@@ -23,7 +23,7 @@ _EXITS = (
 TERMINATORS = (*_BRANCHES, *_EXITS, "tensor.parallel_insert_slice")
 
 
-def _signless(b: Builder, variables: Sequence[Ssa]) -> None:
+def _signless(b: Lowerer, variables: Sequence[Ssa]) -> None:
     """Take values from outside a function, where unsigned types are NumPy's."""
     for ssa in variables:
         if ssa.type.unsigned and ssa.type.element:
@@ -32,8 +32,8 @@ def _signless(b: Builder, variables: Sequence[Ssa]) -> None:
     b.declare(variables)
 
 
-def function(b: Builder) -> None:
-    """Lower the builder's function."""
+def function(b: Lowerer) -> None:
+    """Lower the lowerer's function."""
     op = b.function
     arguments = op.body.arguments
     b.names.update({ssa: f"arg{i}" for i, ssa in enumerate(arguments)})
@@ -62,7 +62,7 @@ def _escaped(text: str) -> str:
 
 
 @statement("func.call")
-def _call(b: Builder, op: Operation) -> None:
+def _call(b: Lowerer, op: Operation) -> None:
     callee = b.symbols.find(b.function, op.attributes["callee"])
     if callee not in b.symbols.names:
         raise Unsupported(f"@{op.attributes['callee']} has no body")
@@ -74,7 +74,7 @@ def _call(b: Builder, op: Operation) -> None:
     _signless(b, op.results)
 
 
-def region(b: Builder, blocks: Sequence[Block], leave: Exit) -> None:
+def region(b: Lowerer, blocks: Sequence[Block], leave: Exit) -> None:
     """Lower blocks whose first has its arguments; `leave` lowers the ways out."""
     if len(blocks) == 1:
         _leave(b, b.run(blocks[0]), leave)
@@ -105,14 +105,14 @@ def region(b: Builder, blocks: Sequence[Block], leave: Exit) -> None:
                         b.emit("break")
 
 
-def _leave(b: Builder, last: Operation, leave: Exit) -> None:
+def _leave(b: Lowerer, last: Operation, leave: Exit) -> None:
     with b.at(last):
         if last.name not in _EXITS:
             raise Unsupported("it is not known")
         leave(last)
 
 
-def _branch(b: Builder, op: Operation, blocks: Sequence[Block], label: str) -> None:
+def _branch(b: Lowerer, op: Operation, blocks: Sequence[Block], label: str) -> None:
     if op.name not in _BRANCHES:
         raise Unsupported("it is not known")
     headers = ["else:"] * len(op.successors)
@@ -138,13 +138,13 @@ def _branch(b: Builder, op: Operation, blocks: Sequence[Block], label: str) -> N
             b.emit(f"{label} = {target}")
 
 
-def _yields(b: Builder, blocks: Sequence[Block], variables: Sequence[Ssa]) -> None:
+def _yields(b: Lowerer, blocks: Sequence[Block], variables: Sequence[Ssa]) -> None:
     """Lower a region that ends by setting these variables."""
     if blocks:
         region(b, blocks, lambda last: b.assign(variables, last.operands))
 
 
-def _given(b: Builder, block: Block, values: Sequence[Ssa]) -> None:
+def _given(b: Lowerer, block: Block, values: Sequence[Ssa]) -> None:
     for argument, ssa in zip(block.arguments, values, strict=False):
         if ssa.type.kind == "memref":
             b.define(argument, "{0}", ssa)
@@ -153,14 +153,14 @@ def _given(b: Builder, block: Block, values: Sequence[Ssa]) -> None:
 
 
 @statement("scf.execute_region", "memref.alloca_scope")
-def _execute(b: Builder, op: Operation) -> None:
+def _execute(b: Lowerer, op: Operation) -> None:
     b.pin(op.captures)
     _yields(b, op.regions[0], op.results)
     b.declare(op.results)
 
 
 @statement("scf.if", "tosa.cond_if")
-def _if(b: Builder, op: Operation) -> None:
+def _if(b: Lowerer, op: Operation) -> None:
     b.pin([*op.operands, *op.captures])
     for header, blocks in zip(("if {0}:", "else:"), op.regions, strict=True):
         if blocks:
@@ -171,7 +171,7 @@ def _if(b: Builder, op: Operation) -> None:
 
 
 @statement("scf.index_switch")
-def _switch(b: Builder, op: Operation) -> None:
+def _switch(b: Lowerer, op: Operation) -> None:
     b.pin([*op.operands, *op.captures])
     cases = list(op.attributes["cases"])
     headers = [f"if {{0}} not in {cases}:", *(f"elif {{0}} == {c}:" for c in cases)]
@@ -181,14 +181,14 @@ def _switch(b: Builder, op: Operation) -> None:
     b.declare(op.results)
 
 
-def _counter(b: Builder, ssa: Ssa, source: str) -> None:
+def _counter(b: Lowerer, ssa: Ssa, source: str) -> None:
     element = ssa.type.element
     assert element
     b.define(ssa, f"{dtype_source(element)}({source})")
 
 
 @statement("scf.for")
-def _for(b: Builder, op: Operation) -> None:
+def _for(b: Lowerer, op: Operation) -> None:
     counter, *carried = op.body.arguments
     element = b.value(counter).element
     b.pin(op.captures)
@@ -208,7 +208,7 @@ def _for(b: Builder, op: Operation) -> None:
 
 
 @statement("scf.while", "tosa.while_loop")
-def _while(b: Builder, op: Operation) -> None:
+def _while(b: Lowerer, op: Operation) -> None:
     before, after = op.regions
     carried = before[0].arguments
     b.pin(op.captures)
@@ -228,7 +228,7 @@ def _while(b: Builder, op: Operation) -> None:
 
 
 @contextlib.contextmanager
-def _grid(b: Builder, op: Operation, bounds: Sequence[Sequence[Dim]]) -> Iterator[None]:
+def _grid(b: Lowerer, op: Operation, bounds: Sequence[Sequence[Dim]]) -> Iterator[None]:
     """Loops over the first arguments of the op's body, from starts, stops and steps."""
     with contextlib.ExitStack() as loops:
         for ssa, *each in zip(op.body.arguments, *bounds, strict=False):
@@ -239,7 +239,7 @@ def _grid(b: Builder, op: Operation, bounds: Sequence[Sequence[Dim]]) -> Iterato
 
 
 @statement("scf.parallel")
-def _parallel(b: Builder, op: Operation) -> None:
+def _parallel(b: Lowerer, op: Operation) -> None:
     *groups, initial = op.operand_groups()
     b.pin(op.captures)
     b.assign(op.results, initial)
@@ -255,7 +255,7 @@ def _parallel(b: Builder, op: Operation) -> None:
 
 
 @statement("scf.forall")
-def _forall(b: Builder, op: Operation) -> None:
+def _forall(b: Lowerer, op: Operation) -> None:
     *groups, initial = op.operand_groups()
     keys = "staticLowerBound", "staticUpperBound", "staticStep"
     bounds = [b.mixed(op.attributes[k], g) for k, g in zip(keys, groups, strict=True)]

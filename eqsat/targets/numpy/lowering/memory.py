@@ -8,11 +8,11 @@ from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import LIFTS
 from eqsat.ir.data import Data
 from eqsat.ops.constants import dtype_source
-from eqsat.targets.numpy.lowering.builder import Builder, slots, statement
+from eqsat.targets.numpy.lowering.lines import Lowerer, slots, statement
 
 
 @statement("memref.alloc", "memref.alloca", "bufferization.alloc_tensor")
-def _allocate(b: Builder, op: Operation) -> None:
+def _allocate(b: Lowerer, op: Operation) -> None:
     [result], (sizes, source, *_) = op.results, op.operand_groups()
     if source and result.type.kind == "tensor":
         b.define(result, "{0}", source[0])
@@ -24,28 +24,28 @@ def _allocate(b: Builder, op: Operation) -> None:
 
 
 @statement("memref.dealloc", "bufferization.dealloc_tensor")
-def _free(b: Builder, op: Operation) -> None:
+def _free(b: Lowerer, op: Operation) -> None:
     """Python frees the array."""
 
 
 @statement("memref.load")
-def _load(b: Builder, op: Operation) -> None:
+def _load(b: Lowerer, op: Operation) -> None:
     place = f"{{0}}[position({slots(len(op.operands) - 1, 1)})]"
     b.define(op.results[0], place, *op.operands)
 
 
 @statement("memref.store")
-def _store(b: Builder, op: Operation) -> None:
+def _store(b: Lowerer, op: Operation) -> None:
     b.emit(f"{{1}}[position({slots(len(op.operands) - 2, 2)})] = {{0}}", *op.operands)
 
 
 @statement("memref.copy")
-def _copy(b: Builder, op: Operation) -> None:
+def _copy(b: Lowerer, op: Operation) -> None:
     b.emit("{1}[...] = {0}", *op.operands)
 
 
 @statement("bufferization.materialize_in_destination")
-def _materialize(b: Builder, op: Operation) -> None:
+def _materialize(b: Lowerer, op: Operation) -> None:
     if op.results:
         b.define(op.results[0], "{0}", op.operands[0])
     else:
@@ -53,17 +53,17 @@ def _materialize(b: Builder, op: Operation) -> None:
 
 
 @statement("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
-def _same(b: Builder, op: Operation) -> None:
+def _same(b: Lowerer, op: Operation) -> None:
     b.define(op.results[0], "{0}", op.operands[0])
 
 
 @statement("bufferization.to_tensor", "bufferization.to_buffer", "bufferization.clone")
-def _snapshot(b: Builder, op: Operation) -> None:
+def _snapshot(b: Lowerer, op: Operation) -> None:
     b.define(op.results[0], "fresh({0})", op.operands[0])
 
 
 @statement("memref.subview")
-def _subview(b: Builder, op: Operation) -> None:
+def _subview(b: Lowerer, op: Operation) -> None:
     starts, sizes, steps = slice_geometry(b, op)
     view = f"subview({{0}}, {starts}, {sizes}, {steps})"
     shape = reduced_shape(sizes, op)
@@ -71,19 +71,19 @@ def _subview(b: Builder, op: Operation) -> None:
 
 
 @statement("memref.transpose")
-def _transpose(b: Builder, op: Operation) -> None:
+def _transpose(b: Lowerer, op: Operation) -> None:
     perm = op.attributes["permutation"].permutation
     b.define(op.results[0], f"{{0}}.transpose({perm})", op.operands[0])
 
 
 @statement("memref.collapse_shape", "memref.expand_shape")
-def _reassociate(b: Builder, op: Operation) -> None:
+def _reassociate(b: Lowerer, op: Operation) -> None:
     lift = LIFTS[op.name.replace("memref", "tensor")]
     shape = lift(b, op, *map(b.value, op.operands)).shape  # type: ignore[union-attr]
     b.define(op.results[0], f"{{0}}.reshape({shape}, copy=False)", op.operands[0])
 
 
-def _global(b: Builder, symbol: str, type_of: Operation) -> str:
+def _global(b: Lowerer, symbol: str, type_of: Operation) -> str:
     """The name of a global's array."""
     declared = b.symbols.find(b.function, symbol)
     name, first = f"g{declared.id}", declared.attributes.get("initial_value")
@@ -100,15 +100,15 @@ def _global(b: Builder, symbol: str, type_of: Operation) -> str:
 
 
 @statement("memref.get_global")
-def _get_global(b: Builder, op: Operation) -> None:
+def _get_global(b: Lowerer, op: Operation) -> None:
     b.define(op.results[0], _global(b, op.attributes["name"], op))
 
 
 @statement("tosa.variable_read")
-def _read(b: Builder, op: Operation) -> None:
+def _read(b: Lowerer, op: Operation) -> None:
     b.define(op.results[0], f"fresh({_global(b, op.attributes['name'], op)})")
 
 
 @statement("tosa.variable_write")
-def _write(b: Builder, op: Operation) -> None:
+def _write(b: Lowerer, op: Operation) -> None:
     b.emit(f"{_global(b, op.attributes['name'], op)}[...] = {{0}}", op.operands[0])

@@ -16,7 +16,7 @@ from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of, dtype_source, leaf
 from eqsat.targets.numpy.lowering import peepholes
-from eqsat.targets.numpy.lowering.builder import Builder, Line
+from eqsat.targets.numpy.lowering.lines import Line, Lowerer
 
 
 class Text(NamedTuple):
@@ -38,15 +38,15 @@ def number(array: Array, element: Element) -> str | None:
 
 
 class Printer:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, lowerer: Lowerer) -> None:
+        self._lowerer = lowerer
         self._constants: dict[Value, str] = {}
         self._free: list[int] = []
         self._numbers = itertools.count()
         self._text: list[Text] = []
 
     def print(self) -> list[Text]:
-        self._block(self._builder.lines, "")
+        self._block(self._lowerer.lines, "")
         if not any(text.binds for text in self._text):
             return self._text
         words = (w for t in self._text for w in re.findall(r"\bn\d\w*", t.source))
@@ -61,7 +61,7 @@ class Printer:
         )
         if item is None:
             if term not in self._constants:
-                self._constants[term] = self._builder.symbols.weight(array)
+                self._constants[term] = self._lowerer.symbols.weight(array)
             return self._constants[term]
         if array.size == 1 and (scalar or not term.rank):
             return f"{dtype}({item})"
@@ -71,7 +71,7 @@ class Printer:
         if x in held:
             return f"x{held[x]}"
         if x.op is leaf:
-            return self._builder.name(x.key) if isinstance(x.key, Ssa) else x.key.text
+            return self._lowerer.name(x.key) if isinstance(x.key, Ssa) else x.key.text
         return self._constant(x, scalar)
 
     def _expression(self, term: Value, held: dict[Value, int]) -> str:
@@ -85,15 +85,15 @@ class Printer:
             raise Unsupported(f"{term.op.name} has no meaning in NumPy")
         operands = [f"[{', '.join(names)}]"] if term.op.variadic else names
         arguments = ", ".join([*operands, *map(repr, term.attrs)])
-        return f"{self._builder.symbols.kernel(kernel)}({arguments})"
+        return f"{self._lowerer.symbols.kernel(kernel)}({arguments})"
 
     def _block(self, lines: Sequence[Line], indent: str) -> None:
         roots = [v for line in lines for v in line.operands if isinstance(v, Value)]
         better = peepholes.improve(roots)
         origins = {
-            new: self._builder.origins[old]
+            new: self._lowerer.origins[old]
             for old, new in better.items()
-            if old in self._builder.origins
+            if old in self._lowerer.origins
         }
         roots = [better.get(root, root) for root in roots]
         order = [t for t in postorder(roots, constants=False) if t.op is not leaf]
@@ -112,14 +112,14 @@ class Printer:
             stop = max([done, *(position.get(v, -1) + 1 for v in terms)])
             for term in order[done:stop]:
                 origin = origins.get(term, line.origin)
-                with self._builder.at(origin):
+                with self._lowerer.at(origin):
                     source = self._expression(term, held)
                 self._release(term.args, uses, held)
                 free = self._free
                 held[term] = heapq.heappop(free) if free else next(self._numbers)
                 self._text.append(Text(f"{indent}x{held[term]} = {source}", origin))
             done = stop
-            with self._builder.at(line.origin):
+            with self._lowerer.at(line.origin):
                 names = [
                     v if isinstance(v, str) else self._operand(v, held)
                     for v in operands

@@ -17,9 +17,9 @@ from eqsat.ir.types import Array
 from eqsat.ops.constants import NAMESPACE
 from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401
 from eqsat.targets.numpy.lowering.arguments import accept
-from eqsat.targets.numpy.lowering.builder import Builder, Located
+from eqsat.targets.numpy.lowering.lines import Located, Lowerer
 from eqsat.targets.numpy.lowering.printer import Printer, Text
-from eqsat.targets.numpy.lowering.symbols import Symbols
+from eqsat.targets.numpy.lowering.symbols import SymbolTable
 
 
 class TooManySteps(Error):
@@ -36,7 +36,7 @@ class Program:
     """A module as NumPy code. Each run starts from the globals' first contents."""
 
     def __init__(self, root: Operation) -> None:
-        self._symbols = Symbols(root)
+        self._symbols = SymbolTable(root)
         self._compiled: dict[Operation, _Compiled] = {}
         self._lock = threading.Lock()
         #: Every function that has a body.
@@ -139,10 +139,10 @@ class Program:
         return found
 
     def _compile(self, op: Operation) -> _Compiled:
-        builder = Builder(self._symbols, op, op)
+        lowerer = Lowerer(self._symbols, op, op)
         try:
-            control.function(builder)
-            text = Printer(builder).print()
+            control.function(lowerer)
+            text = Printer(lowerer).print()
             lines = "\n".join(line.source for line in text)
             code = compile(lines, f"<eqsat {op.id}>", "exec")
         except (RecursionError, SyntaxError, MemoryError) as error:
@@ -151,8 +151,8 @@ class Program:
                 f"{op.location}: cannot evaluate {op.name}: {reason}"
             ) from error
         except (ArithmeticError, IndexError, ValueError) as error:  # in a constant
-            raise Error(f"{builder.op.location}: {builder.op.name}: {error}") from error
-        return _Compiled(text, code, builder.callees)
+            raise Error(f"{lowerer.op.location}: {lowerer.op.name}: {error}") from error
+        return _Compiled(text, code, lowerer.callees)
 
 
 def _result_types(function: Operation) -> list[str]:

@@ -15,9 +15,9 @@ import numpy as np
 from eqsat import files
 from eqsat.errors import Error
 from eqsat.targets.numpy.lowering import library
-from eqsat.targets.numpy.lowering.builder import TICK
+from eqsat.targets.numpy.lowering.lines import TICK
 from eqsat.targets.numpy.lowering.printer import Text
-from eqsat.targets.numpy.lowering.symbols import Symbols
+from eqsat.targets.numpy.lowering.symbols import SymbolTable
 
 _HEADER = '"""Written by eqsat: the kernels, the weights, then the functions."""'
 _RESERVE = """\
@@ -27,7 +27,7 @@ np.empty(31 << 20, np.uint8)"""
 
 
 def save(
-    path: files.PathLike, functions: Sequence[Sequence[Text]], symbols: Symbols
+    path: files.PathLike, functions: Sequence[Sequence[Text]], symbols: SymbolTable
 ) -> None:
     parts = [_user_kernel(*entry) for entry in symbols.kernels.items()]
     parts += [_constants(symbols), _RESERVE]
@@ -46,7 +46,7 @@ def save(
             np.savez(archive, allow_pickle=False, **symbols.weights)
 
 
-def _constants(symbols: Symbols) -> str:
+def _constants(symbols: SymbolTable) -> str:
     lines = [
         # An .npz file holds the types of ml_dtypes as raw bytes.
         f'    {name} = weights["{name}"]'
@@ -74,7 +74,7 @@ def _user_kernel(function: Callable[..., Any], name: str) -> str:
     return ast.unparse(node)
 
 
-def _with_public_names(text: str, symbols: Symbols) -> str:
+def _with_public_names(text: str, symbols: SymbolTable) -> str:
     """Give a function such as @matmul its own name, and the kernel another."""
     renamed: dict[str, str] = {}
     for op, public in symbols.exported.items():

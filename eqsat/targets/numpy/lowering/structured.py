@@ -8,12 +8,12 @@ from eqsat.formats.mlir.linalg.loops import extents
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED
 from eqsat.ir.affine import Affine
-from eqsat.targets.numpy.lowering.builder import TICK, Builder, slots, statement
 from eqsat.targets.numpy.lowering.control import region
+from eqsat.targets.numpy.lowering.lines import TICK, Lowerer, slots, statement
 
 
 @statement(STRUCTURED)
-def _structured(b: Builder, op: Operation) -> None:
+def _structured(b: Lowerer, op: Operation) -> None:
     outputs = op.operands[-len(op.body.operations[-1].operands) :]
     try:
         lifted = b.lift(op)
@@ -35,7 +35,7 @@ def _structured(b: Builder, op: Operation) -> None:
         b.emit(f"{targets} = {parts}", *terms)
 
 
-def _loops(b: Builder, op: Operation) -> None:
+def _loops(b: Lowerer, op: Operation) -> None:
     """Run the body once for each point, in order."""
     maps = op.indexing_maps
     assert maps is not None
@@ -87,5 +87,5 @@ _DIVISIONS = {
 
 
 @statement("linalg.index")
-def _index(b: Builder, op: Operation) -> None:
+def _index(b: Lowerer, op: Operation) -> None:
     b.define(op.results[0], f"np.int64({b.loops[op.attributes['dim']]})")

@@ -28,7 +28,7 @@ def identifier(symbol: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-class Symbols:
+class SymbolTable:
     """What the functions of one module share."""
 
     def __init__(self, root: Operation) -> None:

@@ -20,7 +20,7 @@ from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Value
 from eqsat.ops.constants import array_of, empty, leaf
 from eqsat.ops.movement import unbroadcast
-from eqsat.targets.numpy.lowering.symbols import Symbols
+from eqsat.targets.numpy.lowering.symbols import SymbolTable
 
 #: The line that counts a step against `max_steps`. A saved file has none.
 TICK = "tick()"
@@ -56,17 +56,17 @@ class Located(Unsupported):
     """An `Unsupported` that already says where."""
 
 
-Statement = Callable[["Builder", Operation], None]
+Statement = Callable[["Lowerer", Operation], None]
 STATEMENTS: Registry[str, Statement] = Registry()
-#: Register `function(builder, op)` as the way to run these MLIR ops.
+#: Register `function(lowerer, op)` as the way to run these MLIR ops.
 statement = STATEMENTS.of
 
 
 @dataclass(eq=False)
-class Builder(Scope):
+class Lowerer(Scope):
     """Collects the lines of one function."""
 
-    symbols: Symbols
+    symbols: SymbolTable
     function: Operation
     op: Operation  #: the one being lowered
     values: dict[Ssa, Value] = field(default_factory=dict)
