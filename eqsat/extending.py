@@ -37,7 +37,7 @@ def custom_op(
         declared.family, declared.mlir_name = name, name
         declared.kernel, declared.cost = numpy, cost
 
-        @lifts(name)
+        @lifts(name, knows=" ".join(declared.attr_names))
         def lift(_: Scope, op: Operation, *operands: Value) -> Value:
             attrs = [op.attributes.get(key) for key in declared.attr_names]
             if None in attrs or not (

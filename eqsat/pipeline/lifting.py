@@ -114,7 +114,7 @@ class Lifting(Scope):
         if any(term is None and ssa in self.used for ssa, term in pairs):
             return True
         settings = self.settings
-        fixed = settings.numerics.exact and not lifted.exact
+        fixed = lifted.whole or (settings.numerics.exact and not lifted.exact)
         return fixed and settings.target.keeps(op)
 
     def _is_free(self, op: Operation, term: Value) -> bool:

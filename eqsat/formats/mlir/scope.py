@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from eqsat.errors import Declined, Unsupported
+from eqsat.formats.mlir.flags import require_known, stays_whole
 from eqsat.formats.mlir.program import MlirType, Operation, Ssa
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
@@ -33,13 +34,25 @@ class Lifted:
     exact: bool = True
     #: Whether the terms assume zeros in a `tensor.empty` that the op reads.
     assumes_zero: bool = False
+    #: Whether the op says more than its terms do, and so must stay where it can.
+    whole: bool = False
 
 
 Lift = Callable[..., Value | Sequence[Value] | Lifted]
+F = TypeVar("F", bound=Lift)
 LIFTS: Registry[str, Lift] = Registry()
 STRUCTURED = "any structured op"
-#: Register `function(scope, op, *operands)` as the meaning of these MLIR ops.
-lifts = LIFTS.of
+_KNOWN: dict[str, tuple[str, ...]] = {}
+
+
+def lifts(*names: str, knows: str = "") -> Callable[[F], F]:
+    """Register `function(scope, op, *operands)` as the meaning of these MLIR ops.
+
+    `knows` names the attributes that it understands, and `unsigned` if it takes TOSA
+    tensors of unsigned types.
+    """
+    _KNOWN.update(dict.fromkeys(names, (*knows.split(), "operandSegmentSizes")))
+    return LIFTS.of(*names)
 
 
 def type_of(ssa: Ssa) -> Type:
@@ -145,8 +158,8 @@ class Scope:
 
         A structured op on memrefs gives the new contents of its outputs.
         """
-        function = LIFTS.get(STRUCTURED if op.indexing_maps is not None else op.name)
-        if function is None:
+        key = STRUCTURED if op.indexing_maps is not None else op.name
+        if key not in LIFTS:
             raise Unsupported(f"{op.name} is not known")
         operands = [self.value(v) for v in op.operands]
         types = [v.type for v in op.results]
@@ -155,7 +168,8 @@ class Scope:
                 t.kind == "other" or t.element is None for t in types
             ):
                 raise Unsupported("it has a type that is not numbers")
-            found = function(self, op, *operands)
+            require_known(op, _KNOWN[key])
+            found = LIFTS[key](self, op, *operands)
             if not isinstance(found, Lifted):
                 found = Lifted([found] if isinstance(found, Value) else found)
             if not types:
@@ -166,4 +180,4 @@ class Scope:
             ]
         except (Declined, Unsupported) as error:
             raise Unsupported(f"{op.name}: {error}") from None
-        return Lifted(results, found.checks, found.exact, found.assumes_zero)
+        return replace(found, results=results, whole=found.whole or stays_whole(op))

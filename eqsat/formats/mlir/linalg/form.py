@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.flags import may_trap
 from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import Scope, type_of
 from eqsat.ir.affine import AffineMap
@@ -18,16 +19,10 @@ from eqsat.ops.movement import gather, reshape
 
 GENERIC = "linalg.generic"
 # The attributes that a `Form` states in its own way.
-_INHERENT = {"indexing_maps", "iterator_types", "operandSegmentSizes", "kind", "cast"}
-_INHERENT |= {
-    "strides",
-    "dilations",
-    "permutation",
-    "dimensions",
-    "doc",
-    "library_call",
-}
-_INHERENT |= {"linalg.memoized_indexing_maps"}
+STATED = (
+    "indexing_maps iterator_types operandSegmentSizes kind cast strides dilations "
+    "permutation dimensions doc library_call linalg.memoized_indexing_maps"
+)
 
 
 @dataclass(frozen=True)
@@ -137,25 +132,43 @@ class Body(Scope):
             self.values[ssa] = found
         return self.values[ssa]
 
-    def run(self, block: Block) -> list[Value]:
-        """What the block yields."""
+    def run(self, block: Block, reached: Value | None = None) -> list[Value]:
+        """What the block yields. `reached` is the condition under which it runs."""
         *inner, last = block.operations
         for each in inner:
-            self.values.update(zip(each.results, self._results(each), strict=True))
+            if each.name == "scf.if":
+                found = self._branches(each, reached)
+            elif reached and may_trap(each):
+                found = self._guarded(each, reached)
+            else:
+                found = self._results(each)
+            self.values.update(zip(each.results, found, strict=True))
         return [self.value(v) for v in last.operands]
+
+    def _branches(self, each: Operation, reached: Value | None) -> Sequence[Value]:
+        condition, known = self.value(each.operands[0]), len(self.checks)
+        then, otherwise = (
+            self.run(region[0], ew.and_(reached, c) if reached else c) if region else []
+            for region, c in zip(
+                each.regions, (condition, ew.xor(condition, 1)), strict=True
+            )
+        )
+        if len(self.checks) > known:
+            raise Unsupported("its body asserts under a condition")
+        return [ew.select(condition, *two) for two in zip(then, otherwise, strict=True)]
+
+    def _guarded(self, each: Operation, reached: Value) -> Sequence[Value]:
+        """Terms compute both branches, so the idle one divides by 1 and reads at 0."""
+        harmless = int(each.operands[0].type.kind == "scalar")
+        given = {v: self.value(v) for v in each.operands[1:] if v.type.kind == "scalar"}
+        self.values.update({v: ew.select(reached, given[v], harmless) for v in given})
+        found = self._results(each)
+        self.values.update(given)
+        return found
 
     def _results(self, each: Operation) -> Sequence[Value]:
         if each.name == "linalg.index":
             return [index(each.attributes["dim"])]
-        if each.name == "scf.if":
-            condition, known = self.value(each.operands[0]), len(self.checks)
-            then, otherwise = (self.run(r[0]) if r else [] for r in each.regions)
-            if len(self.checks) > known:
-                raise Unsupported("its body asserts under a condition")
-            return [
-                ew.select(condition, *both)
-                for both in zip(then, otherwise, strict=True)
-            ]
         if each.name == "memref.load" and each.operands[1:]:
             return [gather([self.value(v) for v in each.operands])]
         if each.regions or any(v.type.kind != "scalar" for v in each.results):
@@ -183,7 +196,7 @@ def read_form(scope: Scope, op: Operation) -> tuple[Form, list[Ssa]]:
         for i in range(maps[0].rank)
         if (kinds[i] != "parallel" if kinds else i not in written)
     )
-    extra = tuple((k, v) for k, v in op.printed.items() if k not in _INHERENT)
+    extra = tuple((k, v) for k, v in op.printed.items() if k not in STATED.split())
     form = Form(
         maps, inputs, reductions, results, op.name, "", extra, tuple(body.checks)
     )

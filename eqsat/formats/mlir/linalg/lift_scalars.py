@@ -7,16 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from eqsat.errors import Unsupported
+from eqsat.formats.mlir.linalg.rounding import rounded
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Lifted, Scope, lifts, result_element
 from eqsat.ir.data import Data
-from eqsat.ir.types import I1, element
+from eqsat.ir.types import F32, I1, I64, element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
-from eqsat.ops.constants import constant, extent, scalar
+from eqsat.ops.constants import constant, extent, scalar, splat_of
 from eqsat.ops.movement import assume, broadcast, common_shape, from_data, full, reshape
 
 Binary = Callable[[Value, Value], Value]
+#: Up to this exponent a power is products, whose error grows with the exponent.
+_MAX_SQUARED = 32
 
 
 def alike(*operands: Value) -> list[Value]:
@@ -29,16 +32,18 @@ def alike(*operands: Value) -> list[Value]:
 
 
 def _plain(kind: Op[...], _: Scope, op: Operation, *operands: Value) -> Value:
+    if mode := op.attributes.get("roundingmode"):
+        return rounded(kind, alike(*operands), result_element(op), mode)
     return kind(*alike(*operands))
 
 
 for _kind, _facts in ew.KINDS.items():
     # A name with a predicate is a comparison, which is lifted below.
     _names = [name for name in _facts.scalar.values() if " " not in name]
-    lifts(*_names)(functools.partial(_plain, _kind))
+    lifts(*_names, knows="roundingmode")(functools.partial(_plain, _kind))
 
 
-@lifts("arith.constant", "complex.constant", "index.constant")
+@lifts("arith.constant", "complex.constant", "index.constant", knows="value")
 def _constant(_: Scope, op: Operation) -> Value:
     value = op.attributes["value"]
     if isinstance(value, Data):
@@ -89,19 +94,17 @@ _PREDICATES: dict[str, list[Binary]] = {
 }
 
 
-@lifts(*_PREDICATES)
+@lifts(*_PREDICATES, knows="predicate")
 def _compare(_: Scope, op: Operation, x: Value, y: Value) -> Value:
     found: Value = _PREDICATES[op.name][op.attributes["predicate"]](*alike(x, y))
     return found
 
 
-@lifts(
-    *(f"arith.{n}" for n in ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi"))
-)
-@lifts("arith.index_cast")
+@lifts("arith.extf", "arith.extsi", "arith.trunci", "arith.sitofp", "arith.fptosi")
+@lifts("arith.index_cast", "arith.truncf", knows="roundingmode")
 def _cast(_: Scope, op: Operation, x: Value) -> Value:
-    if op.attributes.get("roundingmode", 0) != 0:
-        raise Unsupported("it has a rounding mode")
+    if mode := op.attributes.get("roundingmode"):
+        return rounded(ew.cast, [x], result_element(op), mode)
     return ew.cast(x, result_element(op))
 
 
@@ -122,9 +125,27 @@ def _bitcast(_: Scope, op: Operation, *operands: Value) -> Value:
     return ew.bitcast(x, to)
 
 
+def _by_squaring(x: Value, count: int) -> Value:
+    if count == 1:
+        return x
+    half = _by_squaring(x, count // 2)
+    return ew.mul(ew.mul(half, half), x) if count % 2 else ew.mul(half, half)
+
+
 @lifts("math.fpowi")
 def _integer_power(_: Scope, op: Operation, x: Value, y: Value) -> Value:
-    return ew.power(*alike(x, ew.cast(y, x.element)))
+    """No `power` sees a negative base: a back end may compute it through a logarithm."""
+    x, y = alike(x, y)
+    count = splat_of(ew.cast(y, I64))
+    if count == 0:
+        return full(x.shape, 1, x.element)
+    wide = ew.cast(x, F32) if x.element.bits < 32 and count not in (1, 2) else x
+    if count is not None and abs(count) <= _MAX_SQUARED:
+        found = _by_squaring(wide, abs(count))
+        return ew.cast(found if count > 0 else ew.div(1, found), x.element)
+    size = ew.power(ew.absolute(wide), ew.cast(y, wide.element))
+    signed = ew.select(ew.cast(y, I1), ew.copysign(size, wide), size)
+    return ew.cast(ew.select(ew.equal(y, 0), 1, signed), x.element)
 
 
 @lifts("math.erfc")
@@ -153,7 +174,7 @@ def _sum_and_carry(_: Scope, op: Operation, x: Value, y: Value) -> list[Value]:
     return [ew.add(x, y), ew.greater_unsigned(x, ew.add(x, y))]
 
 
-@lifts("cf.assert")
+@lifts("cf.assert", knows="msg")
 def _assert(_: Scope, op: Operation, condition: Value) -> Lifted:
     return Lifted([], [(condition, op.attributes["msg"])])
 
@@ -197,7 +218,7 @@ def apply_map(indexing: Any, indices: list[Value], rank: int) -> list[Value]:
     ]
 
 
-@lifts("affine.apply", "affine.min", "affine.max")
+@lifts("affine.apply", "affine.min", "affine.max", knows="map")
 def _affine(_: Scope, op: Operation, *indices: Value) -> Value:
     combine = ew.minimum if op.name == "affine.min" else ew.maximum
     return functools.reduce(combine, apply_map(op.attributes["map"], list(indices), 0))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.linalg.form import (
+    STATED,
     Form,
     argument,
     operands_in,
@@ -24,7 +25,7 @@ from eqsat.ops.movement import assume, full
 from eqsat.ops.reductions import can_combine, identity, reduce
 
 
-@lifts(STRUCTURED)
+@lifts(STRUCTURED, knows=STATED)
 def _structured(scope: Scope, op: Operation, *_: Value) -> Lifted:
     form, operands = read_form(scope, op)
     return meaning(form, [scope.value(v) for v in operands])

@@ -51,13 +51,13 @@ def _rank(_: Scope, op: Operation, x: Value) -> Value:
     return extent(x.rank)
 
 
-@lifts("tensor.collapse_shape")
+@lifts("tensor.collapse_shape", knows="reassociation")
 def _collapse(_: Scope, op: Operation, x: Value) -> Value:
     groups = op.attributes["reassociation"]
     return mv.reshape(x, [product([x.shape[i] for i in group]) for group in groups])
 
 
-@lifts("tensor.expand_shape")
+@lifts("tensor.expand_shape", knows="reassociation static_output_shape")
 def _expand(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
     shape = scope.mixed(op.attributes["static_output_shape"], op.operands[1:])
     # Where one size of a group is dynamic, it follows from the operand's.
@@ -100,13 +100,13 @@ def reduced_shape(sizes: Sequence[Dim], op: Operation) -> list[Dim]:
     return shape
 
 
-@lifts("tensor.extract_slice")
+@lifts("tensor.extract_slice", knows="static_offsets static_sizes static_strides")
 def _extract_slice(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
     offsets, sizes, strides = slice_geometry(scope, op)
     return mv.reshape(mv.slice_(x, offsets, sizes, strides), reduced_shape(sizes, op))
 
 
-@lifts("tensor.insert_slice")
+@lifts("tensor.insert_slice", knows="static_offsets static_sizes static_strides")
 def _insert_slice(
     scope: Scope, op: Operation, part: Value, x: Value, *_: Value
 ) -> Value:
@@ -138,7 +138,7 @@ def _generate(scope: Scope, op: Operation, *_: Value) -> Value:
     return _generated(scope, op, _empty(scope, op).type)
 
 
-@lifts("tensor.pad")
+@lifts("tensor.pad", knows="static_low static_high")
 def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
     lows, highs = op.operand_groups()[1:]
     low = scope.mixed(op.attributes["static_low"], lows)
@@ -150,7 +150,7 @@ def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
     return mv.insert(border, x, low)
 
 
-@lifts("tensor.concat")
+@lifts("tensor.concat", knows="dim")
 def _concat(_: Scope, op: Operation, *xs: Value) -> Value:
     return mv.joined(xs, op.attributes["dim"])
 
@@ -182,7 +182,7 @@ def _coordinates(indices: Value) -> list[Value]:
     return [mv.reshape(cast(part, INDEX), batch) for part in parts]
 
 
-@lifts("tensor.gather")
+@lifts("tensor.gather", knows="gather_dims unique")
 def _gather(_: Scope, op: Operation, x: Value, indices: Value) -> Value:
     given = dict(zip(op.attributes["gather_dims"], _coordinates(indices), strict=True))
     batch = indices.shape[:-1]
@@ -203,7 +203,7 @@ def _gather(_: Scope, op: Operation, x: Value, indices: Value) -> Value:
     return mv.reshape(found, (*batch, *rest))
 
 
-@lifts("tensor.scatter")
+@lifts("tensor.scatter", knows="scatter_dims unique")
 def _scatter(_: Scope, op: Operation, part: Value, x: Value, indices: Value) -> Value:
     """The scattered axes go first and become one, as in TOSA's scatter."""
     axes, count = op.attributes["scatter_dims"], product(indices.shape[:-1])
@@ -234,7 +234,7 @@ def _packing(
     return tiles, [position[i] for i in outer] + [position[i] + 1 for i in tiles]
 
 
-@lifts("linalg.pack")
+@lifts("linalg.pack", knows="inner_dims_pos outer_dims_perm static_inner_tiles")
 def _pack(scope: Scope, op: Operation, x: Value, out: Value, *rest: Value) -> Value:
     tiles, perm = _packing(scope, op, x.rank)
     split = [out.shape[i] for i in inverse(perm)]
@@ -246,7 +246,7 @@ def _pack(scope: Scope, op: Operation, x: Value, out: Value, *rest: Value) -> Va
     return mv.transpose(mv.reshape(x, split), perm)
 
 
-@lifts("linalg.unpack")
+@lifts("linalg.unpack", knows="inner_dims_pos outer_dims_perm static_inner_tiles")
 def _unpack(scope: Scope, op: Operation, x: Value, out: Value, *_: Value) -> Value:
     tiles, perm = _packing(scope, op, out.rank)
     x = mv.transpose(x, inverse(perm))
@@ -255,7 +255,7 @@ def _unpack(scope: Scope, op: Operation, x: Value, out: Value, *_: Value) -> Val
     return mv.slice_(mv.reshape(x, whole), [0] * out.rank, out.shape)
 
 
-@lifts("linalg.softmax")
+@lifts("linalg.softmax", knows="dimension")
 def _softmax(_: Scope, op: Operation, x: Value, out: Value) -> Value:
     return softmax(x, op.attributes["dimension"])
 
@@ -266,12 +266,12 @@ def _tiles(op: Operation, sizes: Sequence[Dim]) -> winograd.Tiles:
     return rows, columns
 
 
-@lifts("linalg.winograd_filter_transform")
+@lifts("linalg.winograd_filter_transform", knows="fmr")
 def _filter_transform(_: Scope, op: Operation, w: Value, out: Value) -> Value:
     return winograd.winograd_filter(w, _tiles(op, out.shape[:2]))
 
 
-@lifts("linalg.winograd_input_transform")
+@lifts("linalg.winograd_input_transform", knows="fmr")
 def _input_transform(_: Scope, op: Operation, x: Value, out: Value) -> Value:
     tiles = _tiles(op, out.shape[:2])
     used = [n * t.m + t.r - 1 for n, t in zip(out.shape[2:4], tiles, strict=True)]
@@ -280,7 +280,7 @@ def _input_transform(_: Scope, op: Operation, x: Value, out: Value) -> Value:
     )
 
 
-@lifts("linalg.winograd_output_transform")
+@lifts("linalg.winograd_output_transform", knows="fmr")
 def _output_transform(_: Scope, op: Operation, y: Value, out: Value) -> Lifted:
     tiles = _tiles(op, y.shape[:2])
     shape = winograd.winograd_output(y, mv.full([1] * 4, 0, y.element), tiles).shape

@@ -36,9 +36,12 @@ def _plain(kind: Op[...], _: Scope, op: Operation, *operands: Value) -> Value:
     return kind(*_agreeing(operands))
 
 
+_SIGNLESS = (ew.add, ew.sub, ew.and_, ew.or_, ew.xor, ew.equal, ew.select)
+_SIGNLESS += (ew.shift_left, ew.shift_right_unsigned)  # type: ignore[assignment]
 for _kind, _facts in ew.KINDS.items():
     _names = {f"tosa.{name}" for name in _facts.tosa.values() if " " not in name}
-    lifts(*_names)(functools.partial(_plain, _kind))
+    _knows = "unsigned" if _kind in _SIGNLESS else ""
+    lifts(*_names, knows=_knows)(functools.partial(_plain, _kind))
 
 
 def larger(op: Operation, x: Value) -> Op[[Value, Value]]:
@@ -49,13 +52,13 @@ def smaller(op: Operation, x: Value) -> Op[[Value, Value]]:
     return ew.min_number if ignores_nan(op, x) else ew.minimum
 
 
-@lifts("tosa.maximum", "tosa.minimum")
+@lifts("tosa.maximum", "tosa.minimum", knows="nan_mode")
 def _extreme(_: Scope, op: Operation, x: Value, y: Value) -> Value:
     pick = larger if op.name == "tosa.maximum" else smaller
     return pick(op, x)(*_agreeing([x, y]))
 
 
-@lifts("tosa.clamp")
+@lifts("tosa.clamp", knows="min_val max_val nan_mode unsigned")
 def _clamp(_: Scope, op: Operation, x: Value) -> Value:
     low, high = (scalar(op.attributes[key], x) for key in ("min_val", "max_val"))
     if op.operands[0].type.unsigned:
@@ -65,7 +68,7 @@ def _clamp(_: Scope, op: Operation, x: Value) -> Value:
     return ew.clamp(x, low, high)
 
 
-@lifts("tosa.bitwise_not", "tosa.logical_not")
+@lifts("tosa.bitwise_not", "tosa.logical_not", knows="unsigned")
 def _not(_: Scope, op: Operation, x: Value) -> Value:
     return ew.xor(x, scalar(-1, x))
 
@@ -116,7 +119,7 @@ def apply_scale(x: Value, multiplier: Value, shift: Value, double: bool) -> Valu
     return ew.shift_right(ew.add(ew.mul(x, multiplier), bias), shift)
 
 
-@lifts("tosa.apply_scale")
+@lifts("tosa.apply_scale", knows="rounding_mode")
 def _apply_scale(_: Scope, op: Operation, *operands: Value) -> Value:
     x, multiplier, shift = _agreeing(operands)
     double = op.attributes["rounding_mode"] == "DOUBLE_ROUND"
@@ -131,7 +134,7 @@ def _mul(_: Scope, op: Operation, x: Value, y: Value, shift: Value) -> Value:
     return ew.cast(apply_scale(x, y, spread(shift, x), double=False), to)
 
 
-@lifts("tosa.arithmetic_right_shift")
+@lifts("tosa.arithmetic_right_shift", knows="round")
 def _shift(_: Scope, op: Operation, x: Value, by: Value) -> Value:
     x, by = _agreeing([x, by])
     shifted = ew.shift_right(x, by)
@@ -141,7 +144,10 @@ def _shift(_: Scope, op: Operation, x: Value, by: Value) -> Value:
     return ew.add(shifted, ew.cast_unsigned(rounds, x.element))
 
 
-@lifts("tosa.rescale")
+@lifts(
+    "tosa.rescale",
+    knows="input_unsigned output_unsigned per_channel rounding_mode scale32 unsigned",
+)
 def _rescale(_: Scope, op: Operation, x: Value, *parameters: Value) -> Value:
     multiplier, shift, before, after = parameters
     unsigned = [op.attributes[f"{side}_unsigned"] for side in ("input", "output")]
@@ -176,12 +182,13 @@ def _table(_: Scope, op: Operation, x: Value, table: Value) -> Value:
     return ew.add(ew.shift_left(base, seven), slope)
 
 
-@lifts("tosa.cast")
+@lifts("tosa.cast", knows="input_unsigned unsigned")
 def _cast(_: Scope, op: Operation, x: Value) -> Value:
     to = result_element(op)
     if to.kind == "bool" and x.element is not to:
         return ew.not_equal(x, scalar(0, x))
-    if x.element.kind == "bool" or op.operands[0].type.unsigned:
+    from_unsigned = op.operands[0].type.unsigned or op.attributes.get("input_unsigned")
+    if x.element.kind == "bool" or from_unsigned:
         return ew.cast_unsigned(x, to)
     if not (x.element.is_float and to.is_integer):
         return ew.cast(x, to)

@@ -15,7 +15,7 @@ from eqsat.ops.constants import extent, iota
 from eqsat.ops.resampling import Sampling, resize
 
 
-@lifts("tosa.const", "tosa.const_shape")
+@lifts("tosa.const", "tosa.const_shape", knows="values unsigned")
 def _const(_: Scope, op: Operation) -> Value:
     data = op.attributes["values"]
     if not isinstance(data, Data):
@@ -25,17 +25,17 @@ def _const(_: Scope, op: Operation) -> Value:
     return mv.from_data(data)
 
 
-@lifts("tosa.identity")
+@lifts("tosa.identity", knows="unsigned")
 def _identity(_: Scope, op: Operation, x: Value) -> Value:
     return x
 
 
-@lifts("tosa.dim")
+@lifts("tosa.dim", knows="axis unsigned")
 def _dim(_: Scope, op: Operation, x: Value) -> Value:
     return mv.reshape(extent(x.shape[op.attributes["axis"]]), [1])
 
 
-@lifts("tosa.concat", "tosa.concat_shape")
+@lifts("tosa.concat", "tosa.concat_shape", knows="axis unsigned")
 def _concat(_: Scope, op: Operation, *xs: Value) -> Value:
     return mv.joined(xs, op.attributes.get("axis", 0))
 
@@ -57,7 +57,7 @@ def _shape_arithmetic(_: Scope, op: Operation, x: Value, y: Value) -> Value:
     return _SHAPE_ARITHMETIC[op.name](x, y)
 
 
-@lifts("tosa.reshape")
+@lifts("tosa.reshape", knows="unsigned")
 def _reshape(_: Scope, op: Operation, x: Value, shape: Value) -> Value:
     sizes, declared = as_sizes(shape), op.results[0].type.shape
     if declared is not None:
@@ -66,30 +66,30 @@ def _reshape(_: Scope, op: Operation, x: Value, shape: Value) -> Value:
     return mv.reshape(x, [x.type.size // known if n == -1 else n for n in sizes])
 
 
-@lifts("tosa.transpose")
+@lifts("tosa.transpose", knows="perms unsigned")
 def _transpose(_: Scope, op: Operation, x: Value) -> Value:
     return mv.transpose(x, op.attributes["perms"])
 
 
-@lifts("tosa.reverse")
+@lifts("tosa.reverse", knows="axis unsigned")
 def _reverse(_: Scope, op: Operation, x: Value) -> Value:
     return mv.reverse(x, op.attributes["axis"]) if x.rank else x
 
 
-@lifts("tosa.slice")
+@lifts("tosa.slice", knows="unsigned")
 def _slice(_: Scope, op: Operation, x: Value, start: Value, size: Value) -> Value:
     starts = as_sizes(start)
     axes = zip(x.shape, starts, as_sizes(size), strict=True)
     return mv.slice_(x, starts, [n - at if m == -1 else m for n, at, m in axes])
 
 
-@lifts("tosa.pad")
+@lifts("tosa.pad", knows="unsigned")
 def _pad(_: Scope, op: Operation, x: Value, padding: Value, value: Value) -> Value:
     sides = as_sizes(padding)
     return mv.pad(x, mv.reshape(value, ()), sides[::2], sides[1::2])
 
 
-@lifts("tosa.tile")
+@lifts("tosa.tile", knows="unsigned")
 def _tile(_: Scope, op: Operation, x: Value, multiples: Value) -> Value:
     axes = list(zip(as_sizes(multiples), x.shape, strict=True))
     if any(times == -1 for times, _ in axes):
@@ -101,25 +101,27 @@ def _tile(_: Scope, op: Operation, x: Value, multiples: Value) -> Value:
     return mv.reshape(mv.broadcast(x, [m for axis in axes for m in axis]), shape)
 
 
-@lifts("tosa.gather")
+@lifts("tosa.gather", knows="unsigned")
 def _gather(_: Scope, op: Operation, x: Value, indices: Value) -> Value:
     n, c = x.shape[::2]
     rows = mv.reshape(ew.cast(indices, INDEX), (n, indices.shape[1], 1))
     return mv.gather([x, mv.along(iota(n), 0, 3), rows, mv.along(iota(c), 2, 3)])
 
 
-@lifts("tosa.scatter")
+@lifts("tosa.scatter", knows="unsigned")
 def _scatter(_: Scope, op: Operation, *operands: Value) -> Value:
     return mv.scatter(*operands)
 
 
-@lifts("tosa.resize")
+@lifts("tosa.resize", knows="mode unsigned")
 def _resize(_: Scope, op: Operation, x: Value, *shapes: Value) -> Value:
     scale, offset, border = ([int(n) for n in as_sizes(s)] for s in shapes)
     rows, columns = (
         Sampling(scale[2 * i], scale[2 * i + 1], offset[i], border[i]) for i in (0, 1)
     )
     bilinear = op.attributes["mode"] == "BILINEAR"
+    if bilinear and op.operands[0].type.unsigned:
+        raise Unsupported("it is not defined on unsigned types")
     # Along an axis of size 1, MLIR lets the result's type say how far to repeat.
     declared = op.results[0].type.shape or (None,) * 4
     rows, columns = (

@@ -50,7 +50,9 @@ def _operands(op: Operation, *operands: Value) -> tuple[Value, Value, Value, pr.
     return x, w, mv.along(ew.cast(bias, to), 3, 4), (first, second)
 
 
-@lifts("tosa.conv2d", "tosa.transpose_conv2d")
+@lifts(
+    "tosa.conv2d", "tosa.transpose_conv2d", knows="acc_type dilation pad stride out_pad"
+)
 def _conv(_: Scope, op: Operation, *operands: Value) -> Value:
     x, w, bias, zero_points = _operands(op, *operands)
     kind = pr.conv if op.name == "tosa.conv2d" else pr.conv_transpose
@@ -58,7 +60,7 @@ def _conv(_: Scope, op: Operation, *operands: Value) -> Value:
     return kind(x, w, bias, _window(op), zero_points)
 
 
-@lifts("tosa.depthwise_conv2d")
+@lifts("tosa.depthwise_conv2d", knows="acc_type dilation pad stride")
 def _depthwise(_: Scope, op: Operation, *operands: Value) -> Value:
     x, w, bias, zero_points = _operands(op, *operands)
     kh, kw, c, m = w.shape
@@ -69,7 +71,7 @@ def _depthwise(_: Scope, op: Operation, *operands: Value) -> Value:
     return pr.depthwise_conv(x, w, bias, _window(op), zero_points)
 
 
-@lifts("tosa.conv3d")
+@lifts("tosa.conv3d", knows="acc_type dilation pad stride")
 def _conv3d(_: Scope, op: Operation, *operands: Value) -> Value:
     # The depth of the result joins the batch, and the filter's depth the channels.
     x, w, bias, zero_points = _operands(op, *operands)
@@ -102,7 +104,7 @@ def _pooled(op: Operation, x: Value, combine: Op[...]) -> Value:
     return pool(x, combine, size, (1, *window.strides, 1), (1, 1, 1, 1))
 
 
-@lifts("tosa.max_pool2d")
+@lifts("tosa.max_pool2d", knows="kernel nan_mode pad stride")
 def _max_pool(_: Scope, op: Operation, x: Value) -> Value:
     return _pooled(op, x, larger(op, x))
 
@@ -112,7 +114,7 @@ def _summed_in(x: Value) -> Value:
     return x if x.element.bits >= 32 else ew.cast(x, F32 if x.element.is_float else I32)
 
 
-@lifts("tosa.avg_pool2d")
+@lifts("tosa.avg_pool2d", knows="acc_type kernel pad stride")
 def _avg_pool(_: Scope, op: Operation, x: Value, before: Value, after: Value) -> Value:
     wide = _summed_in(x)
     # A pool's own padding is not counted.
@@ -139,14 +141,14 @@ REDUCTIONS: dict[str, Op[...]] = {
 }
 
 
-@lifts(*REDUCTIONS, "tosa.reduce_max", "tosa.reduce_min")
+@lifts(*REDUCTIONS, "tosa.reduce_max", "tosa.reduce_min", knows="axis nan_mode")
 def _reduce(_: Scope, op: Operation, x: Value) -> Value:
     pick = larger if op.name == "tosa.reduce_max" else smaller
     combine = REDUCTIONS.get(op.name) or pick(op, x)
     return reduce(x, combine, [op.attributes["axis"]]) if x.rank else x
 
 
-@lifts("tosa.argmax")
+@lifts("tosa.argmax", knows="axis nan_mode")
 def _argmax(_: Scope, op: Operation, x: Value) -> Value:
     axis = op.attributes["axis"]
     if ignores_nan(op, x):
@@ -171,7 +173,7 @@ def _fourier(parts: Sequence[Value], count: int, sign: int) -> list[Value]:
     return [mv.transpose(mv.reshape(x, (n, rows, count)), (0, 2, 1)) for x in results]
 
 
-@lifts("tosa.fft2d", "tosa.rfft2d")
+@lifts("tosa.fft2d", "tosa.rfft2d", knows="inverse")
 def _fft(_: Scope, op: Operation, *parts: Value) -> list[Value]:
     height, width = static(parts[0].shape[1:])
     sign = -1 if op.attributes.get("inverse") else 1

@@ -1,0 +1,73 @@
+"""The attributes that are part of an op's meaning, and the ops that stay whole.
+
+A reader declares the attributes that it understands. Any other that MLIR defines for
+the op makes it unknown, so an attribute that a later MLIR adds cannot go unnoticed.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container
+
+from torch_mlir import ir
+
+from eqsat.errors import Unsupported
+from eqsat.formats.mlir import parser
+from eqsat.formats.mlir.program import Operation
+from eqsat.ops import arithmetic as ew
+
+#: Each of these lets a compiler assume something of an op, or asks something of it.
+#: The plain op gives a value that the flag allows, but terms have no place for flags.
+_FLAGS = frozenset(
+    {"fastmath", "overflowFlags", "isExact", "nonNeg"}
+    | {"nofold", "local_bound", "library_call"}
+)
+_OFF = ("none", False)
+_DIVISIONS = (ew.div, ew.div_unsigned, ew.floor_div, ew.ceil_div, ew.ceil_div_unsigned)
+_TRAPS = {
+    ew.KINDS[kind].scalar["int"]
+    for kind in (*_DIVISIONS, ew.rem, ew.rem_unsigned, ew.power)
+}
+
+
+@functools.cache
+def is_inherent(op_name: str, attribute: str) -> bool:
+    """Whether an op's definition has this attribute, which is then no mere note."""
+    if "." in attribute:
+        return False
+    with parser.context() as context, ir.Location.unknown():
+        try:
+            context.get_dialect_descriptor(op_name.partition(".")[0])
+        except ValueError:
+            return True  # with no definition to ask, any attribute may matter
+        probe = ir.Operation.create(op_name, attributes={attribute: ir.UnitAttr.get()})
+        printed = probe.get_asm(print_generic_op_form=True, assume_verified=True)
+    # Inherent attributes are printed in `<{...}>`, and the others in `{...}` after it.
+    return not printed.rstrip().endswith("} : () -> ()")
+
+
+def require_known(op: Operation, known: Container[str]) -> None:
+    """Refuse an op that means more than a reader who knows these attributes sees."""
+    for key in op.attributes:
+        if key not in known and key not in _FLAGS and is_inherent(op.name, key):
+            raise Unsupported(f"its attribute {key} is not known")
+    # TOSA defines its ops on signed numbers, though MLIR lets other types through.
+    unsigned = any(v.type.unsigned for v in (*op.operands, *op.results))
+    if unsigned and op.dialect == "tosa" and "unsigned" not in known:
+        raise Unsupported("it is not defined on unsigned types")
+
+
+def may_trap(op: Operation) -> bool:
+    """Whether some operands stop the program: a divisor of 0, an index too large."""
+    return op.name in _TRAPS or any(v.type.kind != "scalar" for v in op.operands)
+
+
+def stays_whole(op: Operation) -> bool:
+    """Whether an op, or one inside it, says more than the terms for its value do."""
+    for each in op.walk():
+        flags = (*_FLAGS.intersection(each.attributes), "roundingmode")
+        if any(each.attributes.get(key, False) not in _OFF for key in flags):
+            return True
+        if each.name == "scf.if" and any(map(may_trap, each.walk())):
+            return True
+    return False
