@@ -66,6 +66,17 @@ def test_iree_raises_a_negative_base_to_any_integer_power():
     np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-4, atol=1e-30)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_erfc_keeps_its_tail(target):
+    after = optimized(
+        between_transposes("%y = math.erfc %a : f32", "f32"), target=target
+    )
+    assert "math.erfc" in after
+    assert "linalg.transpose" not in after
+    x = np.linspace(-3, 9, 16, dtype=np.float32).reshape(4, 4)
+    np.testing.assert_allclose(run(after, x), np.vectorize(math.erfc)(x), rtol=1e-6)
+
+
 def guarded(operation, arm):
     arms = [f"{{ {operation}\nscf.yield %q : i32 }}", "{ scf.yield %a : i32 }"]
     return f"""%low = arith.constant 0 : i32

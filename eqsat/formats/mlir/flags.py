@@ -23,11 +23,7 @@ _FLAGS = frozenset(
     | {"nofold", "local_bound", "library_call"}
 )
 _OFF = ("none", False)
-_DIVISIONS = (ew.div, ew.div_unsigned, ew.floor_div, ew.ceil_div, ew.ceil_div_unsigned)
-_TRAPS = {
-    ew.KINDS[kind].scalar["int"]
-    for kind in (*_DIVISIONS, ew.rem, ew.rem_unsigned, ew.power)
-}
+_TRAPS = {kind.scalar["int"] for kind in ew.KINDS.values() if kind.traps}
 
 
 @functools.cache

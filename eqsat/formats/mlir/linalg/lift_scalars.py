@@ -148,12 +148,6 @@ def _integer_power(_: Scope, op: Operation, x: Value, y: Value) -> Value:
     return ew.cast(ew.select(ew.equal(y, 0), 1, signed), x.element)
 
 
-@lifts("math.erfc")
-def _erfc(_: Scope, op: Operation, x: Value) -> Value:
-    wide = ew.cast(x, element("f64"))
-    return ew.cast(ew.sub(scalar(1, wide), ew.erf(wide)), x.element)
-
-
 @lifts("math.clampf")
 def _clamp(_: Scope, op: Operation, *operands: Value) -> Value:
     return ew.clamp(*alike(*operands))
