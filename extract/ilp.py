@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 from eqsat.extract.graph import Picks, needed, price
 from eqsat.extract.problem import cheaper
@@ -36,7 +37,10 @@ def ilp(part: Part, known: Picks, deadline: float) -> Picks:
     costs = [min(option[0] / bound, 2) * _SCALE for _, option in model.entries]
     used = needed(known, part.roots)
     start = [float(used.get(eclass) == option) for eclass, option in model.entries]
-    values = _minimize(model, costs, start, deadline)
+    # HiGHS fixes its thread count at the first solve on a thread, and refuses any other.
+    # On a thread of their own, our solves and the user's leave each other alone.
+    with ThreadPoolExecutor(1) as own:
+        values = own.submit(_minimize, model, costs, start, deadline).result()
     found = dict(
         e for e, value in zip(model.entries, values, strict=False) if value > 0.5
     )

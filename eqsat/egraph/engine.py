@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Iterable, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from egglog import bindings
-
 from eqsat.egraph.query import Query
 from eqsat.egraph.symbols import Symbols, Table
+from eqsat.errors import Error
 from eqsat.ir.value import Variable
 
 #: The e-nodes of a right side, each a table and its operands, and then its outputs.
@@ -26,6 +28,7 @@ _PRELUDE = """
 (relation merged (T i64))
 (relation same (i64 i64))
 (relation enabled (i64))
+(relation integer (i64))
 (ruleset load) (ruleset search) (ruleset apply)
 (rule ((same a b)) ((union (id a) (id b))) :ruleset load)
 """
@@ -33,34 +36,71 @@ _PRELUDE = """
 INPUT = -1
 
 
+_FORKED = (
+    "eqsat cannot search in a process that was forked from one that had searched, "
+    "since egglog's threads do not survive a fork; "
+    'start workers with multiprocessing.get_context("spawn")'
+)
+_forks_since_import = []
+os.register_at_fork(
+    after_in_child=lambda: _forks_since_import.append("egglog.bindings" in sys.modules)
+)
+
+
 def _words(prefix: str, count: int) -> str:
     return " ".join(f"{prefix}{i}" for i in range(count))
 
 
 class Engine:
-    """Commands are queued, and rows go in bulk through files under `folder`."""
+    """Commands are queued, and rows go in bulk through temporary files.
 
-    def __init__(self, symbols: Symbols, folder: Path) -> None:
+    Only the thread that made an engine may use it, and that thread must close it.
+    """
+
+    def __init__(self, symbols: Symbols, folder: Path | None = None) -> None:
+        if any(_forks_since_import):
+            raise Error(_FORKED)
+        # Imported late, so that a process that has not searched may still fork.
+        from egglog import bindings
+
         self._egraph = bindings.EGraph()
-        self._symbols, self._folder = symbols, folder
+        self._symbols = symbols
+        self._integers = {INPUT}
         self._commands = [_PRELUDE]
         self._rows: dict[str, list[Row]] = {}
         self._structures: dict[tuple[int, Structure], str] = {}
         self.tables: dict[Table, str] = {}
 
     def run(self, command: str) -> Any:
-        for name, rows in self._rows.items():
-            file = self._folder / name
-            file.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
-            self._commands.append(
-                f"(input {name} {json.dumps(str(file), ensure_ascii=False)})"
-            )
+        if not self._rows:
+            return self._flush(command)
+        try:
+            with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+                for name, rows in self._rows.items():
+                    file = Path(folder, name)
+                    lines = ("\t".join(map(str, row)) + "\n" for row in rows)
+                    file.write_text("".join(lines))
+                    path = json.dumps(str(file), ensure_ascii=False)
+                    self._commands.append(f"(input {name} {path})")
+                return self._flush(command)
+        except OSError as error:
+            raise Error(
+                f"cannot write a temporary file: {error.strerror}; "
+                "TMPDIR names the folder for them"
+            ) from None
+
+    def close(self) -> None:
+        """Drop the e-graph here: egglog refuses to be collected on another thread."""
+        del self._egraph
+
+    def _flush(self, command: str) -> Any:
         text = "\n".join([*self._commands, command])
         self._commands, self._rows = [], {}
         return self._egraph.run_program(*self._egraph.parse_program(text))
 
     def insert(self, relation: str, row: Row) -> None:
         self._rows.setdefault(relation, []).append(row)
+        self._integers.update(row)
 
     def table(self, table: Table) -> str:
         """The constructor `(name op head operands...)`. `made_name` has its nodes' makers."""
@@ -159,6 +199,15 @@ class Engine:
         rows = re.findall(rf"^\s*\(key{number} ([^)]*)\)", text, re.MULTILINE)
         return (tuple(map(int, row.split())) for row in rows[known:])
 
-    def freeze(self) -> tuple[Any, Any]:
-        """Every table by name, and the function that reads an integer in one."""
-        return self._egraph.freeze().functions, self._egraph.value_to_i64
+    def freeze(self) -> tuple[Any, Callable[[Any], int]]:
+        """Every table by name, and the function that reads an integer in one.
+
+        Both outlive the engine, and serve any thread.
+        """
+        # Rows that wait for the next step stay out of the picture.
+        waiting, self._rows = self._rows, {"integer": [[n] for n in self._integers]}
+        self.run("")
+        self._rows = waiting
+        tables, read = self._egraph.freeze().functions, self._egraph.value_to_i64
+        integers = (row.inputs[0] for row in tables["integer"].rows)
+        return tables, {value: read(value) for value in integers}.__getitem__
