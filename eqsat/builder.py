@@ -85,7 +85,7 @@ def module_of(
     e.registers.update(zip(inputs, map(e.existing, block.arguments), strict=True))
     legal = legalized(dialect, results, set())
     roots = [legal.get(r, r) for r in results]
-    final = fused(dialect, roots) if fuse else {}
+    final = fused(dialect, roots, fuse)
     roots = [final.get(r, r) for r in roots]
     for term in in_build_order(postorder(roots, constants=False)):
         if term.op.name not in dialect.lazy:

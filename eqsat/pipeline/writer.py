@@ -144,7 +144,7 @@ def write(lifting: Lifting, plan: Plan, dialect: Dialect, fuse: bool) -> Edit | 
     roots = [plan.values[ssa] for ssa in lifting.roots]
     legal = legalized(dialect, roots, set())
     roots = [legal.get(root, root) for root in roots]
-    joined = fused(dialect, roots) if fuse else {}
+    joined = fused(dialect, roots, fuse)
 
     def final(term: Value) -> Value:
         term = legal.get(term, term)

@@ -41,6 +41,9 @@ class Dialect:
     #: Given a block's legal terms, operands first, and those that must stay: for each
     #: term that absorbs others, an equal term over the operands of those.
     fuse: Callable[[Sequence[Value], Set[Value]], Mapping[Value, Value]] | None = None
+    #: Given each term as it will be written, operands first: an equal one of the same
+    #: type that the back end gets right.
+    mend: Callable[[Value], Value] = lambda term: term
 
     def step(self, value: Value) -> Value:
         if value.op.mlir_name:

@@ -40,12 +40,13 @@ def legalized(
     return legal
 
 
-def fused(dialect: Dialect, roots: Sequence[Value]) -> dict[Value, Value]:
-    """Legal terms once the dialect has fused them."""
+def fused(dialect: Dialect, roots: Sequence[Value], fuse: bool) -> dict[Value, Value]:
+    """Legal terms once the dialect has fused them, if it may, and mended them."""
     terms = postorder(roots, constants=False)
-    joined = dialect.fuse(terms, set(roots)) if dialect.fuse else {}
+    joined = dialect.fuse(terms, set(roots)) if fuse and dialect.fuse else {}
     final: dict[Value, Value] = {}
-    for term in terms if joined else ():
+    for term in terms:
         new = joined.get(term, term)
-        final[term] = new.op.build(tuple(final.get(a, a) for a in new.args), new.attrs)
+        operands = tuple(final.get(a, a) for a in new.args)
+        final[term] = dialect.mend(new.op.build(operands, new.attrs))
     return final

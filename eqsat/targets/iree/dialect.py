@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from eqsat.errors import Unsupported, require
 from eqsat.formats.mlir.linalg import generics, named
@@ -22,6 +23,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
 from eqsat.ops.constants import constant, extent
+from eqsat.targets.iree.pitfalls import mend
 
 _LOWERINGS: Registry[Op[...], Lower] = Registry()
 _lowers = _LOWERINGS.of
@@ -283,4 +285,4 @@ def _winograd_output(v: Value) -> Value:
     return pr.plus_bias(mv.reshape(image, v.shape), bias)
 
 
-IREE = dialect("Linalg for IREE", _lower, named.as_structural)
+IREE = replace(dialect("Linalg for IREE", _lower, named.as_structural), mend=mend)
