@@ -75,8 +75,8 @@ class Size:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        if other == self:
-            return 1
+        if (quotient := _exact_quotient(self, other)) is not None:
+            return quotient
         if len(_terms(other)) == 1:
             [(atoms, factor)] = _terms(other)
             divisor = Counter(atoms)
@@ -93,7 +93,7 @@ class Size:
         return Size.of(Apply("floordiv", self, other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return Size.of(Apply("floordiv", other, self))
+        return 0 if other == 0 else Size.of(Apply("floordiv", other, self))
 
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
@@ -126,6 +126,45 @@ def _normal(terms: Terms) -> Dim:
     return Size(tuple(kept)) if any(a for a, _ in kept) else sums[()]
 
 
+def _exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """Long division, where it leaves nothing over."""
+
+    def leading(dim: Dim) -> tuple[Counter[Atom], int]:
+        atoms, factor = max(_terms(dim), key=lambda t: (len(t[0]), [*map(repr, t[0])]))
+        return Counter(atoms), factor
+
+    quotient: Dim = 0
+    divisor, by = leading(b)
+    while a != 0:
+        atoms, factor = leading(a)
+        if not by or factor % by or not divisor <= atoms:
+            return None
+        part = _normal(((tuple((atoms - divisor).elements()), factor // by),))
+        a, quotient = a - part * b, quotient + part
+    return quotient
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """The least and the most that a size can be. No extent is negative."""
+
+    def of(atom: Atom) -> tuple[float, float]:
+        if isinstance(atom, Symbol):
+            return -math.inf if atom.axis is None else 0, math.inf
+        (a, b), (c, d) = bounds(atom.left), bounds(atom.right)
+        if atom.function == "max":
+            return max(a, c), max(b, d)
+        return (0, b) if min(a, c) >= 0 else (-math.inf, math.inf)
+
+    low: float = 0
+    high: float = 0
+    for atoms, factor in _terms(dim):
+        ends: list[float] = [factor]
+        for atom in atoms:
+            ends = [a and b and a * b for a in (min(ends), max(ends)) for b in of(atom)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
 def product(dims: tuple[Dim, ...] | list[Dim]) -> Dim:
     """The number of elements in a shape."""
     return math.prod(dims)
@@ -133,9 +172,15 @@ def product(dims: tuple[Dim, ...] | list[Dim]) -> Dim:
 
 def larger(a: Dim, b: Dim) -> Dim:
     """`max`, for sizes that may be dynamic."""
-    if isinstance(a, int) and isinstance(b, int):
-        return max(a, b)
-    return a if a == b else Size.of(Apply("max", *sorted((a, b), key=repr)))
+    low, high = bounds(a - b)
+    if low >= 0 or high <= 0:
+        return a if low >= 0 else b
+    return Size.of(Apply("max", *sorted((a, b), key=repr)))
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    """`min`, for sizes that may be dynamic."""
+    return -larger(-a, -b)
 
 
 def static(dims: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
@@ -145,6 +190,10 @@ def static(dims: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
 
 def is_static(dims: tuple[Dim, ...] | list[Dim]) -> bool:
     return not any(isinstance(d, Size) for d in dims)
+
+
+def is_polynomial(dim: Dim) -> bool:
+    return all(isinstance(a, Symbol) for atoms, _ in _terms(dim) for a in atoms)
 
 
 def symbols(dim: Dim) -> Iterator[Symbol]:

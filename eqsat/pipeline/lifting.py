@@ -10,11 +10,11 @@ from eqsat.errors import Unsupported
 from eqsat.formats.mlir.lift import Lifted, Scope
 from eqsat.formats.mlir.linalg.form import Form, read_form
 from eqsat.formats.mlir.program import Block, Operation, Ssa
-from eqsat.formats.mlir.scope import as_size
+from eqsat.formats.mlir.shapes import as_size, holds
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value, postorder
-from eqsat.ops.constants import array_of, empty, is_float_zero, literal
-from eqsat.ops.movement import broadcast, reshape, unbroadcast
+from eqsat.ops.constants import empty, is_float_zero, leaf, literal
+from eqsat.ops.movement import broadcast, reshape
 from eqsat.pipeline.settings import Settings
 
 #: Ops whose regions run in order, as a function's do.
@@ -92,13 +92,14 @@ class Lifting(Scope):
             return Step(position, op, Role.PINNED)
         try:
             lifted = self.lift(op)
-            if not all(_always(condition) for condition, _ in lifted.checks):
-                return Step(position, op, Role.PINNED)
         except Unsupported:
             return Step(position, op, Role.PINNED)
         results = list(zip(op.results, lifted.results, strict=True))
-        if self._is_sealed(op, lifted):
-            return Step(position, op, Role.SEALED)
+        checks = not all(holds(condition) for condition, _ in lifted.checks)
+        if checks or self._is_sealed(op, lifted):
+            # It stays as it is, but its sizes are known.
+            self.values.update({v: leaf(v, t.type) for v, t in results if t})
+            return Step(position, op, Role.PINNED if checks else Role.SEALED)
         terms = [term for _, term in results if term]
         self._results.update(map(self.value, (*op.operands, *op.captures)))
         own = postorder(terms, self._results, constants=False)
@@ -156,11 +157,6 @@ class Lifting(Scope):
 def _touches_memory(op: Operation) -> bool:
     values = (*op.operands, *op.results, *op.captures)
     return op.name != "memref.dim" and any(v.type.kind == "memref" for v in values)
-
-
-def _always(condition: Value) -> bool:
-    condition = unbroadcast(condition)
-    return condition.is_constant and bool(array_of(condition).all())
 
 
 def _repeated(term: Value) -> Value:

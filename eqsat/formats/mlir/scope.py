@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -10,13 +9,14 @@ from typing import Any, TypeVar
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.flags import require_known, stays_whole
 from eqsat.formats.mlir.program import MlirType, Operation, Ssa
+from eqsat.formats.mlir.shapes import as_size as as_size
+from eqsat.formats.mlir.shapes import as_sizes as as_sizes
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Element, Type
 from eqsat.ir.value import Value
-from eqsat.ops import arithmetic as ew
-from eqsat.ops.constants import array_of, extent, leaf
-from eqsat.ops.movement import assume, concat, reshape
+from eqsat.ops.constants import leaf
+from eqsat.ops.movement import assume
 
 #: What `static_offsets` and the like hold in place of a dynamic entry.
 DYNAMIC = -(1 << 63)
@@ -82,55 +82,6 @@ def conform(value: Value, declared: MlirType) -> Value:
     ):
         raise Unsupported(f"it gives {value.type}, but is declared to give {declared}")
     return assume(value, [m if n is None else n for n, m in pairs])
-
-
-_SIZE_OPS = {ew.add: operator.add, ew.sub: operator.sub, ew.mul: operator.mul}
-_SIZE_OPS[ew.floor_div] = operator.floordiv
-
-
-def as_size(value: Value, depth: int = 16) -> Dim | None:
-    """An integer of one element as a size, if it is built from sizes."""
-    if value.is_constant:
-        return int(array_of(value).item())
-    if value.op is extent:
-        return value.size  # type: ignore[no-any-return]
-    if (
-        value.op is leaf
-        and isinstance(value.key, Ssa)
-        and value.key.type.kind == "scalar"
-    ):
-        return (
-            Size.of(Symbol(value.key.id, None))
-            if value.element.name == "index"
-            else None
-        )
-    if not depth or any(
-        a.element.bits < 64 or a.element.is_float for a in (value, *value.args)
-    ):
-        return None
-    if value.op in (ew.cast, reshape):
-        return as_size(value.args[0], depth - 1)
-    if value.op in _SIZE_OPS:
-        left, right = (as_size(a, depth // 2) for a in value.args)
-        if (
-            left is not None
-            and right is not None
-            and (right != 0 or value.op is not ew.floor_div)
-        ):
-            return _SIZE_OPS[value.op](left, right)  # type: ignore[no-any-return]
-    return None
-
-
-def as_sizes(vector: Value) -> list[Dim]:
-    """The sizes that a shape tensor holds."""
-    if vector.is_constant:
-        return array_of(vector).ravel().tolist()
-    if vector.op is concat:
-        return [size for part in vector.args for size in as_sizes(part)]
-    size = as_size(vector) if vector.type.size == 1 else None
-    if size is None:
-        raise Unsupported("its shape is computed at run time")
-    return [size]
 
 
 class Scope:

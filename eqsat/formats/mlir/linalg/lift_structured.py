@@ -8,20 +8,24 @@ from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.linalg.form import (
     STATED,
     Form,
+    Loop,
     argument,
+    index,
     operands_in,
     read_form,
     structured,
+    uses_index,
 )
 from eqsat.formats.mlir.linalg.lift_products import as_pool, as_product
 from eqsat.formats.mlir.linalg.loops import Labels, Space, arrange
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED, Lifted, Scope, lifts
-from eqsat.ir.types import Type
+from eqsat.formats.mlir.shapes import as_size
+from eqsat.ir.types import I64, Type
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
-from eqsat.ops.constants import empty, is_zero, splat_of
-from eqsat.ops.movement import assume, full
+from eqsat.ops.constants import empty, iota, is_zero, leaf, scalar, splat_of
+from eqsat.ops.movement import assume, broadcast, full, gather
 from eqsat.ops.reductions import can_combine, identity, reduce
 
 
@@ -49,7 +53,7 @@ def meaning(form: Form, operands: Sequence[Value]) -> Lifted:
         for i, r in zip(form.outputs, results, strict=True)
         if r
     )
-    return Lifted(results, checks, not rounds, bool(zeroed))
+    return Lifted(results, checks, not rounds, bool(zeroed) or space.misfits)
 
 
 def _folded(space: Space, output: int) -> list[int]:
@@ -89,8 +93,69 @@ def _output(space: Space, output: int) -> Value | None:
     # Another output is only unwritten where nothing is written twice.
     shared = operands_in([result]) & set(form.outputs)
     if folded or any(_folded(space, i) for i in shared):
+        return _position(space, output, labels)
+    return _expanded(space, result, labels) or space.whole(result, labels)
+
+
+def _expanded(space: Space, term: Value, labels: Labels) -> Value | None:
+    """A dynamic broadcast is spelled as a read at `0 if size == 1 else index`."""
+    if term.op is not gather or term.args[0].op is not leaf:
         return None
-    return space.whole(result, labels)
+    x, axes = space.operands[term.args[0].key.position], []
+    for size, at in zip(x.shape, term.args[1:], strict=True):
+        if at.op is ew.select and at.args[0].op is ew.equal and is_zero(at.args[1]):
+            sides = at.args[0].args
+            fixed = not uses_index(sides) and all(
+                i >= len(space.form.maps) for i in operands_in(sides)
+            )
+            compared = fixed and {as_size(v) for v in space.tensors(sides, [])}
+            at = at.args[2] if compared == {size, 1} else at
+        loop = at.key.loop if at.op is leaf and isinstance(at.key, Loop) else None
+        if size != (1 if loop is None else space.extents[loop]):
+            return None
+        if not (is_zero(at) if loop is None else loop in labels and loop not in axes):
+            return None
+        axes.append(loop)
+    shape = [1 if i is None else space.extents[i] for i in labels]
+    return broadcast(arrange(x, axes, labels), shape)
+
+
+def _position(space: Space, output: int, labels: Labels) -> Value | None:
+    """An index that is noted whenever another output, a running extreme, is beaten."""
+    form, init = space.form, space.operands[output]
+    result, folded = form.body[output - form.inputs], _folded(space, output)
+    if result.op is not ew.select or len(folded) != 1 or init.element.kind != "int":
+        return None
+    beats, position, otherwise = result.args
+    noted = ew.cast(index(folded[0]), init.element), argument(output, init.element)
+    if (position, otherwise) != noted or beats.op is not ew.greater:
+        return None
+    for other in form.outputs:
+        own = argument(other, space.operands[other].element)
+        combine, term = accumulation(form, other) or (None, own)
+        wanted = {ew.maximum: (term, own), ew.minimum: (own, term)}
+        if combine in wanted and beats.args == wanted[combine]:
+            break
+    else:
+        return None
+    if form.maps[other] != form.maps[output]:
+        return None
+    order, axis = [*labels, folded[0]], len(labels)
+    x = space.whole(term, order)
+    at = arrange(ew.cast(iota(x.shape[axis]), I64), folded, order)
+
+    def first(hit: Value) -> Value:
+        last = scalar(identity(ew.minimum, I64), at)
+        return reduce(ew.select(hit, at, last), ew.minimum, [axis])
+
+    if x.element.is_float:  # once the extreme is NaN, nothing beats it
+        counts = ew.greater(first(ew.not_equal(x, x)), at)
+        x = ew.select(counts, x, identity(combine, x.element))
+    best = reduce(x, combine, [axis])
+    found = arrange(ew.cast(first(ew.equal(x, best)), init.element), order, labels)
+    pair = arrange(best, order, labels), space.labelled(other)[0]
+    beaten = ew.greater(*(pair if combine is ew.maximum else pair[::-1]))
+    return ew.select(beaten, found, space.labelled(output)[0])
 
 
 def _reduction(

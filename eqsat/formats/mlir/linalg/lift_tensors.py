@@ -8,7 +8,8 @@ from eqsat.errors import Unsupported, require
 from eqsat.formats.mlir.linalg.form import Body, Form, index
 from eqsat.formats.mlir.linalg.loops import Space
 from eqsat.formats.mlir.program import Operation, Ssa
-from eqsat.formats.mlir.scope import Lifted, Scope, as_size, as_sizes, lifts
+from eqsat.formats.mlir.scope import Lifted, Scope, lifts
+from eqsat.formats.mlir.shapes import as_size, as_sizes
 from eqsat.ir.affine import AffineMap, inverse
 from eqsat.ir.sizes import Dim, is_static, product
 from eqsat.ir.types import INDEX, Type
@@ -52,20 +53,33 @@ def _rank(_: Scope, op: Operation, x: Value) -> Value:
 
 
 @lifts("tensor.collapse_shape", knows="reassociation")
-def _collapse(_: Scope, op: Operation, x: Value) -> Value:
+def _collapse(_: Scope, op: Operation, x: Value) -> Value | Lifted:
     groups = op.attributes["reassociation"]
-    return mv.reshape(x, [product([x.shape[i] for i in group]) for group in groups])
+    shape = [product([x.shape[i] for i in group]) for group in groups]
+    if x.op is mv.assume and sum(not is_static([n]) for n in shape) == 1:
+        # To join two dynamic axes, torch-mlir casts one of them to size 1. Counting the
+        # elements gives the same size where that is true, and the one meant elsewhere.
+        [source] = x.args
+        if any(n == 1 != m for n, m in zip(x.shape, source.shape, strict=True)):
+            joined = mv.reshape(source, _inferred(shape, source.type.size))
+            return Lifted([joined], assumes_zero=True)
+    return mv.reshape(x, shape)
+
+
+def _inferred(shape: Sequence[Dim], count: Dim) -> list[Dim]:
+    """Where one size is dynamic, it follows from the number of elements."""
+    known: list[Dim] = [n for n in shape if isinstance(n, int)]
+    if len(known) != len(shape) - 1 or 0 in known or count % product(known) != 0:
+        return list(shape)
+    return [n if isinstance(n, int) else count // product(known) for n in shape]
 
 
 @lifts("tensor.expand_shape", knows="reassociation static_output_shape")
 def _expand(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
     shape = scope.mixed(op.attributes["static_output_shape"], op.operands[1:])
-    # Where one size of a group is dynamic, it follows from the operand's.
     for size, group in zip(x.shape, op.attributes["reassociation"], strict=True):
-        unknown = [i for i in group if not is_static([shape[i]])]
-        known = product([shape[i] for i in group if i not in unknown])
-        if len(unknown) == 1 and known and size % known == 0:
-            shape[unknown[0]] = size // known
+        run = slice(group[0], group[-1] + 1)
+        shape[run] = _inferred(shape[run], size)
     return mv.reshape(x, shape)
 
 
@@ -74,7 +88,11 @@ def _reshape(_: Scope, op: Operation, x: Value, shape: Value) -> Value:
     declared = op.results[0].type.shape
     if declared is not None and None not in declared:
         return mv.reshape(x, [n or 0 for n in declared])
-    return mv.reshape(x, as_sizes(shape))
+    sizes = as_sizes(shape)
+    stated = zip(declared or sizes, sizes, strict=True)
+    return mv.reshape(
+        x, _inferred([m if n is None else n for n, m in stated], x.type.size)
+    )
 
 
 def slice_geometry(
@@ -139,15 +157,29 @@ def _generate(scope: Scope, op: Operation, *_: Value) -> Value:
 
 
 @lifts("tensor.pad", knows="static_low static_high")
-def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Value:
+def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Lifted:
     lows, highs = op.operand_groups()[1:]
     low = scope.mixed(op.attributes["static_low"], lows)
     high = scope.mixed(op.attributes["static_high"], highs)
     shape = [a + n + b for a, n, b in zip(low, x.shape, high, strict=True)]
     border = _generated(scope, op, x.type.with_shape(shape))
+    # MLIR does not define negative padding, but torch-mlir writes it for a crop.
+    before, after = (
+        [max(-p, 0) if isinstance(p, int) else 0 for p in side] for side in (low, high)
+    )
+    kept = [n - a - b for n, a, b in zip(x.shape, before, after, strict=True)]
+    if any(isinstance(n, int) and n < 0 for n in kept):
+        return Lifted([border], assumes_zero=True)
+    x = mv.slice_(x, before, kept)
+    low, high = (
+        [p + cut for p, cut in zip(*side, strict=True)]
+        for side in ((low, before), (high, after))
+    )
     if mv.unbroadcast(border).type.size == 1:
-        return mv.pad(x, mv.reshape(mv.unbroadcast(border), ()), low, high)
-    return mv.insert(border, x, low)
+        padded = mv.pad(x, mv.reshape(mv.unbroadcast(border), ()), low, high)
+    else:
+        padded = mv.insert(border, x, low)
+    return Lifted([padded], assumes_zero=any(before + after))
 
 
 @lifts("tensor.concat", knows="dim")

@@ -8,7 +8,7 @@ from eqsat.errors import Unsupported
 from eqsat.formats.mlir.linalg.form import Form, Loop, instantiate, leaves
 from eqsat.formats.mlir.linalg.lift_scalars import apply_map
 from eqsat.ir.affine import AffineMap
-from eqsat.ir.sizes import Dim, Shape
+from eqsat.ir.sizes import Dim, Shape, Size, is_polynomial
 from eqsat.ir.value import Value
 from eqsat.ops.constants import iota
 from eqsat.ops.movement import (
@@ -19,6 +19,7 @@ from eqsat.ops.movement import (
     reshape,
     slice_,
     transpose,
+    unbroadcast,
     view,
 )
 
@@ -30,12 +31,16 @@ def extents(form: Form, shapes: Sequence[Shape]) -> list[Dim]:
     found: dict[int, Dim] = {}
     for indexing, shape in zip(form.maps, shapes, strict=False):
         for result, size in zip(indexing.results, shape, strict=True):
-            loop = result.single
-            if loop is not None and (loop not in found or isinstance(size, int)):
-                found[loop] = size
+            if (loop := result.single) is not None:
+                found[loop] = _plainer(found.get(loop, size), size)
     if len(found) != form.loops:
         raise Unsupported("a loop has no extent")
     return [found[i] for i in range(form.loops)]
+
+
+def _plainer(a: Dim, b: Dim) -> Dim:
+    """Of two sizes that are equal at run time, the one that others likely use too."""
+    return min(a, b, key=lambda n: (isinstance(n, Size), not is_polynomial(n)))
 
 
 def arrange(x: Value, labels: Labels, wanted: Labels) -> Value:
@@ -65,9 +70,11 @@ class Space:
         if labels is not None:
             pairs = list(zip(labels, x.shape, strict=True))
             x = slice_(x, [0] * x.rank, [1 if i is None else n for i, n in pairs])
-            return assume(
-                x, [1 if i is None else self.extents[i] for i in labels]
-            ), labels
+            shape = [1 if i is None else self.extents[i] for i in labels]
+            repeated = unbroadcast(x)
+            if repeated is not x and repeated.type.size == 1:
+                return broadcast(repeated, shape), labels
+            return assume(x, shape), labels
         used = sorted({i for result in indexing.results for i in result.loops})
         fewer = [used.index(i) if i in used else None for i in range(indexing.rank)]
         indexing = indexing.after(AffineMap.select(len(used), fewer))
@@ -94,3 +101,16 @@ class Space:
         """One term, at every point of the loops in `order`."""
         [x] = self.tensors([term], order)
         return broadcast(x, [1 if i is None else self.extents[i] for i in order])
+
+    @property
+    def misfits(self) -> bool:
+        """Whether an output only has the loops' extents where some size is 1."""
+        return any(
+            isinstance(n, Size) and n != whole and whole % n == 0
+            for i in self.form.outputs
+            for n, result in zip(
+                self.operands[i].shape, self.form.maps[i].results, strict=True
+            )
+            if result.single is not None
+            for whole in [self.extents[result.single]]
+        )
