@@ -188,6 +188,12 @@ def _convolved(v: Value) -> Work:
     return {"op": 1, "multiply": slower * multiplications(v)}
 
 
+@GENERIC.of(products.grouped_conv)
+def _grouped(v: Value) -> Work:
+    # Few compilers vectorize it, so its other forms are the safer choice.
+    return {**_moved(v), "scalar": 4 * multiplications(v)}
+
+
 @GENERIC.of(products.overlap_add)
 def _overlapped(v: Value) -> Work:
     return {**_moved(v), "scalar": count(v.args[0])}

@@ -14,6 +14,7 @@ from eqsat.ops.products import (
     conv,
     conv_transpose,
     depthwise_conv,
+    grouped_conv,
     matmul,
 )
 from eqsat.rules.algebra import multiplied, require_normal, summed
@@ -68,6 +69,7 @@ def _rules(kind: Op[...], axis: int) -> tuple[Rule, Rule]:
 
 fold_scale, fold_shift = _rules(conv, 0)
 depthwise_scale, depthwise_shift = _rules(depthwise_conv, 2)
+grouped_scale, grouped_shift = _rules(grouped_conv, 0)
 transposed_scale, transposed_shift = _rules(conv_transpose, 0)
 
 

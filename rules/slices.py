@@ -10,7 +10,7 @@ from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Op, Value
 from eqsat.ops.constants import is_finite, splat_of
 from eqsat.ops.movement import Perm, pad, reverse, slice_, transpose
-from eqsat.ops.products import Pair, Window, conv, conv_transpose, depthwise_conv
+from eqsat.ops.products import CONVOLUTIONS, Pair, Window, conv_transpose, filter_size
 
 x, w, bias, value, window, zero_points, axis = variables(
     "x w bias value window zero_points axis"
@@ -128,7 +128,7 @@ def _skip_crop(kind: Op[...]) -> Rule:
         )
         axes = zip(sizes[1:3], x.shape[1:3], window.padding, strict=True)
         require(all(n == m or not p[1] for n, m, p in axes), "the padding would move")
-        size = w.shape[1:3] if kind is conv else w.shape[:2]
+        size = filter_size(w)
         same = window.counts(sizes[1:3], size) == window.counts(x.shape[1:3], size)
         require(same, "a window would read what was cut")
         return kind(x, w, bias, window, zero_points)
@@ -136,8 +136,8 @@ def _skip_crop(kind: Op[...]) -> Rule:
     return skip_crop
 
 
-fold_pad, fold_depthwise_pad = map(_fold_pad, (conv, depthwise_conv))
-skip_crop, skip_depthwise_crop = map(_skip_crop, (conv, depthwise_conv))
+fold_pad, fold_depthwise_pad, fold_grouped_pad = map(_fold_pad, CONVOLUTIONS)
+skip_crop, skip_depthwise_crop, skip_grouped_crop = map(_skip_crop, CONVOLUTIONS)
 
 
 @rule(slice_(conv_transpose(x, w, bias, window, zero_points), starts, sizes))

@@ -23,7 +23,13 @@ from eqsat.kernels.numbers import (
     unsigned,
     wrap,
 )
-from eqsat.kernels.products import conv, depthwise_conv, matmul, matmul_panels
+from eqsat.kernels.products import (
+    conv,
+    depthwise_conv,
+    grouped_conv,
+    matmul,
+    matmul_panels,
+)
 from eqsat.kernels.runtime import check, fresh, position, subview
 from eqsat.kernels.spatial import interpolate, overlap_add, pool
 from eqsat.kernels.special import erf, erfc
@@ -42,6 +48,7 @@ __all__ = [
     "fresh",
     "fused_multiply_add",
     "gather",
+    "grouped_conv",
     "insert",
     "integer_power",
     "interpolate",

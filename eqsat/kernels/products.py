@@ -136,6 +136,34 @@ def conv(
     return biased(out, bias)
 
 
+def grouped_conv(
+    x: Array,
+    w: Array,
+    bias: Array,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    zero_points: Sequence[Any] = (0, 0),
+) -> Array:
+    """Convolve each run of an NHWC image's channels with its share of FHWC filters."""
+    depth, groups = math.prod(w.shape[1:]), x.shape[3] // w.shape[3]
+    x, w = factors(
+        centered(x, zero_points[0], bias.dtype),
+        centered(w, zero_points[1], bias.dtype),
+        depth,
+    )
+    patches = windows(pad_image(x, padding), w.shape[1:3], strides, dilations)
+    pixels, share = math.prod(patches.shape[:3]), len(w) // groups
+    out = np.empty((pixels, len(w)), x.dtype)
+    columns = np.empty((*patches.shape[:5], w.shape[3]), x.dtype)
+    for group in range(groups):
+        copy_runs(columns, patches[..., group * w.shape[3] :][..., : w.shape[3]])
+        own = slice(group * share, (group + 1) * share)
+        filters = w[own].reshape(share, depth).T
+        np.matmul(columns.reshape(pixels, depth), filters, out[:, own])
+    return biased(out.reshape(*patches.shape[:3], len(w)), bias)
+
+
 def depthwise_conv(
     x: Array,
     w: Array,

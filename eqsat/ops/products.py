@@ -2,35 +2,43 @@
 
 Images are NHWC and filters FHWC, so that a rule is stated for one layout; the others
 are transposes of it. A bias has rank 4, broadcasts to the result and gives its type,
-to which narrower operands are widened. f16 and bf16 are summed in f32.
+to which narrower operands are widened. f16 and bf16 are summed in f32. A 1-D
+convolution is one of an image with a single row.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsat.errors import require
 from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.sizes import Dim, Shape, static
-from eqsat.ir.types import F32, Element, Type
-from eqsat.ir.value import Value, op
+from eqsat.ir.types import F32, I32, Element, Type
+from eqsat.ir.value import Op, Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant, dtype_source, is_zero, scalar
 from eqsat.ops.movement import (
     broadcast_shape,
+    concat,
+    full,
     pad,
     pad_or_crop,
     reshape,
     slice_,
+    slice_axis,
     transpose,
     view,
 )
 from eqsat.ops.reductions import window_count, wrapped
+from eqsat.ops.sampling import Arguments, Source
 
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  #: ((top, bottom), (left, right))
 NO_PADDING: Padding = ((0, 0), (0, 0))
+_PRODUCT = Trait.SUMS | Trait.PRODUCT
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -76,6 +84,9 @@ def matmul(a: Value, b: Value, widen: Element | None = None) -> Type:
     return Type((*a.shape[:-1], b.shape[-1]), widen or a.element)
 
 
+matmul.declare(_PRODUCT, roles="...mk,...kn->...mn")
+
+
 @matmul.simplify
 def _(a: Value, b: Value, widen: Element | None = None) -> Value | None:
     return matmul(a, b) if widen is a.element is b.element else None
@@ -84,6 +95,25 @@ def _(a: Value, b: Value, widen: Element | None = None) -> Value | None:
 @matmul.numpy
 def _(v: Value, a: str, b: str) -> str:
     return wrapped(v, f"matmul({a}, {b}, {dtype_source(v.element)})")
+
+
+def _weights(s: Source, shape: list[int], axis: int, like: Element) -> Value:
+    if s.one_in(12):  # some rules only trouble with large weights
+        shape[axis] = 1 + 4100 * shape[axis] // math.prod(shape)
+    return s.operand(shape, like)
+
+
+@matmul.sample
+def _(s: Source, a: Value | None, b: Value | None) -> Arguments:
+    if b and not a:
+        require(b.rank > 1, "it is no matrix")
+        a = s.operand([*static(b.shape[:-2]), s.size(), int(b.shape[-2])], b.element)
+    a = a or s.input(s.shape(3 if s.rank == 3 else 2))
+    require(a.rank > 1, "it is no matrix")
+    *batch, _, inner = static(a.shape)
+    b = b or _weights(s, [*batch, inner, s.size()], -1, a.element)
+    wide = {"i8": I32, "f16": F32}.get(a.element.name)
+    return a, b, wide if s.one_in(2) else None
 
 
 def _image(x: Value, bias: Value, size: Sequence[Dim], channels: Dim) -> Type:
@@ -110,13 +140,74 @@ def depthwise_conv(
     return _image(x, bias, window.counts(x.shape[1:3], w.shape[:2]), w.shape[2])
 
 
+@op
+def grouped_conv(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Type:
+    """A convolution whose filters each read one run of the channels, in equal shares.
+
+    With runs of one channel, it is a depthwise convolution with a multiplier.
+    """
+    require(x.rank == w.rank == 4, "wrong shapes")
+    channels, filters, run = static([x.shape[3], *w.shape[::3]])
+    fits = channels and run and not (channels % run or filters % (channels // run))
+    require(fits, "the groups are not equal")
+    return _image(x, bias, window.counts(x.shape[1:3], w.shape[1:3]), filters)
+
+
+def group_count(x: Value, w: Value) -> int:
+    return int(x.shape[3]) // int(w.shape[3])
+
+
+@grouped_conv.simplify
+def _(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Value | None:
+    if group_count(x, w) == 1:
+        return conv(x, w, bias, window, zero_points)
+    if group_count(x, w) == w.shape[0] == x.shape[3]:
+        return depthwise_conv(x, planes(w), bias, window, zero_points)
+    return None
+
+
+def planes(w: Value) -> Value:
+    """Filters of one channel, as those of a depthwise convolution."""
+    return transpose(reshape(w, w.shape[:3]), (1, 2, 0))
+
+
+@grouped_conv.define
+def _(
+    x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
+) -> Value:
+    groups = group_count(x, w)
+
+    def share(v: Value, axis: int, group: int) -> Value:
+        size = v.shape[axis] // groups
+        return v if v.shape[axis] == 1 else slice_axis(v, axis, group * size, size)
+
+    parts = ((share(x, 3, g), share(w, 0, g), share(bias, 3, g)) for g in range(groups))
+    return concat([conv(*part, window, zero_points) for part in parts], 3)
+
+
+#: The ops that slide a filter over an image.
+CONVOLUTIONS = (conv, depthwise_conv, grouped_conv)
+conv.declare(_PRODUCT, roles="n~~c,f**c,n**f->n~~f")
+depthwise_conv.declare(_PRODUCT, roles="n~~c,**c,n**c->n~~c")
+grouped_conv.declare(_PRODUCT, roles="n~~*,****,n***->n~~*")
+
+
+def filter_size(w: Value) -> Shape:
+    """The height and width of the filter of any kind of convolution."""
+    return w.shape[-3:-1]
+
+
 def _convolve(v: Value, x: str, w: str, bias: str) -> str:
     rest = [*v.window, v.zero_points] if any(v.zero_points) else v.window
     return wrapped(v, f"{v.op.name}({x}, {w}, {bias}, {', '.join(map(str, rest))})")
 
 
-conv.numpy(_convolve)
-depthwise_conv.numpy(_convolve)
+for _kind in CONVOLUTIONS:
+    _kind.numpy(_convolve)
 
 
 def patches(x: Value, size: Shape, window: Window) -> Value:
@@ -198,6 +289,9 @@ def conv_transpose(
     return _image(x, bias, size, w.shape[0])
 
 
+conv_transpose.declare(_PRODUCT, roles="n~~c,f**c,n**f->n~~f")
+
+
 @conv_transpose.define
 def _(
     x: Value, w: Value, bias: Value, window: Window, zero_points: Pair = (0, 0)
@@ -215,6 +309,38 @@ def _(
         reshape(columns, (n, h, v, kh, kw, f)), window.strides, window.padding
     )
     return ew.cast(plus_bias(image, ew.cast(bias, wide)), bias.element)
+
+
+def _sample_convolution(
+    kind: Op[...], s: Source, x: Value | None, w: Value | None, bias: Value | None
+) -> Arguments:
+    pick, grouped = s.pick, kind is grouped_conv
+    x = x or s.input([*s.shape(3), s.size() * (pick([2, 4, 12]) if grouped else 1)])
+    require(x.rank == 4 and x.element.kind != "bool", "it is no image")
+    size = pick([(1, 1), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1), (1, 5), (3, 2)])
+    c = int(x.shape[3])
+    if grouped:
+        run = pick([n for n in range(1, c + 1) if c % n == 0])
+        w = w or s.operand([c // run * pick([2, 1, 3]), *size, run], x.element)
+    elif kind is depthwise_conv:
+        w = w or s.operand([*size, c], x.element)
+    else:
+        w = w or _weights(s, [s.size(), *size, c], 0, x.element)
+    strides = pick([(1, 1), (2, 2), (1, 1), (1, 2), (3, 2)])
+    gaps = (1, 1) if kind is conv_transpose else pick([(1, 1), (1, 1), (1, 1), (2, 1)])
+    amounts = [0, 1, 2, -1] if kind is conv_transpose else [0, 1, 2]
+    padded = s.one_in(2)
+    rows, columns = ((pick(amounts) * padded, pick(amounts) * padded) for _ in range(2))
+    window, quantized = Window(strides, gaps, (rows, columns)), x.element.name == "i8"
+    zero_points = (pick([0, 3, -1]), pick([0, -2])) if quantized else (0, 0)
+    wide = I32 if quantized else x.element
+    shape = kind(x, w, full([1] * 4, 0, wide), window, zero_points).shape
+    require(min(static(shape)) > 0, "it is empty")
+    return x, w, bias or s.operand(s.against(shape), wide), window, zero_points
+
+
+for _kind in (*CONVOLUTIONS, conv_transpose):
+    _kind.sample(functools.partial(_sample_convolution, _kind))
 
 
 def plus_bias(total: Value, bias: Value) -> Value:

@@ -308,6 +308,25 @@ def _conv(v: Value) -> Value:
     return convolution(v, v.args[1], (3, 4, 5, 6) if v.op is pr.conv else (4, 5, 3))
 
 
+@lowers(pr.grouped_conv)
+def _grouped_conv(v: Value) -> Value:
+    (x, w, bias), (strides, dilations, padding) = v.args, v.window
+    groups = pr.group_count(x, w)
+
+    def split(v: Value, axis: int) -> Value:
+        parts = (1, 1) if v.shape[axis] == 1 else (groups, v.shape[axis] // groups)
+        return mv.reshape(v, (*v.shape[:axis], *parts, *v.shape[axis + 1 :]))
+
+    # The loops are n, h, w, g, f, kh, kw, c.
+    rows, columns = (sliding(1 + i, 5 + i, strides[i], dilations[i]) for i in (0, 1))
+    image = AffineMap(8, (Affine.loop(0), rows, columns, *map(Affine.loop, (3, 7))))
+    factors = [
+        (split(pr.pad_image(x, padding, v.zero_points[0]), 3), image, v.zero_points[0]),
+        (split(w, 0), AffineMap.select(8, range(3, 8)), v.zero_points[1]),
+    ]
+    return mv.reshape(product(split(v, 3), factors, split(bias, 3)), v.shape)
+
+
 @lowers(winograd.winograd_filter, winograd.winograd_input)
 def _winograd(v: Value) -> Value:
     require(v.element.bits < 64, "MLIR lowers these ops with matrices rounded to f32")

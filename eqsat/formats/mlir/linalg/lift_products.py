@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from eqsat.errors import Declined, require
 from eqsat.formats.mlir.linalg.form import (
@@ -14,12 +15,20 @@ from eqsat.formats.mlir.linalg.form import (
     uses_index,
 )
 from eqsat.formats.mlir.linalg.loops import Labels, Space, arrange
-from eqsat.ir.sizes import product, static
+from eqsat.ir.sizes import Dim, product, static
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import splat_of
 from eqsat.ops.movement import assume, broadcast, reshape, slice_, unbroadcast
-from eqsat.ops.products import Window, conv, depthwise_conv, matmul, plus_bias, widened
+from eqsat.ops.products import (
+    Window,
+    conv,
+    depthwise_conv,
+    grouped_conv,
+    matmul,
+    plus_bias,
+    widened,
+)
 from eqsat.ops.reductions import pool, window_count
 
 
@@ -108,19 +117,44 @@ def _slides(
     return assume(slice_(x, [0] * x.rank, sizes), shape), labels, slides
 
 
+def _joined(
+    sizes: Mapping[Any, Dim], labels: Labels, groups: Sequence[Sequence[int]]
+) -> tuple[list[int | None], list[Dim]]:
+    """The labels and sizes of axes, once neighbours within a group are one axis.
+
+    Joining these first undoes the reshape that split them, such as one into groups.
+    """
+    pairs = {pair for group in groups for pair in itertools.pairwise(group)}
+    heads: list[int | None] = []
+    shape: list[Dim] = []
+    for before, label in itertools.pairwise([None, *labels]):
+        if (before, label) in pairs:
+            shape[-1] *= sizes[label]
+        else:
+            heads.append(label)
+            shape.append(sizes.get(label, 1))
+    return heads, shape
+
+
 def _grouped(x: Value, labels: Labels, groups: Sequence[Sequence[int]]) -> Value:
     """x with one axis for each group of loops."""
-    order = [i for group in groups for i in group]
-    x = arrange(x, labels, order)
-    sizes = dict(zip(order, x.shape, strict=True))
-    return reshape(x, [product([sizes[i] for i in group]) for group in groups])
+    sizes = dict(zip(labels, x.shape, strict=True))
+    heads, shape = _joined(sizes, labels, groups)
+    order = [i for group in groups for i in group if i in heads]
+    x = arrange(reshape(x, shape), heads, order)
+    return reshape(x, [product([sizes.get(i, 1) for i in group]) for group in groups])
 
 
 def _ungrouped(
     space: Space, x: Value, groups: Sequence[Sequence[int]], labels: Labels
 ) -> Value:
-    order = [i for group in groups for i in group]
-    return arrange(reshape(x, [space.extents[i] for i in order]), order, labels)
+    sizes = {
+        i: space.extents[i] if any(i in g for g in groups) else 1 for i in _real(labels)
+    }
+    heads, shape = _joined(sizes, labels, groups)
+    order = [i for group in groups for i in group if i in heads]
+    x = arrange(reshape(x, [shape[heads.index(i)] for i in order]), order, heads)
+    return reshape(x, [1 if i is None else sizes[i] for i in labels])
 
 
 def _real(labels: Labels) -> list[int]:
@@ -148,18 +182,17 @@ def _convolution(
     dilations = (1, *(s.dilation for s in slides))[-2:]
     window = Window((strides[0], strides[1]), (dilations[0], dilations[1]))
     batch = [i for i in xs if i not in ws and [i] not in steps]
-    shared = [i for i in xs if i in ws]
+    apart = [i for i in xs if i in ws and i in output]
+    summed = [i for i in xs if i in ws and i not in output]
     filters = [i for i in _real(ws) if i not in xs and [i] not in taps]
     require(all(i in output for i in batch + filters), "an operand is summed alone")
-    x = _grouped(x, xs, [batch, *steps, shared])
-    if all(i not in output for i in shared):
-        kind, groups = conv, [batch, *steps, filters]
-        w = _grouped(w, ws, [filters, *taps, shared])
+    x = _grouped(x, xs, [batch, *steps, apart + summed])
+    groups = [batch, *steps, apart + filters]
+    if apart and all(space.extents[i] == 1 for i in summed + filters):
+        kind, w = depthwise_conv, _grouped(w, ws, [*taps, apart + summed + filters])
     else:
-        require(all(i in output for i in shared), "it has groups")
-        require(all(space.extents[i] == 1 for i in filters), "it has a multiplier")
-        kind, groups = depthwise_conv, [batch, *steps, shared + filters]
-        w = _grouped(w, ws, [*taps, shared + filters])
+        kind = grouped_conv if apart else conv
+        w = _grouped(w, ws, [apart + filters, *taps, summed])
     bias = unbroadcast(_grouped(init, output, groups))
     zero_points = (image.zero_point, filter_.zero_point)
     return _ungrouped(space, kind(x, w, bias, window, zero_points), groups, output)

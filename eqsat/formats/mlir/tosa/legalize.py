@@ -199,12 +199,12 @@ def _whole_windows(
     )
 
 
-@_lowers(pr.conv, pr.depthwise_conv, pr.conv_transpose)
+@_lowers(*pr.CONVOLUTIONS, pr.conv_transpose)
 def _conv(v: Value) -> Value:
     x, w, bias = v.args
     require(_types(v) in _CONVOLUTIONS, "TOSA has no such convolution")
-    size = static(w.shape[:2] if v.op is pr.depthwise_conv else w.shape[1:3])
-    window = v.window
+    require(v.op is not pr.grouped_conv or w.shape[3] == 1, "TOSA has no groups")
+    size, window = static(pr.filter_size(w)), v.window
     if v.op is pr.conv_transpose:
         sides = zip(window.padding, size, strict=True)
         require(all(min(pair) > -k for pair, k in sides), "it crops too much")

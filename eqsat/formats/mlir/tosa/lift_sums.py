@@ -64,11 +64,11 @@ def _conv(_: Scope, op: Operation, *operands: Value) -> Value:
 def _depthwise(_: Scope, op: Operation, *operands: Value) -> Value:
     x, w, bias, zero_points = _operands(op, *operands)
     kh, kw, c, m = w.shape
-    image = x.shape[:3]
-    x = mv.broadcast(mv.reshape(x, (*image, c, 1)), (*image, c, m))
-    x = mv.reshape(x, (*image, c * m))
-    w = mv.reshape(w, (kh, kw, c * m))
-    return pr.depthwise_conv(x, w, bias, _window(op), zero_points)
+    x, w = mv.assume(x, (*x.shape[:3], c)), mv.reshape(w, (kh, kw, c * m))
+    if m == 1:
+        return pr.depthwise_conv(x, w, bias, _window(op), zero_points)
+    w = mv.reshape(mv.transpose(w, (2, 0, 1)), (c * m, kh, kw, 1))
+    return pr.grouped_conv(x, w, bias, _window(op), zero_points)
 
 
 @lifts("tosa.conv3d", knows="acc_type dilation pad stride")

@@ -137,8 +137,10 @@ def _elementwise(e: Emitter, v: Value) -> Register:
 def _conv(e: Emitter, v: Value) -> Register:
     x, w, bias = v.args
     strides, dilations, (rows, columns) = v.window
-    if v.op is pr.depthwise_conv:
-        w = mv.reshape(w, (*w.shape, 1))
+    depthwise = v.op in (pr.depthwise_conv, pr.grouped_conv)
+    if depthwise:
+        w = pr.planes(w) if v.op is pr.grouped_conv else w
+        w = mv.reshape(w, (*w.shape[:2], x.shape[3], w.shape[2] // x.shape[3]))
     bias = mv.reshape(bias, bias.shape[3:])
     if bias.is_constant:
         bias = mv.broadcast(bias, v.shape[3:])
@@ -151,7 +153,7 @@ def _conv(e: Emitter, v: Value) -> Register:
             f"{geometry}, out_pad = {_array(rows + columns)}",
         )
     else:
-        name = v.op.name
+        name = "depthwise_conv" if depthwise else "conv"
         geometry += f", pad = {_array(rows + columns)}, dilation = {_array(dilations)}"
     operands = [_stored(e, x), _stored(e, w), e.tensor(bias), *zeros]
     return e.call(f"tosa.{name}2d", operands, geometry, v.type)
@@ -162,7 +164,7 @@ def _write(e: Emitter, v: Value) -> Register:
         return _constant(e, v, MlirType.tensor(v.type))
     if v.op in ew.KINDS:
         return _elementwise(e, v)
-    if v.op in (pr.conv, pr.depthwise_conv, pr.conv_transpose):
+    if v.op in (*pr.CONVOLUTIONS, pr.conv_transpose):
         return _conv(e, v)
     if v.op is pr.matmul:
         zeros = [_zero_point(e, x) for x in v.args]
