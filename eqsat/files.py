@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import secrets
 import shutil
-import zipfile
+import stat
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +20,7 @@ import numpy as np
 from eqsat.errors import Error
 
 PathLike = str | os.PathLike[str]
+_DRAFT = ".eqsat-draft"
 
 
 def read(path: PathLike) -> bytes:
@@ -26,47 +30,117 @@ def read(path: PathLike) -> bytes:
         raise Error(f"{path}: {error.strerror}") from None
 
 
+def check_writable(path: PathLike) -> None:
+    """Fail now, before the work, if `replacing(path)` would."""
+    with _naming(path):
+        if not _is_stream(path):
+            with _draft(Path(path).resolve()):
+                pass
+        elif not os.access(path, os.W_OK):
+            raise Error(f"{path}: {os.strerror(errno.EACCES)}")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    try:
-        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device
+    with _naming(path):
+        if _is_stream(path):
             with open(path, "wb") as stream:
                 yield stream
             return
         target = Path(path).resolve()
-        draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}")
-        try:
-            with draft.open("xb") as file:
-                yield file
+        with _draft(target) as (file, name):
+            yield file
+            file.flush()
+            if not name.exists():
+                # With a descriptor for either folder, Python lets `link` follow /proc's.
+                own = file.fileno()
+                os.link(f"/proc/self/fd/{own}", name, src_dir_fd=own)
+            file.close()
             if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+                shutil.copymode(target, name)
+            name.replace(target)
+
+
+@contextlib.contextmanager
+def standard_output() -> Iterator[BinaryIO]:
+    with _naming("standard output"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Error(f"{path}: {error.strerror}") from None
+        raise Error(f"{path}: {error.strerror or error}") from None
+
+
+def _is_stream(path: PathLike) -> bool:
+    """Whether `path` is a pipe or a device, which cannot be replaced."""
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        return False
+    if stat.S_ISDIR(mode):
+        raise Error(f"{path}: {os.strerror(errno.EISDIR)}")
+    return not stat.S_ISREG(mode)
+
+
+@contextlib.contextmanager
+def _draft(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
+    """A new file beside `target`, and the name that it has or may take.
+
+    On Linux it has none yet, so a killed run leaves nothing. Elsewhere a later run
+    clears away what has lain for an hour.
+    """
+    for other in target.parent.glob(f".*{_DRAFT}"):
+        with contextlib.suppress(OSError):
+            if time.time() - other.stat().st_mtime > 3600:
+                other.unlink()
+    name = target.with_name(f".{secrets.token_hex(8)}{_DRAFT}")
+    try:
+        os.stat("/proc/self/fd")
+        place: Path | int = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except (AttributeError, OSError):
+        place = name
+    try:
+        with open(place, "xb") as draft:
+            yield draft, name
+    finally:
+        name.unlink(missing_ok=True)
 
 
 def read_arrays(path: PathLike, prefix: str) -> list[Any]:
     """The arrays `prefix0`, `prefix1`, ... of an .npz file."""
+    data = read(path)
+    wanted = f"{path}: this is no .npz file of {prefix}0, {prefix}1, ..."
+    if not data.startswith(b"PK"):
+        raise Error(wanted)
     try:
-        with np.load(io.BytesIO(read(path))) as file:
+        with np.load(io.BytesIO(data)) as file:
             count = sum(name.startswith(prefix) for name in file)
-            return [file[f"{prefix}{i}"] for i in range(count)]
-    except (ValueError, TypeError, KeyError, EOFError, OSError, zipfile.BadZipFile):
-        raise Error(
-            f"{path}: this is no .npz file of {prefix}0, {prefix}1, ..."
-        ) from None
+            arrays = [file.get(f"{prefix}{i}") for i in range(count)]
+    except Exception as error:  # each layer of the format has errors of its own
+        cause = str(error).partition("\n")[0][:100] or type(error).__name__
+        raise Error(f"{wanted}, or it is damaged: {cause}") from None
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        raise Error(wanted)
+    return arrays
 
 
 def write_arrays(path: PathLike, **groups: Sequence[Any]) -> None:
+    with replacing(path) as file:
+        put_arrays(file, **groups)
+
+
+def put_arrays(file: BinaryIO, **groups: Sequence[Any]) -> None:
     """An .npz file; `input=[a, b]` gives `input0` and `input1`."""
     named = {f"{k}{i}": a for k, arrays in groups.items() for i, a in enumerate(arrays)}
-    with replacing(path) as file:
-        np.savez(file, allow_pickle=False, **named)
+    np.savez(file, allow_pickle=False, **named)
 
 
 def write_text(path: PathLike, text: str) -> None:

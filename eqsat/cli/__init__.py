@@ -12,15 +12,31 @@ from eqsat.cli.terminal import progress
 from eqsat.errors import Error
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        error.filename = "standard output"
+        raise
+
+
+def _run(argv: Sequence[str] | None) -> int | None:
     try:
         args = parser().parse_args(argv)
         module, _, name = args.command.partition(".")
+        command = getattr(importlib.import_module(f"eqsat.cli.{module}"), name)
         with progress(enabled=not args.quiet):
-            status: int | None = getattr(
-                importlib.import_module(f"eqsat.cli.{module}"), name
-            )(args)
-        sys.stdout.flush()
+            status: int | None = command(args)
+        return status
+    finally:
+        _flush()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(argv) or 0
     except Error as error:
         print(f"eqsat: {error}", file=sys.stderr)
         return 1
@@ -31,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("eqsat: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:
-        # Python flushes standard output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    return status or 0
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"eqsat: {place}{error.strerror or error}", file=sys.stderr)
+        return 1

@@ -17,6 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 def equiv(args: Namespace) -> int:
+    if args.output:
+        files.check_writable(args.output)
     options.definitions(args)
     modules = options.module_at(args.first), options.module_at(args.second)
     verdict = equivalent(*modules, numerics=args.numerics, tolerance=args.tolerance)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from eqsat import files
 from eqsat.cli import options, terminal
@@ -14,12 +16,27 @@ from eqsat.pipeline import optimize
 from eqsat.validation import outputs_of
 
 
+def _check(path: str | None) -> None:
+    if path not in (None, "-"):
+        files.check_writable(path)
+
+
+@contextlib.contextmanager
+def _output(path: str) -> Iterator[BinaryIO]:
+    """The file that -o names; "-" is standard output."""
+    terminal.clear()
+    with files.standard_output() if path == "-" else files.replacing(path) as file:
+        yield file
+
+
 def opt(args: Namespace) -> None:
+    _check(args.output)
     if args.report:
         from eqsat import report
 
         for path in args.report:
             report.check_name(path)
+            files.check_writable(path)
     if args.split_input_file and args.emit_bytecode:
         raise Error("bytecode cannot hold the parts of a split file")
     settings = options.search_options(args)
@@ -33,31 +50,21 @@ def opt(args: Namespace) -> None:
         optimize(module, apply=args.apply, validate=not args.no_validate, **settings)
         for module in modules
     ]
-    for path in args.report:
-        report.save(report.collect(results), path)
-
-    def chunks() -> Iterator[bytes | memoryview]:
-        flags = (
-            args.mlir_print_op_generic,
-            args.mlir_print_debuginfo,
-            args.emit_bytecode,
-        )
-        for i, result in enumerate(results):
-            yield b"\n// -----\n" * bool(i)
-            yield from result.module._document.written(*flags)
-
-    terminal.clear()
-    if args.output == "-":
-        sys.stdout.buffer.writelines(chunks())
-        sys.stdout.buffer.flush()
-    else:
-        with files.replacing(args.output) as file:
-            file.writelines(chunks())
+    flags = args.mlir_print_op_generic, args.mlir_print_debuginfo, args.emit_bytecode
+    try:
+        with _output(args.output) as file:
+            for i, result in enumerate(results):
+                file.write(b"\n// -----\n" * bool(i))
+                file.writelines(result.module._document.written(*flags))
+    finally:  # whichever cannot be written, the other is not lost
+        for path in args.report:
+            report.save(report.collect(results), path)
     if not args.quiet:
         print(*results, sep="\n", file=sys.stderr)
 
 
 def run(args: Namespace) -> None:
+    _check(args.output)
     options.definitions(args)
     program = options.module_at(args.input)._program
     inputs = files.read_arrays(args.inputs, "input") if args.inputs else []
@@ -65,7 +72,8 @@ def run(args: Namespace) -> None:
         program, program.name_of(args.function), inputs, max_steps=None
     )
     if args.output:
-        files.write_arrays(args.output, output=outputs)
+        with _output(args.output) as file:
+            files.put_arrays(file, output=outputs)
     else:
         terminal.say(
             "\n".join(f"output{i} = {array!r}" for i, array in enumerate(outputs))
@@ -73,6 +81,7 @@ def run(args: Namespace) -> None:
 
 
 def lower(args: Namespace) -> None:
+    _check(args.output)
     options.definitions(args)
     options.module_at(args.input).lower(args.output)
 
@@ -80,4 +89,5 @@ def lower(args: Namespace) -> None:
 def calibrate(args: Namespace) -> None:
     from eqsat.tuning.calibrate import calibrate
 
+    _check(args.output)
     terminal.say(calibrate(args.target, args.output, args.layers))

@@ -20,7 +20,8 @@ def _renew() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_renew)
 
 
 @contextlib.contextmanager

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from eqsat.errors import Error
 
 VERSION = 1
+
+
+def _times(stored: Any) -> dict[str, float] | None:
+    """A row's seconds. A damaged row counts as missing, and so is measured again."""
+    try:
+        times: dict[str, float] = json.loads(stored)
+        sound = all(
+            type(t) in (int, float) and 0 < t < math.inf for t in times.values()
+        )
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return times if sound else None
 
 
 class Cache:
@@ -36,9 +50,9 @@ class Cache:
 
     def get(self, machine: str, layer: str) -> dict[str, float] | None:
         with self._opened() as db:
-            query = "SELECT seconds FROM times WHERE machine = ? AND layer = ?"
+            query = "SELECT CAST(seconds AS BLOB) FROM times WHERE machine = ? AND layer = ?"
             row = db.execute(query, (machine, layer)).fetchone()
-        return json.loads(row[0]) if row else None
+        return _times(row[0]) if row else None
 
     def put(self, machine: str, layer: str, seconds: dict[str, float]) -> None:
         with self._opened() as db:
