@@ -6,6 +6,7 @@ import itertools
 import re
 from typing import Any
 
+from torch_mlir import ir
 from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
 from eqsat.formats.mlir.attributes import Converter
@@ -13,6 +14,7 @@ from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.ir.affine import AffineMap
 
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+:\d+)')
+_PROPERTIES = re.compile(r"[^(]*\([^)]*\) <(\{.*?\})> \(")
 
 
 def number(root: Any) -> tuple[list[Any], list[Any]]:
@@ -58,13 +60,27 @@ class _Reader:
             name,
             tuple([self._values[v] for v in op.operands]),
             results,
-            {key: self._attribute(op, key, results) for key in op.attributes},
+            {key: self._attribute(op, key, results) for key in op.attributes}
+            | self._properties(op),
             tuple(tuple(map(self._block, region.blocks)) for region in op.regions),
             self._location(op),
             maps,
             tuple(list(b.region.blocks).index(b) for b in op.successors),
             printed,
         )
+
+    def _properties(self, op: Any) -> dict[str, Any]:
+        """The bindings hide the `<{...}>` of an op from a dialect that is not loaded."""
+        # Printing takes long, and only such ops with a body have readers.
+        if not len(op.regions) or op.context.is_registered_operation(op.name):
+            return {}
+        printed = op.get_asm(use_local_scope=True, skip_regions=True)
+        found = _PROPERTIES.match(printed)
+        try:
+            entries = ir.Attribute.parse(found[1], op.context) if found else ()
+        except ir.MLIRError:
+            return {}
+        return {entry.name: self._convert.attribute(entry.attr) for entry in entries}
 
     def _block(self, block: Any) -> Block:
         return Block(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.errors import Declined, Unsupported
+from eqsat.errors import Declined, Unsupported, require
 from eqsat.formats.mlir.linalg.form import (
     STATED,
+    Body,
     Form,
     Loop,
     argument,
@@ -27,6 +28,7 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import empty, iota, is_zero, leaf, scalar, splat_of
 from eqsat.ops.movement import assume, broadcast, full, gather
 from eqsat.ops.reductions import can_combine, identity, reduce
+from eqsat.ops.scans import scan
 
 
 @lifts(STRUCTURED, knows=STATED)
@@ -178,6 +180,19 @@ def _reduction(
     if is_zero(init) if start == 0 else splat_of(init) == start:
         return total
     return combine(init, total)
+
+
+@lifts("tm_tensor.scan", knows="dimension inclusive")
+def _scan(scope: Scope, op: Operation, x: Value, *_: Value) -> Lifted:
+    """How torch-mlir writes `cumsum`. Its second result is only room to work in."""
+    body, pair = Body(scope, 2), [argument(i, x.element) for i in (0, 1)]
+    body.values.update(zip(op.body.arguments, pair, strict=True))
+    [term] = body.run(op.body)
+    require(op.attributes.get("inclusive"), "it leaves out each element itself")
+    require(set(term.args) == set(pair) and not body.checks, "its body is not one op")
+    rounds = term.op in (ew.add, ew.mul) and not x.element.is_integer
+    found = scan(x, op.attributes["dimension"], term.op)
+    return Lifted([found, None], exact=not rounds)
 
 
 @structured.define
