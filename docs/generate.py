@@ -9,7 +9,7 @@ from eqsat import rules
 from eqsat.checking import describe
 from eqsat.cli.arguments import parser
 from eqsat.formats.mlir.lift import LIFTS
-from eqsat.pipeline.lifting import MEMREF_RESHAPES
+from eqsat.formats.mlir.memrefs import RESHAPES
 from eqsat.targets.numpy.lowering.control import TERMINATORS
 from eqsat.targets.numpy.lowering.lines import STATEMENTS
 
@@ -54,7 +54,7 @@ def _treatment(name, op):
     structured = name.startswith("linalg.") and any(
         hasattr(op, operand) for operand in ("outputs", "inits", "init")
     )
-    if name in LIFTS or structured or name in MEMREF_RESHAPES:
+    if name in LIFTS or structured or name in RESHAPES:
         return "rewritten"
     if name in STATEMENTS or name in TERMINATORS or name == "func.func":
         return "evaluated"

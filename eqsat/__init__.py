@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from eqsat.ir.types import Type
     from eqsat.ir.value import Value
     from eqsat.module import Module, load, parse
-    from eqsat.pipeline import optimize
+    from eqsat.optimizing import optimize
     from eqsat.pytorch import from_torch
     from eqsat.result import Result
 
@@ -49,7 +49,7 @@ _HOMES = {
     "ir.types": ["Type"],
     "ir.value": ["Value"],
     "module": ["Module", "load", "parse"],
-    "pipeline": ["optimize"],
+    "optimizing": ["optimize"],
     "pytorch": ["from_torch"],
     "result": ["Result"],
 }

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from eqsat import formats
 from eqsat.errors import Error, unknown
-from eqsat.formats.mlir.document import Document
-from eqsat.formats.mlir.emitter import Dialect, Emitter, quoted
-from eqsat.formats.mlir.legal import fused, legalized
-from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.extract.dialect import Dialect
+from eqsat.formats.mlir.emitter import quoted
 from eqsat.formats.mlir.program import MlirType
-from eqsat.formats.mlir.tosa.write import TOSA
+from eqsat.formats.mlir.write import DIALECTS
+from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Status
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
-from eqsat.ir.value import Value, in_build_order, postorder
+from eqsat.ir.value import Value, postorder
 from eqsat.module import Module
 from eqsat.ops.constants import constant, leaf
-
-_DIALECTS = {"linalg": LINALG, "tosa": TOSA}
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,12 @@ class Builder:
         self, *results: Value, dialect: str = "linalg", name: str = "main"
     ) -> Module:
         """A module with one function, in "linalg" or "tosa"."""
-        if dialect not in _DIALECTS:
-            raise unknown("dialect", dialect, _DIALECTS)
-        return module_of(self._inputs, results, _DIALECTS[dialect], name)
+        if dialect not in DIALECTS:
+            raise unknown("dialect", dialect, DIALECTS)
+        return module_of(self._inputs, results, DIALECTS[dialect], name)
 
 
+@exclusive()
 def module_of(
     inputs: Sequence[Value],
     results: Sequence[Value],
@@ -79,19 +79,8 @@ def module_of(
         f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n"
         f'{names} = "eqsat.results"() : () -> ({types})\nreturn {names} : {types} }}'
     )
-    document = Document.parse(text.encode(), "<builder>")
-    block = document.root.body.operations[0].body
-    e = Emitter(block, dialect, dict(enumerate(block.arguments)))
-    e.registers.update(zip(inputs, map(e.existing, block.arguments), strict=True))
-    legal = legalized(dialect, results, set())
-    roots = [legal.get(r, r) for r in results]
-    final = fused(dialect, roots, fuse)
-    roots = [final.get(r, r) for r in roots]
-    for term in in_build_order(postorder(roots, constants=False)):
-        if term.op.name not in dialect.lazy:
-            e(term)
-    placeholder, last = block.operations
-    for ssa, root in zip(placeholder.results, roots, strict=True):
-        e.edit.replacements[ssa] = e.typed(root, ssa.type)
-    e.edit.operations.append(last)
-    return Module(document.edited([e.finish(lambda _: False, ())]))
+    document = formats.parse(text.encode(), "<builder>")
+    [graph] = document.read().values()
+    node = replace(graph.nodes[0], status=Status.OPEN, results=tuple(results))
+    graph = replace(graph, inputs=tuple(inputs), nodes=(node,), results=tuple(results))
+    return Module(document.write({name: graph}, dialect, fuse)[0])

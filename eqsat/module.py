@@ -6,20 +6,22 @@ import functools
 import re
 from typing import Any
 
-from eqsat import files
+from eqsat import files, formats
 from eqsat.errors import Error
-from eqsat.formats.mlir.document import Document
+from eqsat.formats import Document
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.targets.numpy import lowering
 
 
 class Module:
-    """An immutable MLIR module. Get one from `load`, `parse` or a result."""
+    """An immutable program. Get one from `load`, `parse` or a result."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
 
     @functools.cached_property
+    @exclusive()
     def _program(self) -> lowering.Program:
         return lowering.Program(self._document.root)
 
@@ -47,7 +49,7 @@ class Module:
         self._program.save(path)
 
     def __str__(self) -> str:
-        return b"".join(self._document.chunks()).decode()
+        return b"".join(self._document.written()).decode()
 
     def __repr__(self) -> str:
         return f"<eqsat.Module {self._document.name!r}>"
@@ -55,7 +57,7 @@ class Module:
 
 def load(path: files.PathLike) -> Module:
     """Read a file of MLIR text or bytecode."""
-    return Module(Document.parse(files.read(path), str(path)))
+    return Module(formats.parse(files.read(path), str(path)))
 
 
 def parse(text: str | bytes, name: str = "<string>") -> Module:
@@ -63,13 +65,13 @@ def parse(text: str | bytes, name: str = "<string>") -> Module:
     if not isinstance(text, str | bytes):
         raise Error(f"parse takes MLIR text, not {type(text).__name__}; see eqsat.load")
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    return Module(Document.parse(data, name))
+    return Module(formats.parse(data, name))
 
 
 def parts(text: bytes, name: str) -> list[Module]:
     """The modules between a file's `// -----` lines."""
-    found, line = [], 1
+    found, line = [], 0
     for part in re.split(rb"(?m)^[ \t]*// -----[ \t\r]*$", text):
-        found.append(Module(Document.parse(part, name, line)))
+        found.append(Module(formats.parse(b"\n" * line + part, name)))
         line += part.count(b"\n")
     return found

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from eqsat import files
+from eqsat import files, report
+from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Graph
 from eqsat.module import Module
-
-if TYPE_CHECKING:
-    from eqsat.pipeline.explain import Alternative, Explanation
-    from eqsat.pipeline.view import EGraphView
-    from eqsat.validation import Verdict
+from eqsat.pipeline.explain import Alternative, Explanation
+from eqsat.pipeline.view import EGraphView, view_of
+from eqsat.report import duration
+from eqsat.validation import Comparison
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,6 @@ class Rewrite:
         return self._lost()
 
 
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
-        if abs(seconds) >= scale:
-            return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e9:.3g} ns"
-
-
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
@@ -52,14 +46,16 @@ class Result:
         original: Module,
         module: Module,
         target: str,
+        graphs: Mapping[str, Graph],
         blocks: Sequence[Explanation],
-        verdicts: Sequence[Verdict] | None,
+        comparisons: Sequence[Comparison] | None,
         notes: Sequence[str],
     ) -> None:
-        self._original, self._blocks, self._verdicts = original, blocks, verdicts
+        self._original, self._graphs = original, graphs
+        self._blocks, self._comparisons = blocks, comparisons
         places = [(b, p) for b in blocks for p in b.places]
         stops = [b.statistics.stop for b in blocks if b.statistics.stop != "saturated"]
-        errors = [v.error for v in verdicts or () if v.error is not None]
+        errors = [v.error for v in comparisons or () if v.error is not None]
         self.module = module
         self.target = target
         #: Estimated seconds of the ops that eqsat understands, each counted once.
@@ -67,9 +63,9 @@ class Result:
         self.cost_after = math.fsum(p.after for _, p in places)
         self.rewrites = [
             Rewrite(
-                block.function,
-                p.step.op.location,
-                p.step.op.name,
+                block.graph.name,
+                p.node.location,
+                p.node.label,
                 p.rules,
                 p.before,
                 p.after,
@@ -80,32 +76,42 @@ class Result:
             if p.rules
         ]
         #: Whether every function that changed was run and compared with the input.
-        self.validated = verdicts is not None and len(errors) == len(verdicts)
+        self.validated = comparisons is not None and len(errors) == len(comparisons)
         #: The largest error over the largest value; None where nothing was compared.
         self.error = max(errors, default=0.0 if self.validated else None)
         #: "saturated", or the "node limit", "time limit" or "iteration limit" reached.
         self.stop_reason = stops[0] if stops else "saturated"
         #: What was not validated, dropped or left as it is, and why.
-        self.notes = [*notes, *(v.note for v in verdicts or () if v.note)]
+        self.notes = [*notes, *(v.note for v in comparisons or () if v.note)]
 
+    @exclusive()
     def report(self, path: files.PathLike | None = None) -> dict[str, Any]:
         """Why each choice was made, as JSON data. `path` ends in .html or .json."""
-        from eqsat import report
-
-        data = report.collect([self])
+        after = self.module._document.read()
+        data = {
+            "version": report.VERSION,
+            "input": self._original._document.name,
+            "target": self.target,
+            "cost_before": report.number(self.cost_before),
+            "cost_after": report.number(self.cost_after),
+            "validated": self.validated,
+            "error": report.number(self.error),
+            "stop_reason": self.stop_reason,
+            "notes": list(self.notes),
+            "functions": [
+                report.function(graph, after[name], self._blocks)
+                for name, graph in self._graphs.items()
+            ],
+        }
         if path is not None:
             report.save(data, path)
         return data
 
     def egraph(self, function: str | None = None) -> EGraphView:
         """The saturated e-graph of a function's body."""
-        from eqsat.pipeline.view import view_of
-
         return view_of(self._blocks, self._original._program.name_of(function))
 
     def _repr_html_(self) -> str:
-        from eqsat import report
-
         return report.summary(self)
 
     def __str__(self) -> str:
@@ -115,19 +121,27 @@ class Result:
         chosen = ", ".join(f"{name} x{n}" for name, n in counts.most_common())
         lines = [
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
-            f"rewrites: {chosen or 'none'}",
+            f"rewrites: {chosen or self._without_rules()}",
         ]
         if self.stop_reason != "saturated":
             lines.append(
                 f"stopped at the {self.stop_reason}, with the best program so far"
             )
-        if self._verdicts is None:
+        if self._comparisons is None:
             lines.append("not validated: validation is off")
-        elif not self._verdicts:
+        elif self.module._document is self._original._document:
             lines.append("the program is unchanged")
         elif self.validated:
             lines.append(f"validated: error {self.error:.1e}")
         return "\n".join([*lines, *self.notes])
+
+    def _without_rules(self) -> str:
+        """What became of a program in which no rule's result was chosen."""
+        if self.module._document is self._original._document:
+            return "none"
+        counts = Counter(change for block in self._blocks for change in block.changes())
+        listed = ", ".join(f"{change} x{n}" for change, n in counts.most_common())
+        return f"by no rule: {listed or 'ops fused, moved or lowered'}"
 
     def __repr__(self) -> str:
         return f"<eqsat.Result\n{self}>"

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
 
 from eqsat.errors import Declined, Error, Unsupported
-from eqsat.extract.target import Target
-from eqsat.formats.mlir.emitter import Dialect
-from eqsat.formats.mlir.linalg.form import GENERIC, structured
-from eqsat.formats.mlir.tosa.write import TOSA
+from eqsat.extract.dialect import Dialect
 from eqsat.ir.value import Value, expand, postorder
 from eqsat.ops.constants import leaf
 
-# An op that only stands for its definition loses a tie against it.
-_INDIRECT = 1 + 1e-7
+
+@dataclass(frozen=True)
+class Pricing:
+    """All that the search knows of a target."""
+
+    name: str
+    #: The seconds that a term's own op takes, its operands being there already.
+    #: `math.inf` forbids it. None stands for the cost of the op's definition.
+    #: Sizes may be dynamic. Leaves and constants cost nothing, and are not asked about.
+    cost: Callable[[Value], float | None]
+    #: How to write new ops; None keeps to the dialect of the input.
+    dialect: Dialect | None = None
+    #: What an op that is priced by its definition costs, as a share of that. By
+    #: default it loses a tie against the definition.
+    share: Callable[[Value], float] = lambda _: 1 + 1e-7
+    #: A kept op costs its terms times this. Above 1, ops are written anew.
+    keeping: float = 1 - 1e-6
+    #: Sees a block's terms before they are priced, so that it can measure them.
+    prepare: Callable[[Iterable[Value]], None] | None = None
 
 
 class Costs:
-    def __init__(self, target: Target, dialect: Dialect) -> None:
-        self.target, self.dialect = target, dialect
+    def __init__(self, target: Pricing, dialect: Dialect) -> None:
+        """`dialect` is that of the input, and serves where the target has none."""
+        self.target, self.dialect = target, target.dialect or dialect
         self._estimates: dict[Value, float] = {}
 
     def forget(self) -> None:
@@ -39,43 +55,34 @@ class Costs:
         if cost is not None and not cost >= 0:
             raise Error(f"the target {self.target.name} prices {term.op} at {cost}")
         if cost is not None and (self.target.dialect or self._is_native(term)):
-            spelled = self._in_tosa(term) if cost < math.inf else term
-            if spelled is term:
-                return cost
-            return self.total(postorder([spelled], term.args, False))
+            stepwise = self.dialect.priced_lowered and cost < math.inf
+            lowered = (stepwise and self._lowered(term)) or term
+            return cost if lowered is term else self._below(lowered, term)
         try:
             definition = expand(term)
         except (Declined, Unsupported):
             definition = None
         if definition is None:
             return math.inf if cost is None else cost
-        return self.total(postorder([definition], term.args, False)) * _INDIRECT
+        return self._below(definition, term) * self.target.share(term)
 
-    def _in_tosa(self, term: Value) -> Value:
-        """TOSA takes several ops for some terms, such as a slice with steps."""
+    def _below(self, form: Value, term: Value) -> float:
+        return self.total(postorder([form], term.args, constants=False))
+
+    def _lowered(self, term: Value) -> Value | None:
         try:
-            plain = self.dialect is not TOSA or term.op.mlir_name
-            return term if plain else self.dialect.lower(term)
+            return term if term.op.mlir_name else self.dialect.lower(term)
         except (Declined, Unsupported):
-            return term
+            return None
 
     def _is_native(self, term: Value) -> bool:
-        try:
-            return not term.op.definition or bool(
-                term.op.mlir_name or self.dialect.lower(term)
-            )
-        except (Declined, Unsupported):
-            return False
+        return not term.op.definition or self._lowered(term) is not None
 
     def total(self, terms: Iterable[Value]) -> float:
         return math.fsum(map(self.estimate, terms))
 
-    def can_write(self, term: Value) -> bool:
-        if term.op is structured and term.form.name != GENERIC and not term.form.syntax:
-            return False  # it was read with its name, but not with its attributes
-        return self.dialect.can_write(term)
-
     def written(self, root: Value, operands: Container[Value]) -> float:
         """The seconds of new ops that compute `root` from `operands`."""
         terms = postorder([root], operands, constants=False)
-        return self.total(terms) if all(map(self.can_write, terms)) else math.inf
+        legal = all(map(self.dialect.can_write, terms))
+        return self.total(terms) if legal else math.inf

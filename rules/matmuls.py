@@ -70,14 +70,14 @@ def _require_near(x: Value, y: Value, z: Value, to_the_right: bool) -> None:
     require(new <= DETOUR * old, "it would take far more multiplications")
 
 
-@rule(matmul(matmul(x, y), z), name="reorder-matmuls", error=4)
+@rule(matmul(matmul(x, y), z), name="reorder-matmuls", error=4, sums_factors=True)
 def group_right(x: Value, y: Value, z: Value) -> Value:
     """`(x y) z = x (y z)`."""
     _require_near(x, y, z, to_the_right=True)
     return matmul(x, matmul(y, z))
 
 
-@rule(matmul(x, matmul(y, z)), name="reorder-matmuls", error=4)
+@rule(matmul(x, matmul(y, z)), name="reorder-matmuls", error=4, sums_factors=True)
 def group_left(x: Value, y: Value, z: Value) -> Value:
     _require_near(x, y, z, to_the_right=False)
     return matmul(matmul(x, y), z)

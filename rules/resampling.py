@@ -97,7 +97,12 @@ def flat_gather_as_takes(
 _NEAR, _FAR = take(x, axis, low), take(x, axis, high)
 
 
-@rule(add(_NEAR, mul(sub(_FAR, _NEAR), far)), name="recognise-resize", error=4)
+@rule(
+    add(_NEAR, mul(sub(_FAR, _NEAR), far)),
+    name="recognise-resize",
+    error=4,
+    sums_factors=True,
+)
 def step_as_blend(
     x: Value, axis: int, low: Positions, high: Positions, far: Value
 ) -> Value:

@@ -126,7 +126,10 @@ class Trial:
             and self.options["target"] == "portable"
         )
         return faults + [
-            f for b in self.result._blocks if b.search for f in self._members(b.search)
+            f
+            for b in self.result._blocks
+            if b.extraction
+            for f in self._members(b.extraction)
         ]
 
     def differs(self, actual, expected, spreads):
@@ -140,7 +143,7 @@ class Trial:
 
     def _members(self, search):
         """Evaluate every e-node, and compare it with the first of its e-class."""
-        snapshot, arguments = search.snapshot, search.lifting.block.arguments
+        snapshot, arguments = search.snapshot, [x.key for x in search.graph.inputs]
         if not all(is_static(head.type.shape) for head in snapshot.symbols.heads):
             self.scale = 10.0
             return

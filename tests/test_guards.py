@@ -11,7 +11,6 @@ from eqsat import ops, rules
 from eqsat.builder import module_of
 from eqsat.checking.cases import Finder
 from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.pipeline.guards import GUARDED
 from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
@@ -146,7 +145,7 @@ def test_a_recognised_blend_keeps_a_nan(target, activation):
 
 @pytest.mark.parametrize(
     "rule",
-    [r for r in rules.built_in() if r.error is not None and r not in GUARDED],
+    [r for r in rules.built_in() if r.error is not None and not r.sums_factors],
     ids=lambda rule: f"{rule.name}-{rule.function.__name__}",
 )
 def test_no_other_rule_needs_a_guard(rule):

@@ -10,11 +10,13 @@ from typing import Any
 from eqsat.egraph.graph import SUPERSEDED, Answer
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.snapshot import ENode, Match, Snapshot
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.value import Pattern, Variable
 from eqsat.ops.arithmetic import KINDS
 from eqsat.pipeline.explain import Explanation, Place
-from eqsat.pipeline.search import Search
-from eqsat.result import Result, duration
+from eqsat.pipeline.extraction import Extraction
+from eqsat.report import duration
+from eqsat.result import Result
 
 
 class Matcher:
@@ -76,23 +78,29 @@ class Matcher:
         return count, ""
 
 
+@exclusive()
 def why(result: Result, rules: Sequence[Rule]) -> list[str]:
     """A line for each place that has an op that the rule starts with."""
     lines = [
-        line for b in result._blocks if b.search for line in _block(b, b.search, rules)
+        line
+        for b in result._blocks
+        if b.extraction
+        for line in _block(b, b.extraction, rules)
     ]
     wanted = " or ".join(repr(rule.patterns[0]) for rule in rules)
     return lines or [f"no match: no op of the program starts {wanted}"]
 
 
-def _block(block: Explanation, search: Search, rules: Sequence[Rule]) -> Iterator[str]:
-    places = {step.position: place for place in block.places for step in place.costs}
+def _block(
+    block: Explanation, extraction: Extraction, rules: Sequence[Rule]
+) -> Iterator[str]:
+    places = {node.position: place for place in block.places for node in place.costs}
     names = {rule.name for rule in rules}
     matches: dict[Place | None, list[Match]] = defaultdict(list)
-    for match in search.snapshot.matches():
+    for match in extraction.snapshot.matches():
         if match.query.rule.name in names:
-            matches[places.get(search.positions.get(match.roots[0], -1))].append(match)
-    matcher = Matcher(search.snapshot)
+            matches[places.get(extraction.position(match.roots[0]))].append(match)
+    matcher = Matcher(extraction.snapshot)
     for place in block.places:
         if names.intersection(place.rules):
             outcome = f"chosen: {duration(place.before)} -> {duration(place.after)}"
@@ -100,7 +108,7 @@ def _block(block: Explanation, search: Search, rules: Sequence[Rule]) -> Iterato
             outcome = _not_chosen(block, place, matches[place])
         else:
             classes = {
-                search.class_of(term) for step in place.costs for term in step.own
+                extraction.class_of(term) for node in place.costs for term in node.terms
             }
             tries = (
                 matcher.follow(rule.patterns[0], c)
@@ -115,7 +123,7 @@ def _block(block: Explanation, search: Search, rules: Sequence[Rule]) -> Iterato
             )
             outcome = f"no match: {obstacle}" if count else ""
         if outcome:
-            yield f"{place.step.op.location}: {place.step.op.name}: {outcome}"
+            yield f"{place.node.location}: {place.node.label}: {outcome}"
 
 
 def _not_chosen(block: Explanation, place: Place, matches: Sequence[Match]) -> str:

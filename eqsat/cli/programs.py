@@ -12,7 +12,7 @@ from eqsat import files
 from eqsat.cli import options, terminal
 from eqsat.errors import Error
 from eqsat.module import parse, parts
-from eqsat.pipeline import optimize
+from eqsat.optimizing import optimize
 from eqsat.validation import outputs_of
 
 
@@ -58,7 +58,7 @@ def opt(args: Namespace) -> None:
                 file.writelines(result.module._document.written(*flags))
     finally:  # whichever cannot be written, the other is not lost
         for path in args.report:
-            report.save(report.collect(results), path)
+            report.save(report.joined([r.report() for r in results]), path)
     if not args.quiet:
         print(*results, sep="\n", file=sys.stderr)
 

@@ -20,7 +20,7 @@ from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.pipeline import optimize
+from eqsat.optimizing import optimize
 
 _log = logging.getLogger(__name__)
 

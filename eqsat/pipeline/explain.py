@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
+from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Op, Value
 from eqsat.ops import conv, conv_transpose, depthwise_conv, matmul, resize, softmax
 from eqsat.ops.movement import pad, reshape, transpose
+from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.forced import Forced
-from eqsat.pipeline.lifting import Role, Step
-from eqsat.pipeline.search import Search
 from eqsat.rules import is_built_in
 
 _PRODUCTS = (conv, conv_transpose, depthwise_conv, matmul, resize, softmax)
@@ -33,7 +33,7 @@ class Alternative(NamedTuple):
 class Place:
     """Ops of the input that were replaced together, and what stands there now."""
 
-    costs: dict[Step, float]
+    costs: dict[Node, float]
     after: float = 0.0
     answers: list[Answer] = field(default_factory=list)
     classes: list[int] = field(
@@ -41,7 +41,7 @@ class Place:
     )  #: the chosen e-classes placed here
 
     @property
-    def step(self) -> Step:
+    def node(self) -> Node:
         """The dearest op, which names the place."""
         return max(self.costs, key=self.costs.__getitem__)
 
@@ -63,62 +63,87 @@ class Place:
 
 @dataclass(frozen=True)
 class Explanation:
-    function: str
+    graph: Graph
     places: list[Place]
     statistics: Statistics
-    search: Search | None = None  #: None where rules were forced, or all was undone
+    notes: list[str]
+    equal: Mapping[
+        Value, Value
+    ]  #: the output's term for each of the input's that has one
+    extraction: Extraction | None = (
+        None  #: None where rules were forced, or all was undone
+    )
 
-    def answers(self) -> list[Answer]:
-        return [answer for place in self.places for answer in place.answers]
+    def changes(self) -> Iterator[str]:
+        """What became of each op that is gone, given that no rule did it."""
+        for node in self.graph.nodes if self.extraction else ():
+            results = [self.equal.get(r) for r in node.results if r]
+            if node.status is Status.PINNED:
+                continue
+            if not node.used or (node.status is Status.OPEN and not any(results)):
+                yield "dead op removed"
+            elif node.status is not Status.OPEN:
+                continue
+            elif all(r is None or r.is_constant for r in results):
+                yield "constant folded"
+            elif not node.terms:
+                yield "duplicate or identity removed"
+            elif not any(r and r.op is kept for r in results):
+                yield "op written anew"
 
     def undone(self) -> Explanation:
         return replace(
-            self, places=[Place(p.costs, p.before) for p in self.places], search=None
+            self,
+            places=[Place(p.costs, p.before) for p in self.places],
+            extraction=None,
         )
 
     @functools.cached_property
     def _alternatives(self) -> Alternatives:
-        assert self.search
-        return Alternatives(self.search.problem, self.search.choice)
+        assert self.extraction
+        return Alternatives(self.extraction.problem, self.extraction.choice)
 
     def extra_cost(
         self, answers: Sequence[Answer], classes: Sequence[int]
     ) -> float | None:
         """The least that these answers would add, in those e-classes that are chosen."""
-        search = self.search
-        assert search
-        nodes = search.snapshot.nodes
+        extraction = self.extraction
+        assert extraction
+        nodes = extraction.snapshot.nodes
         extras = [
             extra
-            for eclass in set(classes) & search.choice.keys()
-            for node, extra in self._alternatives(eclass).items()
-            if node not in search.kept and search.snapshot.maker(nodes[node]) in answers
+            for eclass in set(classes) & extraction.choice.keys()
+            for enode, extra in self._alternatives(eclass).items()
+            if enode not in extraction.kept
+            and extraction.snapshot.maker(nodes[enode]) in answers
         ]
         return min(extras, default=None)
 
     def alternatives(self, place: Place) -> list[Alternative]:
         """For each rule that lost here, its cheapest form."""
-        search, best = self.search, dict[str, Alternative]()
-        if search is None:
+        extraction, best = self.extraction, dict[str, Alternative]()
+        if extraction is None:
             return []
         won = {answer.rule.name for answer in place.answers if answer.rule.late}
-        if place.answers and all(search.costs.target.keeps(s.op) for s in place.costs):
+        if place.answers and all(s.legal for s in place.costs):
             extra = place.before - place.after
-            best["input"] = Alternative("input", place.step.op.name, extra)
+            best["input"] = Alternative("input", place.node.label, extra)
         inner = {
-            c for e in place.classes for c in search.problem.children[search.choice[e]]
+            c
+            for e in place.classes
+            for c in extraction.problem.children[extraction.choice[e]]
         }
         outputs = set(place.classes) - inner if won else set()
         # The ops that do the work here, as the chosen program has them.
-        doing = {op.name for c in place.classes if (op := _op_of(search, c))}
-        doing |= {t.op.name for c in place.classes for t in _kept_terms(search, c)}
+        doing = {op.name for c in place.classes if (op := _op_of(extraction, c))}
+        doing |= {t.op.name for c in place.classes for t in _kept_terms(extraction, c)}
         products = {op.name for op in _PRODUCTS}
         for eclass in place.classes:
             extras = self._alternatives(eclass)
             if eclass in outputs:  # another form may end in a crop or an activation
                 extras = self._alternatives.below(eclass) | extras
-            for node, extra in extras.items():
-                for found in self._forms(node, extra):
+            for enode, extra in extras.items():
+                for found in self._forms(enode, extra):
                     same = (
                         found.op in doing
                         if found.rule == "direct"
@@ -131,110 +156,126 @@ class Explanation:
                         best[found.rule] = min(known, found, key=lambda a: a.extra_cost)
         return sorted(best.values(), key=lambda a: a.extra_cost)
 
-    def _forms(self, node: int, extra: float) -> Iterator[Alternative]:
+    def _forms(self, enode: int, extra: float) -> Iterator[Alternative]:
         """What an e-node that lost stands for; nothing if it only has ops moved about."""
-        search = self.search
-        assert search
-        if node in search.kept:
+        extraction = self.extraction
+        assert extraction
+        if enode in extraction.kept:
             return
-        nodes = [
-            node,
-            *self._alternatives.added(search.problem.children[node]).values(),
+        enodes = [
+            enode,
+            *self._alternatives.added(extraction.problem.children[enode]).values(),
         ]
-        terms = [n for n in nodes if n not in search.kept]
+        terms = [n for n in enodes if n not in extraction.kept]
         # The first product is this place's own; any other is of a layer before it.
-        product = next((n for n in terms if search.term_of(n).op in _PRODUCTS), node)
-        for each in (node, product):
+        product = next(
+            (n for n in terms if extraction.term_of(n).op in _PRODUCTS), enode
+        )
+        for each in (enode, product):
             maker, op = (
-                search.snapshot.maker(search.snapshot.nodes[each]),
-                search.term_of(each).op,
+                extraction.snapshot.maker(extraction.snapshot.nodes[each]),
+                extraction.term_of(each).op,
             )
             if maker and (maker.rule.late or not is_built_in(maker.rule)):
                 yield Alternative(maker.rule.name, op.name, extra)
                 return
         # An op with no cost of its own stands for its definition, which some rule gives too.
-        priced = search.costs.target.cost(search.term_of(product)) is not None
+        priced = extraction.costs.target.cost(extraction.term_of(product)) is not None
         if priced and op in _PRODUCTS:
             yield Alternative("direct", op.name, extra)
 
 
-def _kept_terms(search: Search, eclass: int) -> Sequence[Value]:
-    kept = search.kept.get(search.choice[eclass])
-    return kept.step.own if kept else ()
+def _kept_terms(extraction: Extraction, eclass: int) -> Sequence[Value]:
+    kept = extraction.kept.get(extraction.choice[eclass])
+    return kept.node.terms if kept else ()
 
 
-def explain(function: str, found: Search | Forced) -> Explanation:
-    if isinstance(found, Search):
-        return Explanation(function, _chosen(found), found.snapshot.statistics, found)
+def explain(found: Extraction | Forced) -> Explanation:
+    graph, costs = found.graph, found.costs
+    if isinstance(found, Extraction):
+        notes = [
+            f"{node.location}: {costs.target.name} forbids {node.label}, but no rule replaces it"
+            for node in found.forbidden()
+        ]
+        return Explanation(
+            graph, _chosen(found), found.snapshot.statistics, notes, found.equal, found
+        )
     places = []
-    for step in found.results.keys() | found.answers.keys():
-        before = found.costs.total(step.own)
-        after = found.new_costs.get(step, before)
-        places.append(Place({step: before}, after, found.answers.get(step, [])))
-    return Explanation(
-        function, sorted(places, key=lambda p: p.step.position), Statistics()
-    )
+    for old, new in zip(graph.nodes, found.output.nodes, strict=True):
+        if old.status is Status.OPEN or old in found.answers:
+            before = costs.total(old.terms if old.status is Status.OPEN else ())
+            after = costs.total(new.terms) if new.status is Status.OPEN else before
+            places.append(Place({old: before}, after, found.answers.get(old, [])))
+    return Explanation(graph, places, Statistics(), [], found.equal)
 
 
-def _op_of(search: Search, eclass: int) -> Op[...] | None:
+def _op_of(extraction: Extraction, eclass: int) -> Op[...] | None:
     """The neutral op chosen for an e-class; None where the input's op stays."""
-    node = search.choice[eclass]
-    return None if node in search.kept else search.term_of(node).op
+    enode = extraction.choice[eclass]
+    return None if enode in extraction.kept else extraction.term_of(enode).op
 
 
-def _is_gone(search: Search, step: Step, place: Place) -> bool:
+def _is_gone(extraction: Extraction, node: Node, place: Place) -> bool:
     """Whether an op's work is now done elsewhere, though its operand may be readied here."""
-    if not step.own or step.role is not Role.VALUE:
+    if not node.terms or node.status is not Status.OPEN:
         return False
-    results = {search.class_of(term) for term in step.results if term}
-    moves = all(_op_of(search, c) in (pad, reshape, transpose) for c in place.classes)
+    results = {extraction.class_of(term) for term in node.results if term}
+    moves = all(
+        _op_of(extraction, c) in (pad, reshape, transpose) for c in place.classes
+    )
     slight = moves or place.after < place.before / 4
     return slight and results.isdisjoint(place.classes)
 
 
-def _is_unfinished(search: Search, place: Place, user: Place) -> bool:
+def _is_unfinished(extraction: Extraction, place: Place, user: Place) -> bool:
     """Whether a form begins at one place and ends at its user's, as when a crop folds."""
     here, there = (
         {a.rule.name for a in each.answers if a.rule.late} for each in (place, user)
     )
-    [step] = place.costs
-    results = [search.class_of(term) for term in step.results if term]
-    products = any(_op_of(search, c) in _PRODUCTS for c in user.classes)
+    [node] = place.costs
+    results = [extraction.class_of(term) for term in node.results if term]
+    products = any(_op_of(extraction, c) in _PRODUCTS for c in user.classes)
     return (
-        bool(here & there) and not products and search.choice.keys().isdisjoint(results)
+        bool(here & there)
+        and not products
+        and extraction.choice.keys().isdisjoint(results)
     )
 
 
-def _chosen(search: Search) -> list[Place]:
-    snapshot, steps = search.snapshot, search.lifting.steps
-    places = [Place({step: search.step_costs.get(step, 0.0)}) for step in steps]
-    for eclass, node in sorted(
-        search.choice.items(), key=lambda c: search.node_cost(c[1])
+def _chosen(extraction: Extraction) -> list[Place]:
+    snapshot, nodes = extraction.snapshot, extraction.graph.nodes
+    places = [Place({node: extraction.node_costs.get(node, 0.0)}) for node in nodes]
+    for eclass, enode in sorted(
+        extraction.choice.items(), key=lambda c: extraction.cost_of(c[1])
     ):
         if not snapshot.atom(eclass):
-            place = places[search.positions.get(eclass, 0)]
-            place.after += search.node_cost(node)
+            place = places[extraction.position(eclass)]
+            place.after += extraction.cost_of(enode) + extraction.guards.get(eclass, 0)
             place.classes.append(eclass)
-            if node not in search.kept and (
-                maker := snapshot.maker(snapshot.nodes[node])
+            if enode not in extraction.kept and (
+                maker := snapshot.maker(snapshot.nodes[enode])
             ):
                 # Several forms of a convolution begin alike, and any may have come first.
-                shared = maker.rule.late and search.term_of(node).op in (pad, reshape)
+                shared = maker.rule.late and extraction.term_of(enode).op in (
+                    pad,
+                    reshape,
+                )
                 place.answers += [] if shared else [maker]
-    users = {v: step for step in reversed(steps) for v in step.operands}
-    for step in reversed(steps):
-        place = places[step.position]
-        user = next((users[v] for v in step.op.results if v in users), None)
+    users: dict[Value | None, Node] = {}
+    for node in reversed(nodes):
+        place = places[node.position]
+        user = next((users[v] for v in node.results if v in users), None)
+        users.update(dict.fromkeys(node.operands, node))
         into = places[user.position] if user else None
-        if _is_gone(search, step, place):
+        if _is_gone(extraction, node, place):
             # An op found equal to an earlier value leaves no e-node to tell of the rule.
-            for eclass in (snapshot.classes[term] for term in step.results if term):
+            for eclass in (snapshot.classes[term] for term in node.results if term):
                 merges = [a for a in snapshot.rewrites.get(eclass, ()) if a.merges]
                 place.answers += merges[:1]
-        elif not (into and place.answers and _is_unfinished(search, place, into)):
+        elif not (into and place.answers and _is_unfinished(extraction, place, into)):
             continue
         if into and into.answers:
-            places[step.position] = into
+            places[node.position] = into
             into.costs = place.costs | into.costs
             into.answers = place.answers + into.answers
             into.classes = place.classes + into.classes

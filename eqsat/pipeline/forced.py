@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from eqsat.egraph.graph import Answer, EGraph
 from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
-from eqsat.formats.mlir.edits import Edit
-from eqsat.formats.mlir.legal import legalized
-from eqsat.formats.mlir.linalg.form import structured
-from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.formats.mlir.scope import type_of
+from eqsat.ir.graph import Graph, Node, Status
 from eqsat.ir.value import Value, postorder
-from eqsat.ops.constants import leaf
-from eqsat.pipeline.lifting import Lifting, Role, Step
+from eqsat.ops.arithmetic import nan_unless_finite
+from eqsat.pipeline import guards
 from eqsat.pipeline.settings import Settings
-from eqsat.pipeline.writer import Writer
 
 #: Rules are forced on their own results this many times at most.
 MAX_ROUNDS = 12
@@ -46,44 +42,37 @@ def _matches(
 class Forced:
     """Rewrites terms from the operands up, and remembers which answers led to each."""
 
-    def __init__(self, lifting: Lifting, costs: Costs, settings: Settings) -> None:
-        self.lifting, self.costs, self._settings = lifting, costs, settings
-        #: The answers taken in place of each op, and its terms afterwards.
-        self.answers: dict[Step, list[Answer]] = defaultdict(list)
-        self.results: dict[Step, list[Value | None]] = {}
-        self.new_costs: dict[Step, float] = {}
+    def __init__(self, graph: Graph, costs: Costs, settings: Settings) -> None:
+        self.graph, self.costs, self._settings = graph, costs, settings
+        #: The answers taken in place of each node.
+        self.answers: dict[Node, list[Answer]] = defaultdict(list)
         self._seen: set[Value] = set()
-        self._owners: dict[Value, list[Step]] = defaultdict(list)
-        self._forms: dict[Step, Value] = {}
-        for step in lifting.steps:
-            if step.role is Role.VALUE:
-                self.results[step] = list(step.results)
-                owned = step.own or [
-                    r
-                    for r in step.results
-                    if r and r in self._owners and r.args and self._is_twin(step, r)
-                ]
-                for term in owned:
-                    self._owners[term].append(step)
-            if found := lifting.form(step.op):
-                form, operands = found
-                leaves = [leaf(ssa, type_of(ssa)) for ssa in operands]
-                self._forms[step] = structured(
-                    leaves, form, leaves[form.inputs].type, True
-                )
-                self._owners[self._forms[step]].append(step)
-        self._original = dict(self._forms)
+        self._summed: set[Value] = set()
+        self._owners: dict[Value, list[Node]] = defaultdict(list)
+        #: What each result and each spelling has become.
+        self._now: dict[Value, Value] = {}
+        for node in graph.nodes:
+            results = [r for r in node.results if r and node.status is Status.OPEN]
+            # An op that computes again what an earlier one did shares its terms.
+            twins = [r for r in results if r in self._owners and r not in node.operands]
+            owned = (node.terms or twins) if results else ()
+            spelling = [node.spelling] if node.spelling else []
+            self._now.update({term: term for term in (*results, *spelling)})
+            for term in (*owned, *spelling):
+                self._owners[term].append(node)
         for _ in range(MAX_ROUNDS):
             if not self._round():
                 break
+        self.output = self._guarded(self._rewritten())
 
-    def _is_twin(self, step: Step, result: Value) -> bool:
-        """Whether an op computes again what an earlier one did, and is not an identity."""
-        return all(self.lifting.value(v) is not result for v in step.operands)
+    @property
+    def equal(self) -> dict[Value, Value]:
+        """The term that stands for each result of the input."""
+        results = (r for node in self.graph.nodes for r in node.results if r)
+        return {r: self._now[r] for r in results if r in self._now}
 
     def _round(self) -> bool:
-        roots = [r for results in self.results.values() for r in results if r]
-        roots += self._forms.values()
+        roots = list(self._now.values())
         matches = _matches(roots, self._settings)
         better: dict[Value, Value] = {}
         fired = False
@@ -96,22 +85,18 @@ class Forced:
                 args = tuple(better.get(a, a) for a in term.args)
                 if args != term.args:
                     better[term] = term.op.build(args, term.attrs)
-                    self._inherit(term, better[term], args)
-        self.results = {
-            step: [r and better.get(r, r) for r in results]
-            for step, results in self.results.items()
-        }
-        self._forms = {step: better.get(f, f) for step, f in self._forms.items()}
+                    self._inherit(term, better[term], args, term in self._summed)
+        self._now = {old: better.get(now, now) for old, now in self._now.items()}
         return fired
 
     def _take(
         self,
         match: Match,
         outputs: Sequence[Value],
-        operands: Sequence[Value],
+        given: Sequence[Value],
         better: dict[Value, Value],
     ) -> bool:
-        operands = [better.get(x, x) for x in operands]
+        operands = [better.get(x, x) for x in given]
         try:
             results, error = match.query.answer(
                 match.heads, operands, self._settings.numerics
@@ -123,64 +108,62 @@ class Forced:
             results
         ):
             return False
-        rule = match.query.rule
+        rule, left = match.query.rule, postorder(outputs, given, constants=False)
+        summed = rule.sums_factors or not self._summed.isdisjoint(left)
         for old, new in zip(outputs, results, strict=True):
             better[old] = new
             if new not in operands:
                 self._seen.add(old)
-            self._inherit(old, new, operands)
-            for step in self._owners[old]:
-                self.answers[step].append(Answer(rule, error, (rule.name,)))
+            self._inherit(old, new, operands, summed)
+            for node in self._owners[old]:
+                self.answers[node].append(Answer(rule, error, (rule.name,)))
         return True
 
-    def _inherit(self, old: Value, new: Value, operands: Sequence[Value]) -> None:
+    def _inherit(
+        self, old: Value, new: Value, operands: Sequence[Value], summed: bool
+    ) -> None:
+        self._summed.update([new] * summed)
         for term in postorder([new], operands, constants=False):
             self._owners[term] = list(
                 dict.fromkeys(self._owners[term] + self._owners[old])
             )
 
-    def edit(self) -> Edit | None:
-        lifting = self.lifting
-        writer = Writer(lifting, self.costs.dialect)
-        e, done = writer.emitter, set[Value]()
-        for step in lifting.steps:
-            e.place = step.op
-            results = self.results.get(step, [])
-            if step in self.answers:
-                self._replace(writer, step, done)
-            else:
-                writer.keep(step)
-            for ssa, term in zip(step.op.results, results, strict=False):
-                if (
-                    term
-                    and term.args
-                    and not term.is_constant
-                    and ssa.type.kind != "shape"
-                ):
-                    e.registers[term] = e.existing(ssa)
-                    done.add(term)
-        unused = {s.op for s in lifting.steps if lifting.used.isdisjoint(s.op.results)}
-        pinned = {s.op for s in lifting.steps if s.role is Role.PINNED}
-        return writer.finish(lambda op: op not in pinned and op not in unused)
+    def _rewritten(self) -> Graph:
+        """The graph in which only the nodes that a rule changed are open."""
+        earlier, nodes, graph = set[Value](), [], self.graph
 
-    def _replace(self, writer: Writer, step: Step, done: set[Value]) -> None:
-        e, form = writer.emitter, self._forms.get(step)
-        as_form = form is not self._original.get(step)
-        terms = [form] if as_form else self.results[step]
-        roots = [term for term in terms if term]
-        new, dialect = postorder(roots, done, constants=False), self.costs.dialect
-        in_linalg = as_form or any(a.rule.linalg for a in self.answers[step])
-        if not self.costs.target.dialect and (
-            in_linalg or not all(map(dialect.can_write, new))
-        ):
-            dialect = LINALG
-        e.dialect = dialect
-        self.new_costs[step] = self.costs.total(step.own if as_form else new)
-        legal: Mapping[Value, Value] = legalized(e.dialect, roots, done)
-        if not step.op.results:  # on memrefs
-            writer.write([legal[roots[0]]])
-            del e.registers[legal[roots[0]]]
-        for ssa, term in zip(step.op.results, terms, strict=False):
-            if term:
-                writer.replace(ssa, legal.get(term, term))
-        writer.done.add(step)
+        def now(terms: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple(self._now.get(term, term) for term in terms)
+
+        for node in graph.nodes:
+            answers, operands = self.answers.get(node, []), now(node.operands)
+            results = tuple(r and self._now.get(r, r) for r in node.results)
+            spelling = node.spelling and self._now[node.spelling]
+            spelling = None if spelling is node.spelling else spelling
+            status: Status = Status.KEPT if node.status is Status.OPEN else node.status
+            if not spelling and (answers or not node.used):
+                status = Status.OPEN if answers else Status.PINNED
+            earlier.update(operands)
+            terms = postorder(filter(None, results), earlier, constants=False)
+            earlier.update(filter(None, results))
+            nodes.append(
+                replace(
+                    node,
+                    status=status,
+                    operands=operands,
+                    results=results,
+                    terms=tuple(terms),
+                    spelling=spelling,
+                    dialect="linalg" * any(a.rule.linalg for a in answers),
+                )
+            )
+        results, exports = now(graph.results), now(graph.exports)
+        return replace(graph, nodes=tuple(nodes), results=results, exports=exports)
+
+    def _guarded(self, graph: Graph) -> Graph:
+        needed = guards.needed(graph, self._summed).keys()
+        nodes = (
+            n if needed.isdisjoint(n.terms) else replace(n, status=Status.OPEN)
+            for n in graph.nodes
+        )
+        return replace(graph, nodes=tuple(nodes)).rebuilt(needed, nan_unless_finite)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error, unknown
-from eqsat.extract.target import Target
 
 #: Unless told otherwise, an e-graph may have this many e-nodes, or this many an op.
 NODE_LIMIT, NODES_PER_OP = 200_000, 15
@@ -18,12 +17,15 @@ NODE_LIMIT, NODES_PER_OP = 200_000, 15
 
 @dataclass(frozen=True)
 class Settings:
-    target: Target
     rules: Sequence[Rule]
     numerics: Numerics
     forced: bool = False
     node_limit: float | None = None
     deadline: float = math.inf
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     def nodes_for(self, terms: int) -> float:
         default = max(NODE_LIMIT, NODES_PER_OP * terms)

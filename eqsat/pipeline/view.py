@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from eqsat.errors import Error
 from eqsat.pipeline.explain import Explanation
-from eqsat.pipeline.search import Search
+from eqsat.pipeline.extraction import Extraction
 
 
-class Node(NamedTuple):
+class Member(NamedTuple):
     """An e-node: one way to compute its e-class from others."""
 
     eclass: int
@@ -23,59 +23,52 @@ class Node(NamedTuple):
 
 
 class EGraphView:
-    def __init__(self, search: Search) -> None:
-        self._search = search
-        self.nodes = [self._node(i) for i in range(len(search.problem.eclass))]
+    def __init__(self, extraction: Extraction) -> None:
+        self._extraction, graph = extraction, extraction.graph
+        self._spellings = {node.spelling.op for node in graph.nodes if node.spelling}
+        self.nodes = [self._member(i) for i in range(len(extraction.problem.eclass))]
         #: The e-classes of the function's results.
-        self.results = self._classes(search.lifting.steps[-1].op.operands)
+        self.results = list(map(extraction.class_of, graph.results))
 
-    def _classes(self, values: Sequence[object]) -> list[int]:
-        search = self._search
-        return [search.class_of(search.lifting.values[v]) for v in values]  # type: ignore[index]
-
-    def _node(self, number: int) -> Node:
-        search, problem = self._search, self._search.problem
-        if number in search.kept:
-            step, result = search.kept[number]
-            name, type_, maker = step.op.name, str(step.op.results[result].type), None
+    def _member(self, number: int) -> Member:
+        found, maker = self._extraction, None
+        if number in found.kept:
+            node, result = found.kept[number]
+            name, type_ = node.label, node.types[result]
         else:
-            node = search.snapshot.nodes[number]
+            enode = found.snapshot.nodes[number]
             head, maker = (
-                search.snapshot.symbols.heads[node.head],
-                search.snapshot.maker(node),
+                found.snapshot.symbols.heads[enode.head],
+                found.snapshot.maker(enode),
             )
             name = "constant" if head.atom and head.atom.is_constant else head.op.name
-            name, type_ = (
-                head.attrs[0].name if name == "structured" else name,
-                str(head.type),
-            )
-        eclass = problem.eclass[number]
-        return Node(
+            name = repr(head.attrs[0]) if head.op in self._spellings else name
+            type_ = str(head.type)
+        eclass = found.problem.eclass[number]
+        return Member(
             eclass,
             name,
-            problem.children[number],
+            found.problem.children[number],
             type_,
             maker.rule.name if maker else None,
-            search.node_cost(number),
-            search.choice.get(eclass) == number,
+            found.cost_of(number),
+            found.choice.get(eclass) == number,
         )
 
-    def members(self, eclass: int) -> list[Node]:
+    def members(self, eclass: int) -> list[Member]:
         """The equal forms in one e-class."""
         return [node for node in self.nodes if node.eclass == eclass]
 
-    def at_line(self, line: int) -> list[Node]:
+    def at_line(self, line: int) -> list[Member]:
         """The forms of what the ops on a line of the input compute."""
-        steps = self._search.lifting.steps
-        here = [s for s in steps if s.op.location.split(":")[-2:-1] == [str(line)]]
-        classes = {
-            self._search.snapshot.classes.get(r) for s in here for r in s.results if r
-        }
+        nodes, known = self._extraction.graph.nodes, self._extraction.snapshot.classes
+        here = [n for n in nodes if n.location.split(":")[-2:-1] == [str(line)]]
+        classes = {known.get(r) for n in here for r in n.results if r}
         return [node for node in self.nodes if node.eclass in classes]
 
 
 def view_of(blocks: Sequence[Explanation], function: str) -> EGraphView:
-    found = [b.search for b in blocks if b.function == function and b.search]
+    found = [b.extraction for b in blocks if b.graph.name == function and b.extraction]
     if not found:
         raise Error(f"@{function} has no e-graph: nothing in it was saturated")
     return EGraphView(found[-1])

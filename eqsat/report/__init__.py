@@ -1,4 +1,4 @@
-"""Reports: `collect` gives the JSON data, and the page is drawn from that alone."""
+"""Reports: a result gives the JSON data, and the page is drawn from that alone."""
 
 from __future__ import annotations
 
@@ -8,10 +8,19 @@ from typing import Any
 
 from eqsat import files
 from eqsat.errors import Error
-from eqsat.report.data import collect
-from eqsat.report.page import page, summary
+from eqsat.report.data import VERSION, function, joined, number
+from eqsat.report.page import duration, page, summary
 
-__all__ = ["check_name", "collect", "save", "summary"]
+__all__ = [
+    "VERSION",
+    "check_name",
+    "duration",
+    "function",
+    "joined",
+    "number",
+    "save",
+    "summary",
+]
 
 
 def check_name(path: files.PathLike) -> None:

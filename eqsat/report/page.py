@@ -8,10 +8,15 @@ from typing import Any
 
 import jinja2
 
-from eqsat.result import Result, duration
-
 #: A picture shows at most this many ops, and a table this many places.
 MAX_ROWS = 2000
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if abs(seconds) >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
 
 
 def _lanes(nodes: Sequence[dict[str, Any]]) -> list[tuple[int, int, int]]:
@@ -50,6 +55,6 @@ def page(data: dict[str, Any]) -> str:
     return _templates().get_template("report.html").render(data)
 
 
-def summary(result: Result) -> str:
-    """What a notebook shows."""
+def summary(result: object) -> str:
+    """What a notebook shows of a `Result`."""
     return _templates().get_template("summary.html").render(result=result)

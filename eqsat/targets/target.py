@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from eqsat.extract import target
+from eqsat.extract.costs import Pricing
 from eqsat.extract.work import Model
+from eqsat.formats import Keeps
 from eqsat.targets.backend import Backend
 
 
 @dataclass(frozen=True)
-class Target(target.Target):
+class Target(Pricing):
+    """What eqsat optimizes for."""
+
+    #: Whether an op of the input may stay as it is.
+    keeps: Keeps = lambda _: True
+    #: The format's passes for the ops, by name, that are left though `keeps` refuses them.
+    passes: Callable[[set[str]], list[str]] = lambda _: []
     #: The built-in target that this one is or is based on, whose own rules it uses.
     base: str = ""
     #: The work of each op, where a CPU's profile gives the rates that make it a cost.

@@ -16,8 +16,8 @@ from eqsat.egraph.symbols import is_atom
 from eqsat.errors import unknown
 from eqsat.ir.value import Pattern, Value, postorder
 from eqsat.module import Module, parse
-from eqsat.pipeline import optimize
-from eqsat.pipeline.search import Search
+from eqsat.optimizing import optimize
+from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.view import EGraphView
 from eqsat.result import Result
 
@@ -40,22 +40,19 @@ def _shown(**programs: object) -> str:
     )
 
 
-def _computes(search: Search, goal: Module) -> bool:
+def _computes(search: Extraction, goal: Module) -> bool:
     """Whether each result of `goal` is in the e-class of the input's."""
-    lifting, snapshot = search.lifting, search.snapshot
-    arguments, results = lifting.block.arguments, lifting.block.operations[-1].operands
+    arguments, snapshot = search.graph.inputs, search.snapshot
     function = goal._program.entry(None)
     if len(function.body.arguments) != len(arguments):
         return False
-    terms = results_of(function, [*map(lifting.value, arguments)])
+    terms = results_of(function, arguments)
     nodes = {(node.head, node.children): node.eclass for node in snapshot.nodes}
     classes: dict[Value, int] = {}
     for term in postorder(terms):
         children = () if is_atom(term) else tuple(classes[a] for a in term.args)
         classes[term] = nodes.get((snapshot.symbols.columns(term)[1], children), -1)
-    return [classes[t] for t in terms] == [
-        search.class_of(lifting.value(v)) for v in results
-    ]
+    return [classes[t] for t in terms] == [*map(search.class_of, search.graph.results)]
 
 
 class _Check:
@@ -78,7 +75,7 @@ class _Check:
         self.result = optimize(self.module, **options)
 
     def holds(self, result: Result) -> bool:
-        searches = [block.search for block in result._blocks if block.search]
+        searches = [b.extraction for b in result._blocks if b.extraction]
         if self.rules:
             return any(
                 s.snapshot.statistics.answers[self.rules[0].name] for s in searches

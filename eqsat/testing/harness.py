@@ -17,7 +17,7 @@ from eqsat import files
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, parts
-from eqsat.pipeline import optimize
+from eqsat.optimizing import optimize
 from eqsat.pipeline.settings import numerics_of
 from eqsat.validation import Validator, limit_for, outputs_of
 from eqsat.validation.compare import error_between

@@ -104,7 +104,7 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         binaries = list(
-            pool.map(compiled, [b"".join(m._document.chunks()) for m in modules])
+            pool.map(compiled, [b"".join(m._document.written()) for m in modules])
         )
     return [
         iree.load(b)("main", xs) if b else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
@@ -31,10 +32,11 @@ class NewOp:
 
 @dataclass
 class Edit:
-    """A block's new contents. Those of its ops that are not listed are erased."""
+    """A block's new contents. Ops that are not listed, or that nothing uses, are erased."""
 
     block: Block
     operations: list[Operation | NewOp]
+    pinned: Set[Operation] = frozenset()  #: the ops that stay though nothing uses them
     #: The input's values that new ops use.
     inputs: list[Register] = field(default_factory=list)
     replacements: dict[Ssa, Register] = field(default_factory=dict)

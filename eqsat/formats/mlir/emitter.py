@@ -3,82 +3,45 @@
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eqsat.errors import Declined, Unsupported
+from eqsat.errors import Unsupported
+from eqsat.extract.dialect import Dialect
 from eqsat.formats.mlir.edits import Edit, NewOp, Register
+from eqsat.formats.mlir.linalg.form import GENERIC, structured
 from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data, compact
 from eqsat.ir.types import F64, Array, Element, Type
-from eqsat.ir.value import Value, expand, in_build_order, postorder
+from eqsat.ir.value import Value
 from eqsat.ops.constants import array_of, leaf, literal
 from eqsat.ops.movement import canonical
 
 #: Constants with more elements than this are written as resources.
 INLINE = 256
-_NAME = re.compile(r"%e\d+\b")
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """How to write neutral terms in one family of dialects."""
+class MlirDialect(Dialect):
+    """How to write neutral terms in one family of MLIR's dialects."""
 
-    name: str
-    #: The term itself if `write` takes it, else an equal term that is nearer to that.
-    #: It raises `Unsupported` or `Declined` where the op's definition should be used.
-    #: It is given no leaf and no constant.
-    lower: Callable[[Value], Value]
     #: Writes one term that `lower` accepted, or a constant.
     write: Callable[[Emitter, Value], Register]
     #: Writes a constant, in the wanted type if it can.
     constant: Callable[[Emitter, Value, MlirType], Register]
     #: Ops, by name, that are written only where they are first used.
     lazy: frozenset[str] = frozenset()
-    #: Given a block's legal terms, operands first, and those that must stay: for each
-    #: term that absorbs others, an equal term over the operands of those.
-    fuse: Callable[[Sequence[Value], Set[Value]], Mapping[Value, Value]] | None = None
-    #: Given each term as it will be written, operands first: an equal one of the same
-    #: type that the back end gets right.
-    mend: Callable[[Value], Value] = lambda term: term
-
-    def step(self, value: Value) -> Value:
-        if value.op.mlir_name:
-            return value
-        try:
-            return self.lower(value)
-        except (Unsupported, Declined):
-            definition = expand(value)
-            if definition is None:
-                raise Unsupported(f"{self.name} has no {value.op.name}") from None
-            return definition
-
-    def legalize(self, value: Value, done: set[Value]) -> Value:
-        """`value`, whose operands are legal, in ops that `write` takes.
-
-        `done` holds the terms known to be legal, and gains the new ones.
-        """
-        if value in done or value.is_constant or value.op is leaf:
-            return value
-        lowered = self.step(value)
-        if lowered is value:
-            done.add(value)
-            return value
-        built: dict[Value, Value] = {}
-        for term in in_build_order(postorder([lowered], done, constants=False)):
-            args = tuple(built.get(a, a) for a in term.args)
-            built[term] = self.legalize(term.op.build(args, term.attrs), done)
-        return built.get(lowered, lowered)
 
     def can_write(self, value: Value) -> bool:
-        try:
-            self.legalize(value, set(value.args))
-        except (Unsupported, Declined):
-            return False
-        return True
+        if (
+            value.op is structured
+            and value.form.name != GENERIC
+            and not value.form.syntax
+        ):
+            return False  # it was read with its name, but not with its attributes
+        return super().can_write(value)
 
 
 def number(value: Array, element: Element) -> str:
@@ -123,14 +86,13 @@ def _nested(array: Array, element: Element) -> str:
 class Emitter:
     """Collects the new contents of one block."""
 
-    def __init__(
-        self, block: Block, dialect: Dialect, sources: Mapping[int, Ssa]
-    ) -> None:
+    def __init__(self, block: Block, dialect: MlirDialect) -> None:
         self.dialect = dialect
         self.place = block.operations[0]  #: the op whose location new ops take
         self.edit = Edit(block, [])
         self.registers: dict[Value, Register] = {}
-        self._sources = sources
+        named = (v for op in block.operations for v in (*op.reads, *op.results))
+        self._sources = {ssa.id: ssa for ssa in (*block.arguments, *named)}
         self._top: dict[str, NewOp] = {}
         self._inputs: dict[Ssa, Register] = {}
         self._written: dict[str, Register] = {}
@@ -292,46 +254,7 @@ class Emitter:
         cast = "quant.scast" if quantized else "tensor.bitcast"
         return self.once(f"{cast} {register} : {have} to {type_}", type_)
 
-    def finish(
-        self, removable: Callable[[Operation], bool], live: Sequence[Ssa]
-    ) -> Edit:
-        """The edit, less the new ops and the `removable` old ones that nothing uses.
-
-        The `live` values are used outside the block.
-        """
-        edit = self.edit
-        needed: set[str | Ssa] = set()
-        by_name = {r.name: ssa for ssa, r in self._inputs.items()}
-        kept: list[Operation | NewOp] = []
-
-        def use(name: str) -> None:
-            needed.add(name)
-            if name in by_name:
-                needed.add(by_name[name])
-
-        def read(values: Sequence[Ssa]) -> None:
-            for ssa in values:
-                if ssa in edit.replacements:
-                    use(edit.replacements[ssa].name)
-                else:
-                    needed.add(ssa)
-
-        read(live)
-        for op in reversed([*self._top.values(), *edit.operations]):
-            if isinstance(op, NewOp):
-                if not op.results or any(r.name in needed for r in op.results):
-                    kept.append(op)
-                    for name in _NAME.findall(op.text):
-                        use(name)
-            elif not removable(op) or not needed.isdisjoint(op.results):
-                kept.append(op)
-                read((*op.operands, *op.captures))
-        edit.operations = kept[::-1]
-        edit.inputs = [r for r in self._inputs.values() if r.name in needed]
-        edit.replacements = {
-            ssa: r for ssa, r in edit.replacements.items() if r.name in needed
-        }
-        text = "".join(op.text for op in kept if isinstance(op, NewOp))
-        used = set(re.findall(r"dense_resource<(\w+)>", text))
-        edit.resources = {k: v for k, v in edit.resources.items() if k in used}
-        return edit
+    def finish(self, pinned: Set[Operation]) -> Edit:
+        operations = [*self._top.values(), *self.edit.operations]
+        inputs = list(self._inputs.values())
+        return replace(self.edit, operations=operations, pinned=pinned, inputs=inputs)

@@ -95,8 +95,25 @@ class Operation:
         inner = [op for block in self.blocks for op in block.operations]
         own = {a for block in self.blocks for a in block.arguments}
         own.update(r for op in inner for r in op.results)
-        used = (v for op in inner for v in (*op.operands, *op.captures))
+        used = (v for op in inner for v in op.reads)
         return tuple(dict.fromkeys(v for v in used if v not in own))
+
+    @property
+    def reads(self) -> tuple[Ssa, ...]:
+        return (*self.operands, *self.captures) if self.regions else self.operands
+
+    def functions(self) -> dict[str, Operation]:
+        """A module's functions with a body. Those that share a name go by `outer::name`."""
+        found: dict[str, Operation] = {}
+        paths = [(self, "")]
+        for module, path in paths:
+            for op in (op for block in module.blocks for op in block.operations):
+                symbol = op.attributes.get("sym_name", "")
+                if op.name == "builtin.module":
+                    paths.append((op, f"{path}{symbol or op.id}::"))
+                elif op.name == "func.func" and op.blocks:
+                    found[(symbol in found) * path + symbol] = op
+        return found
 
     def operand_groups(self) -> list[tuple[Ssa, ...]]:
         """The operands, split by `operandSegmentSizes`."""

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 
 from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter
-from eqsat.formats.mlir.legal import origin_of, source
 from eqsat.formats.mlir.linalg.form import Form, Operand, argument, structured
 from eqsat.formats.mlir.linalg.write_tensors import size, writes
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import AffineMap
+from eqsat.ir.graph import kept
 from eqsat.ir.sizes import Dim, product
 from eqsat.ir.types import I64, INDEX, Type
 from eqsat.ir.value import Value, op, postorder
@@ -50,8 +50,7 @@ def _write_fence(e: Emitter, v: Value) -> Register:
 
 
 def _is_reshape(x: Value) -> bool:
-    kept = origin_of(x) if x.op is source else None
-    return x.op is mv.reshape or (kept is not None and kept.name in _RESHAPES)
+    return x.op is mv.reshape or (x.op is kept and x.node.label in _RESHAPES)
 
 
 def _unshaped(x: Value) -> Value:
@@ -225,7 +224,7 @@ def _without_index_tensors(v: Value) -> Value:
     operands = [_as_integers(x) for x in v.args]
     if v.op is structured and len(v.form.body) == 1:
         made = _fenced(_over_integers(v, operands))
-    elif v.op in (source, structured) or not operands:
+    elif v.op in (kept, structured) or not operands:
         return v
     elif all(x.element is I64 for x in operands):
         made = v.op.build(tuple(operands), v.attrs)

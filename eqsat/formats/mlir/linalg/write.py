@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from eqsat.errors import Declined
 from eqsat.formats.mlir.edits import Register
-from eqsat.formats.mlir.emitter import Dialect, Emitter, quoted
+from eqsat.formats.mlir.emitter import Emitter, MlirDialect, quoted
 from eqsat.formats.mlir.linalg import generics, named
 from eqsat.formats.mlir.linalg.form import GENERIC, Form, Loop, structured
 from eqsat.formats.mlir.linalg.fuse import fuse
@@ -154,9 +154,10 @@ def _write(naming: Naming, e: Emitter, v: Value) -> Register:
     return WRITERS[v.op](e, v)
 
 
-def dialect(name: str, lower: Callable[[Value], Value], naming: Naming) -> Dialect:
+def dialect(name: str, lower: Callable[[Value], Value], naming: Naming) -> MlirDialect:
     write = functools.partial(_write, naming)
-    return Dialect(name, lower, write, write_constant, frozenset({"empty"}), fuse)
+    lazy = frozenset({"empty"})
+    return MlirDialect(name, lower, write, write_constant, lazy, fuse=fuse)
 
 
 LINALG = dialect("Linalg", generics.lower, named.as_any_named)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eqsat.formats.mlir.edits import Register
-from eqsat.formats.mlir.emitter import Dialect, Emitter, number
+from eqsat.formats.mlir.emitter import Emitter, MlirDialect, number
 from eqsat.formats.mlir.linalg import write_tensors
 from eqsat.formats.mlir.program import MlirType
 from eqsat.formats.mlir.tosa.legalize import (
@@ -196,4 +196,7 @@ def _write(e: Emitter, v: Value) -> Register:
     return _movement(e, v) if v.args else write_tensors.WRITERS[v.op](e, v)
 
 
-TOSA = Dialect("TOSA", lower, _write, _constant, frozenset({"reshape"}))
+# TOSA takes several ops for some terms, such as a slice with steps.
+TOSA = MlirDialect(
+    "TOSA", lower, _write, _constant, frozenset({"reshape"}), priced_lowered=True
+)

@@ -1,27 +1,42 @@
-"""Consecutive reshapes of a memref compose. They are views, so no term stands for them."""
+"""Reshapes of a memref. They are views, so rules see them as reshapes of a tensor."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from eqsat.formats.mlir.emitter import Emitter
 from eqsat.formats.mlir.linalg.write_tensors import reassociation
 from eqsat.formats.mlir.program import MlirType, Operation, Ssa
 from eqsat.formats.mlir.scope import DYNAMIC
-from eqsat.pipeline.lifting import MEMREF_RESHAPES, Lifting
+from eqsat.ir.graph import Node
 
-#: The rule that this is part of.
-RULE = "fuse-reshapes"
+RESHAPES = ("memref.collapse_shape", "memref.expand_shape")
 
 
-def chain_to(lifting: Lifting, op: Operation) -> list[Operation]:
-    """The reshapes that end with `op`, first one first."""
-    chain: list[Operation] = []
-    step = lifting.producers.get(op.results[0]) if op.results else None
-    while step and step.op.name in MEMREF_RESHAPES and len(chain) < 64:
-        chain.insert(0, step.op)
-        step = lifting.producers.get(step.op.operands[0])
-    return chain
+class Chain(NamedTuple):
+    """Several reshapes as one."""
+
+    source: Ssa
+    groups: list[list[int]]
+
+
+def on_tensors(op: Operation) -> Operation:
+    return replace(op, name=op.name.replace("memref", "tensor"))
+
+
+def composable(op: Operation, producers: Mapping[Ssa, Node]) -> Chain | None:
+    """The longest run of reshapes that ends with `op`, and that one op can do."""
+    chain = [op]
+    while len(chain) < 64 and (node := producers.get(chain[0].operands[0])):
+        if node.label not in RESHAPES:
+            break
+        chain.insert(0, node.tag)
+    for start in range(len(chain) - 1):
+        if (groups := _groups(chain[start:])) is not None:
+            return Chain(chain[start].operands[0], groups)
+    return None
 
 
 def _is_dense(type_: MlirType) -> bool:
@@ -57,27 +72,21 @@ def _groups(chain: Sequence[Operation]) -> list[list[int]] | None:
     return None
 
 
-def compose(e: Emitter, lifting: Lifting, op: Operation) -> bool:
-    """Replace a reshape of a reshape by one or none, if that can be done."""
-    chain = chain_to(lifting, op)
-    tails = (chain[start:] for start in range(len(chain) - 1))
-    found = next(((t, g) for t in tails if (g := _groups(t)) is not None), None)
-    if found is None:
-        return False
-    source, [result] = e.existing(found[0][0].operands[0]), op.results
+def write(e: Emitter, chain: Chain, op: Operation) -> None:
+    """Replace `op`, the last of a chain, by one reshape or none."""
+    source, [result] = e.existing(chain.source), op.results
     types, rank = f"{source.type} into {result.type}", len(result.type.shape or ())
     if len(source.type.shape or ()) > rank:
         source = e.emit(
-            f"memref.collapse_shape {source} {found[1]} : {types}", result.type
+            f"memref.collapse_shape {source} {chain.groups} : {types}", result.type
         )
     elif len(source.type.shape or ()) < rank:
         shape = _output_shape(e, op, result)
         source = e.emit(
-            f"memref.expand_shape {source} {found[1]} output_shape [{shape}] : {types}",
+            f"memref.expand_shape {source} {chain.groups} output_shape [{shape}] : {types}",
             result.type,
         )
     e.edit.replacements[result] = source
-    return True
 
 
 def _output_shape(e: Emitter, op: Operation, result: Ssa) -> str:

@@ -1,4 +1,4 @@
-"""Mirrors an MLIR module in `eqsat.formats.mlir.program`, knowing no op by name."""
+"""Mirrors an MLIR module in `program.py`'s classes, knowing no op by name."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def number(root: Any) -> tuple[list[Any], list[Any]]:
     return operations, values
 
 
-class _Reader:
+class _Mirror:
     def __init__(self, root: Any, name: str, converter: Converter) -> None:
         self._name = name
         self._convert = converter
@@ -106,5 +106,5 @@ class _Reader:
         return f"{self._name if place[1] == '-' else place[1]}:{place[2]}"
 
 
-def read(root: Any, name: str, converter: Converter) -> Operation:
-    return _Reader(root, name, converter).operation(root)
+def mirrored(root: Any, name: str, converter: Converter) -> Operation:
+    return _Mirror(root, name, converter).operation(root)

@@ -1,0 +1,179 @@
+"""`optimize`: read, rewrite, write, and check against the input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from eqsat import files
+from eqsat import rules as catalogue
+from eqsat.bisection import culprit
+from eqsat.egraph.rule import Rule
+from eqsat.errors import Error
+from eqsat.extract.costs import Costs
+from eqsat.formats import Unwritable
+from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Graph
+from eqsat.module import Module
+from eqsat.pipeline import Outcome, rewrite
+from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
+from eqsat.result import Result
+from eqsat.targets import find_target
+from eqsat.targets.target import Target
+from eqsat.tuning.tune import tuned
+from eqsat.validation import Comparison, Validator
+
+
+@exclusive()
+def optimize(
+    module: Module,
+    *,
+    target: str | Target = "portable",
+    numerics: str = "relaxed",
+    tolerance: float | None = None,
+    rules: catalogue.Selection | None = None,
+    apply: catalogue.Selection | None = None,
+    validate: bool = True,
+    inputs: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None,
+    tune: bool = False,
+    profile: files.PathLike | None = None,
+    node_limit: int | None = None,
+    time_limit: float | None = None,
+) -> Result:
+    """The cheapest program for `target` that the rules find equal to `module`."""
+    if not isinstance(module, Module):
+        raise Error(
+            f"optimize takes a Module, not {type(module).__name__}; see eqsat.load"
+        )
+    chosen = target if isinstance(target, Target) else find_target(target, profile)
+    selected = catalogue.select(rules, target=chosen.base)
+    settings = Settings(
+        selected if apply is None else catalogue.select(apply, selected, chosen.base),
+        numerics_of(numerics, tolerance),
+        apply is not None,
+        amount("the node limit", node_limit),
+        deadline_after(time_limit),
+    )
+    chosen = tuned(chosen) if tune else chosen
+    validator = (
+        Validator(module._program, settings.numerics, inputs) if validate else None
+    )
+    return _Optimizer(module, chosen, settings, validator).result()
+
+
+class _Attempt(NamedTuple):
+    """Rewritten functions, once they are written and compared with the input."""
+
+    module: Module
+    comparisons: dict[str, Comparison]  #: for each function that changed
+    lacking: set[str]  #: the ops that are left in, though the target refuses them
+
+    @property
+    def faults(self) -> dict[str, str]:
+        return {name: c.fault for name, c in self.comparisons.items() if c.fault}
+
+
+class _Optimizer:
+    def __init__(
+        self,
+        module: Module,
+        target: Target,
+        settings: Settings,
+        validator: Validator | None,
+    ) -> None:
+        self._module, self._target = module, target
+        self._settings, self._validator = settings, validator
+        self._graphs = module._document.read(target.keeps, settings.numerics.exact)
+        self._rules = dict.fromkeys(self._graphs, settings.rules)
+        self._outcomes = {n: self._rewrite(n, settings.rules) for n in self._graphs}
+        self._notes: list[str] = []
+
+    def result(self) -> Result:
+        while (attempt := self._attempt(self._outcomes)).faults:
+            self._retreat(attempt.faults)
+        outcomes, name = self._outcomes.values(), self._target.name
+        notes = [*self._notes, *(note for o in outcomes for note in o.notes)]
+        if lacking := ", ".join(sorted(attempt.lacking)):
+            notes.append(f"left in, though {name} lacks them: {lacking}")
+        return Result(
+            self._module,
+            attempt.module,
+            name,
+            self._graphs,
+            [block for outcome in outcomes for block in outcome.blocks],
+            [*attempt.comparisons.values()] if self._validator else None,
+            notes,
+        )
+
+    def _rewrite(self, name: str, rules: Iterable[Rule]) -> Outcome:
+        costs = Costs(self._target, self._module._document.dialect_of(name))
+        return rewrite(
+            self._graphs[name], costs, replace(self._settings, rules=[*rules])
+        )
+
+    def _attempt(self, outcomes: Mapping[str, Outcome]) -> _Attempt:
+        target, settings, lacking = self._target, self._settings, set[str]()
+        graphs = {name: outcome.graph for name, outcome in outcomes.items()}
+        fuse = bool(settings.rules) and not settings.forced
+        try:
+            document, changed = self._module._document.write(
+                graphs, target.dialect, fuse
+            )
+        except Unwritable as error:
+            failed = dict.fromkeys(outcomes, Comparison(fault=str(error)))
+            return _Attempt(self._module, failed, lacking)
+        if target.dialect and not settings.forced:
+            document, lacking = document.lowered(target.keeps, target.passes)
+        output, validator = Module(document), self._validator
+        comparisons = {
+            name: validator.compare(name, output._program)
+            if validator
+            else Comparison()
+            for name in changed
+        }
+        return _Attempt(output, comparisons, lacking)
+
+    def _retreat(self, faults: Mapping[str, str]) -> None:
+        """Drop the rule at fault from one function. If no rule is, keep its input."""
+        outcomes = self._outcomes
+        # A caller fails with its callee, so blame a function that fails on its own.
+        alone = (
+            n
+            for n in faults
+            if not faults.keys() - {n} or n in self._attempt({n: outcomes[n]}).faults
+        )
+        name = next(alone, None)
+        others = {} if name and len(faults) > 1 else outcomes
+        name = name or next(iter(faults))
+        graph, fault, rules = self._graphs[name], faults[name], self._rules[name]
+        if self._settings.forced:
+            raise Error(f"{graph.location}: @{name}: {fault}")
+
+        def fails(names: Sequence[str]) -> bool:
+            outcome = self._rewrite(name, (r for r in rules if r.name in names))
+            return name in self._attempt({**others, name: outcome}).faults
+
+        guilty = culprit(_suspects(outcomes[name], rules), fails)
+        if guilty and not self._settings.is_late:
+            self._notes.append(f"@{name}: dropped {guilty}: {fault}")
+            self._rules[name] = [r for r in rules if r.name != guilty]
+            outcomes[name] = self._rewrite(name, self._rules[name])
+        else:
+            why = ", and time ran out in the search for the cause" * bool(guilty)
+            self._notes.append(f"@{name} was left as it is: {fault}{why}")
+            blocks = [block.undone() for block in outcomes[name].blocks]
+            outcomes[name] = Outcome(graph.mapped(Graph.as_it_is), blocks, [])
+
+
+def _suspects(outcome: Outcome, rules: Sequence[Rule]) -> list[str]:
+    """The names of the rules that fired, the most suspect last."""
+    chosen = {n for b in outcome.blocks for place in b.places for n in place.rules}
+    fired = [
+        r for r in rules if any(b.statistics.answers[r.name] for b in outcome.blocks)
+    ]
+    # A rule may do its harm by merging e-classes, and leave no e-node that is chosen.
+    fired.sort(
+        key=lambda r: (not catalogue.is_built_in(r), r.name in chosen, r.error or 0)
+    )
+    return list(dict.fromkeys(rule.name for rule in reversed(fired)))[::-1]

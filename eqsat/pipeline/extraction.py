@@ -1,0 +1,300 @@
+"""One graph through the e-graph: saturate, price every e-node, and extract."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat.egraph.graph import EGraph
+from eqsat.egraph.snapshot import Snapshot
+from eqsat.errors import Declined, Unsupported
+from eqsat.extract.costs import Costs
+from eqsat.extract.problem import Choice, Problem, program, total
+from eqsat.extract.solve import solve
+from eqsat.ir.graph import Graph, Node, Status, kept
+from eqsat.ir.value import Value, postorder
+from eqsat.ops.arithmetic import nan_unless_finite
+from eqsat.pipeline import guards
+from eqsat.pipeline.settings import Settings
+
+# The seconds of an op that the target forbids. It stays only if nothing can replace it.
+_FORBIDDEN = 10.0
+_log = logging.getLogger(__name__)
+
+
+class Kept(NamedTuple):
+    """An op of the input as one more e-node, for one of its results."""
+
+    node: Node
+    result: int
+
+
+class Extraction:
+    """E-nodes are numbered as in the snapshot, and those in `kept` follow them."""
+
+    def __init__(self, graph: Graph, costs: Costs, settings: Settings) -> None:
+        self.graph, self.costs, self._settings = graph, costs, settings
+        self._open = [node for node in graph.nodes if node.status is Status.OPEN]
+        self._prices: dict[tuple[int, ...], float] = {}
+        with contextlib.closing(self._load()) as egraph:
+            limits = settings.nodes_for(len(egraph.ids)), settings.deadline
+            early = [rule for rule in settings.rules if not rule.late]
+            egraph.saturate(early, settings.numerics, *limits)
+            if len(early) < len(settings.rules):
+                if egraph.has_new_constants and self._extract(egraph):
+                    egraph.superseded = self._unused_constants()
+                egraph.saturate(settings.rules, settings.numerics, *limits)
+            if prepare := costs.target.prepare:
+                self.snapshot = Snapshot(egraph)
+                prepare(map(self.term_of, range(len(self.snapshot.nodes))))
+                costs.forget()
+                self._prices.clear()
+                vars(self).pop("node_costs", None)
+            if not self._extract(egraph):
+                raise Unsupported(f"{costs.target.name} has no legal form of it")
+        self.output = self._guarded()
+
+    def _load(self) -> EGraph:
+        terms = [t for n in self._open for t in (*n.operands, *n.results) if t]
+        terms += self.graph.roots
+        equal = [
+            (node.results[0], node.spelled(node.operands))
+            for node in self._open
+            if node.spelling and node.terms and node.faithful and node.results[0]
+        ]
+        return EGraph([*terms, *(spelled for _, spelled in equal)], equal)
+
+    def _extract(self, egraph: EGraph) -> bool:
+        _log.info("extracting")
+        self.snapshot = Snapshot(egraph)
+        self.kept = dict(enumerate(self._keepable, len(self.snapshot.nodes)))
+        self.problem = self._problem()
+        return self._solve(self.problem)
+
+    def _solve(self, problem: Problem) -> bool:
+        choice = solve(problem, self._input(), self._settings.deadline)
+        self.choice: Choice = choice or {}
+        return choice is not None and total(problem, choice) < math.inf
+
+    def _unused_constants(self) -> set[int]:
+        """The heads of constants that no e-node of a chosen e-class reads."""
+        snapshot = self.snapshot
+        near = {
+            c for n in snapshot.nodes if n.eclass in self.choice for c in n.children
+        }
+        atoms = (
+            (c, snapshot.atom(c)) for c in range(len(snapshot.infos)) if c not in near
+        )
+        return {
+            snapshot.infos[c]
+            for c, atom in atoms
+            if atom and atom.is_constant and atom.type.size != 1
+        }
+
+    @functools.cached_property
+    def _keepable(self) -> list[Kept]:
+        can_write = self.costs.dialect.can_write
+        return [
+            Kept(node, i)
+            for node in self._open
+            if node.terms and node.terms[-1].args
+            if (node.faithful and node.legal) or not all(map(can_write, node.terms))
+            for i, result in enumerate(node.results)
+            if result in node.terms
+        ]
+
+    def class_of(self, term: Value | None) -> int:
+        assert term
+        return self.snapshot.classes[term]
+
+    def term_of(self, enode: int) -> Value:
+        """An e-node of the snapshot as a term, over stand-ins and constants."""
+        found = self.snapshot.nodes[enode]
+        head = self.snapshot.symbols.heads[found.head]
+        return head.atom or head.op.build(self.snapshot.operands(found), head.attrs)
+
+    def _problem(self) -> Problem:
+        snapshot, prices, cost = self.snapshot, self._prices, []
+        for number, enode in enumerate(snapshot.nodes):
+            key = enode.head, *[snapshot.infos[child] for child in enode.children]
+            if key not in prices:
+                try:
+                    prices[key] = self.costs.written(
+                        self.term_of(number), snapshot.operands(enode)
+                    )
+                except Declined:
+                    prices[key] = math.inf
+            cost.append(prices[key])
+        eclass = [enode.eclass for enode in snapshot.nodes]
+        children = [enode.children for enode in snapshot.nodes]
+        for node, result in self.kept.values():
+            eclass.append(self.class_of(node.results[result]))
+            children.append(tuple(map(self.class_of, node.operands)))
+            cost.append(self.node_costs[node] * self.costs.target.keeping)
+        roots = dict.fromkeys(map(self.class_of, self.graph.roots))
+        return Problem(eclass, children, cost, list(roots))
+
+    @functools.cached_property
+    def node_costs(self) -> dict[Node, float]:
+        """What each op of the input costs."""
+        costs = {node: self.costs.total(node.terms) for node in self._open}
+        return {node: _FORBIDDEN if c == math.inf else c for node, c in costs.items()}
+
+    def _input(self) -> Choice:
+        """The input as a choice: in each e-class, what was loaded first."""
+        numbers = {enode: i for i, enode in enumerate(self.snapshot.nodes)}
+        ops: dict[Value | None, int] = {}
+        for number, (node, result) in self.kept.items():
+            ops.setdefault(node.results[result], number)
+        first: Choice = {}
+        for term, eclass in self.snapshot.classes.items():
+            if eclass not in first:
+                first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
+        return program(self.problem, first)
+
+    def forbidden(self) -> list[Node]:
+        """The ops that stay though the target forbids them."""
+        chosen = (self.kept[n].node for n in self.choice.values() if n in self.kept)
+        return [node for node in chosen if self.costs.total(node.terms) == math.inf]
+
+    def cost_of(self, enode: int) -> float:
+        """The seconds of an e-node, without the bias for or against keeping ops."""
+        found = self.kept.get(enode)
+        return self.node_costs[found.node] if found else self.problem.cost[enode]
+
+    @functools.cached_property
+    def _nearest(self) -> dict[int, int]:
+        members: dict[int, list[int]] = defaultdict(list)
+        for enode in self.snapshot.nodes:
+            members[enode.eclass] += enode.children
+        found: dict[int, int] = {}
+        results = ((n, t) for n in self._open for t in n.results if t)
+        for node, term in (*results, *((n, t) for n in self._open for t in n.terms)):
+            found.setdefault(self.class_of(term), node.position)
+        frontier = list(found)
+        for eclass in frontier:
+            for child in members[eclass]:
+                if child not in found:
+                    found[child] = found[eclass]
+                    frontier.append(child)
+        return found
+
+    def position(self, eclass: int) -> int:
+        """That of the op which an e-class most nearly stands for."""
+        found = self.kept.get(self.choice.get(eclass, -1))
+        return found.node.position if found else self._nearest.get(eclass, 0)
+
+    def _terms(self) -> dict[int, Value]:
+        """The chosen term of each e-class, operands first."""
+        terms: dict[int, Value] = {}
+        stack = list(self.problem.roots)[::-1]
+        while stack:
+            enode = self.choice[stack[-1]]
+            children = self.problem.children[enode]
+            if missing := [c for c in children if c not in terms]:
+                stack += missing[::-1]
+            elif (eclass := stack.pop()) not in terms:
+                terms[eclass] = self._built(enode, tuple(terms[c] for c in children))
+        return terms
+
+    def _built(self, enode: int, args: tuple[Value, ...]) -> Value:
+        if enode in self.kept:
+            node, i = self.kept[enode]
+            result = node.results[i]
+            assert result
+            return kept(args, node, i, result.type)
+        head = self.snapshot.symbols.heads[self.snapshot.nodes[enode].head]
+        return head.atom or head.op.build(args, head.attrs)
+
+    def _chosen(self, terms: dict[int, Value]) -> Graph:
+        """The graph of these terms. Each is listed at the op that it stands for, or later."""
+        graph, classes = self.graph, self.snapshot.classes
+        #: The term that stands for each of the input's, where the output has one.
+        self.equal = equal = {t: terms[c] for t, c in classes.items() if c in terms}
+        wanted = {term: self.position(eclass) for eclass, term in terms.items()}
+        ready = {
+            r: n.position + 1 for n in graph.nodes if n.is_opaque for r in n.results
+        }
+        listed: dict[int, list[Value]] = defaultdict(list)
+        for term in postorder(terms.values(), constants=False):
+            if term.args:
+                ready[term] = max(
+                    wanted.get(term, 0), *(ready.get(a, 0) for a in term.args)
+                )
+                listed[ready[term]] += [term] if term in wanted else []
+        nodes, due = [], list[Value]()
+        for node in graph.nodes:
+            due += listed[node.position]
+            if node.status is Status.OPEN:
+                results = tuple(r and equal.get(r) for r in node.results)
+                node, due = (
+                    replace(node, operands=(), results=results, terms=(*due,)),
+                    [],
+                )
+            else:
+                node = replace(node, operands=tuple(equal[x] for x in node.operands))
+            nodes.append(replace(node, spelling=None) if node.spelling else node)
+        results, exports = (
+            tuple(equal[x] for x in xs) for xs in (graph.results, graph.exports)
+        )
+        return replace(graph, nodes=tuple(nodes), results=results, exports=exports)
+
+    def _summed(self) -> set[int]:
+        """The e-nodes that may come from a rule that sums factors."""
+        snapshot, heads = self.snapshot, self.snapshot.symbols.heads
+        fired = (
+            answer.rule for found in snapshot.rewrites.values() for answer in found
+        )
+        if not (names := {rule.name for rule in fired if rule.sums_factors}):
+            return set()
+        makers = {
+            i: (heads[n.head].op, a)
+            for i, n in enumerate(snapshot.nodes)
+            if (a := snapshot.maker(n))
+        }
+        built = {op for op, answer in makers.values() if answer.rule.sums_factors}
+        # Later rules pass on a new constant's lineage, and move an op that is new about.
+        novel = built - {term.op for term in snapshot.classes}
+        return {
+            i
+            for i, (op, answer) in makers.items()
+            if op in novel or (op in built and not names.isdisjoint(answer.lineage))
+        }
+
+    def _guarded(self) -> Graph:
+        """The chosen graph with its guards. Where there are any, their cost has a say."""
+        summed, eclasses = self._summed(), self.problem.eclass
+        loaded = set(self.snapshot.classes.values())
+
+        def attempt() -> tuple[Graph, dict[Value, int], dict[Value, Value]]:
+            terms = self._terms()
+            # A new product may be chosen in a form that some later rule gave it.
+            suspects = {
+                terms[c]
+                for n in summed
+                if (c := eclasses[n]) in terms
+                and (self.choice[c] == n or c not in loaded)
+            }
+            graph = self._chosen(terms)
+            return (
+                graph,
+                {t: c for c, t in terms.items()},
+                guards.needed(graph, suspects),
+            )
+
+        graph, classes, needed = attempt()
+        if needed:
+            extra = {classes[s]: guards.price(t, self.costs) for t, s in needed.items()}
+            cost = list(self.problem.cost)
+            for enode in summed:
+                cost[enode] += extra.get(eclasses[enode], 0)
+            self._solve(replace(self.problem, cost=cost))
+            graph, classes, needed = attempt()
+        #: The seconds of the guard on each e-class that has one.
+        self.guards = {classes[t]: guards.price(t, self.costs) for t in needed}
+        return graph.rebuilt(needed.keys(), nan_unless_finite)
