@@ -16,7 +16,7 @@ from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.module import Module
-from eqsat.pipeline import Outcome, rewrite
+from eqsat.pipeline import Outcome, rewrite, steps
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import find_target
@@ -85,6 +85,8 @@ class _Optimizer:
         self._module, self._target = module, target
         self._settings, self._validator = settings, validator
         self._graphs = module._document.read(target.keeps, settings.numerics.exact)
+        if not settings.numerics.exact:
+            self._graphs = steps.protected(self._graphs)
         self._rules = dict.fromkeys(self._graphs, settings.rules)
         self._outcomes = {n: self._rewrite(n, settings.rules) for n in self._graphs}
         self._notes: list[str] = []
@@ -93,7 +95,9 @@ class _Optimizer:
         while (attempt := self._attempt(self._outcomes)).faults:
             self._retreat(attempt.faults)
         outcomes, name = self._outcomes.values(), self._target.name
+        blocks = [block for outcome in outcomes for block in outcome.blocks]
         notes = [*self._notes, *(note for o in outcomes for note in o.notes)]
+        notes += steps.notes(self._graphs, blocks)
         if lacking := ", ".join(sorted(attempt.lacking)):
             notes.append(f"left in, though {name} lacks them: {lacking}")
         return Result(
@@ -101,7 +105,7 @@ class _Optimizer:
             attempt.module,
             name,
             self._graphs,
-            [block for outcome in outcomes for block in outcome.blocks],
+            blocks,
             [*attempt.comparisons.values()] if self._validator else None,
             notes,
         )

@@ -41,6 +41,9 @@ class Rewrite:
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
+    #: The times that `compile` measured, as a line of text.
+    _measured = ""
+
     def __init__(
         self,
         original: Module,
@@ -94,6 +97,7 @@ class Result:
             "target": self.target,
             "cost_before": report.number(self.cost_before),
             "cost_after": report.number(self.cost_after),
+            "measured": self._measured or None,
             "validated": self.validated,
             "error": report.number(self.error),
             "stop_reason": self.stop_reason,
@@ -119,7 +123,8 @@ class Result:
         gain = f" ({before / after:.2f}x)" if after else ""
         counts = Counter(name for rewrite in self.rewrites for name in rewrite.rules)
         chosen = ", ".join(f"{name} x{n}" for name, n in counts.most_common())
-        lines = [
+        lines = [self._measured] if self._measured else []
+        lines += [
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
             f"rewrites: {chosen or self._without_rules()}",
         ]

@@ -9,7 +9,7 @@ from typing import Any
 
 from eqsat.egraph.graph import SUPERSEDED, Answer
 from eqsat.egraph.rule import Rule
-from eqsat.egraph.snapshot import ENode, Match, Snapshot
+from eqsat.egraph.snapshot import ENode, Match
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.value import Pattern, Variable
 from eqsat.ops.arithmetic import KINDS
@@ -22,11 +22,11 @@ from eqsat.result import Result
 class Matcher:
     """Follows a pattern's ops into an e-graph, to say how far they go."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._heads = snapshot.symbols.heads
-        self._members: dict[int, list[ENode]] = defaultdict(list)
-        for node in snapshot.nodes:
-            self._members[node.eclass].append(node)
+    def __init__(self, extraction: Extraction) -> None:
+        self._heads, self._members = (
+            extraction.snapshot.symbols.heads,
+            extraction.members,
+        )
 
     def follow(self, pattern: Any, eclass: int) -> tuple[int, str]:
         """How many ops match, and what is in the way; nothing if they all do."""
@@ -100,10 +100,10 @@ def _block(
     for match in extraction.snapshot.matches():
         if match.query.rule.name in names:
             matches[places.get(extraction.position(match.roots[0]))].append(match)
-    matcher = Matcher(extraction.snapshot)
+    matcher = Matcher(extraction)
     for place in block.places:
         if names.intersection(place.rules):
-            outcome = f"chosen: {duration(place.before)} -> {duration(place.after)}"
+            outcome = f"chosen: {duration(place.before)} -> {duration(place.after)}, estimated"
         elif matches[place]:
             outcome = _not_chosen(block, place, matches[place])
         else:
@@ -140,10 +140,10 @@ def _not_chosen(block: Explanation, place: Place, matches: Sequence[Match]) -> s
         )
     extra = block.extra_cost(answers, [m.roots[0] for m in matches])
     if extra is None:
-        return f"fired but lost: the chosen form, at {duration(place.after)}, does without the value it rewrote"
+        return f"fired but lost: the chosen form, at an estimated {duration(place.after)}, does without the value it rewrote"
     own = (
         "a form that is not legal here"
         if extra == math.inf
         else duration(place.after + extra)
     )
-    return f"fired but lost: {own}, against {duration(place.after)} for the chosen form"
+    return f"fired but lost: {own}, against {duration(place.after)} for the chosen form, estimated"

@@ -39,6 +39,7 @@ class Node:
     #: The terms that it adds to earlier nodes' results, operands first.
     terms: tuple[Value, ...] = ()
     regions: tuple[Graph, ...] = ()
+    callee: str = ""  #: the function that it calls
     #: The op as one term of its format, for that format's rules. The operands are
     #: leaves keyed by `Port`s, and the first attribute prints the op's name.
     spelling: Value | None = None

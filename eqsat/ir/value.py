@@ -32,6 +32,8 @@ class Trait(enum.Flag):
     NONE = 0
     #: Each element of the result comes from the same position of its operands.
     ELEMENTWISE = enum.auto()
+    #: It rounds to whole numbers, so a last bit of its operand can make a difference of 1.
+    ROUNDS = enum.auto()
     #: Its two operands may be swapped.
     COMMUTATIVE = enum.auto()
     #: Each element of the result is an element of the first operand.

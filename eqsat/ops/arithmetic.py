@@ -240,6 +240,8 @@ floor = _math("floor", tosa="floor", **_named("floor"), work=1)
 trunc = _math("trunc", work=1)
 round_ = _math("round", "round_away({0})", **_named("round"), work=4)
 round_even = _math("roundeven", "np.rint({0})", work=1)
+for _rounding in (ceil, floor, trunc, round_, round_even):
+    _rounding.traits |= Trait.ROUNDS
 sqrt = _math("sqrt", complex="complex.sqrt", **_named("sqrt"), work=6)
 rsqrt = _math("rsqrt", "np.reciprocal(np.sqrt({0}))", tosa="rsqrt", **_named("rsqrt"))
 exp = _math("exp", complex="complex.exp", tosa="exp", **_named("exp"))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from eqsat.egraph.graph import Answer, Statistics
 from eqsat.extract.alternatives import Alternatives
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import Op, Value
+from eqsat.ir.value import Op, Value, postorder
 from eqsat.ops import conv, conv_transpose, depthwise_conv, matmul, resize, softmax
 from eqsat.ops.movement import pad, reshape, transpose
 from eqsat.pipeline.extraction import Extraction
@@ -197,16 +197,20 @@ def explain(found: Extraction | Forced) -> Explanation:
             f"{node.location}: {costs.target.name} forbids {node.label}, but no rule replaces it"
             for node in found.forbidden()
         ]
+        if stopped := ", ".join(found.stopped):
+            notes.append(f"@{graph.name}: the node limit stopped {stopped}")
         return Explanation(
             graph, _chosen(found), found.snapshot.statistics, notes, found.equal, found
         )
-    places = []
-    for old, new in zip(graph.nodes, found.output.nodes, strict=True):
+    places, output = [], found.output
+    read = (x for node in output.nodes if node.is_opaque for x in node.operands)
+    live = set(postorder([*output.results, *output.exports, *read], constants=False))
+    for old, new in zip(graph.nodes, output.nodes, strict=True):
         if old.status is Status.OPEN or old in found.answers:
             before = costs.total(old.terms if old.status is Status.OPEN else ())
-            after = costs.total(new.terms) if new.status is Status.OPEN else before
+            after = costs.total(t for t in new.terms if t in live or not old.used)
             places.append(Place({old: before}, after, found.answers.get(old, [])))
-    return Explanation(graph, places, Statistics(), [], found.equal)
+    return Explanation(graph, places, found.statistics, [], found.equal)
 
 
 def _op_of(extraction: Extraction, eclass: int) -> Op[...] | None:
@@ -270,7 +274,11 @@ def _chosen(extraction: Extraction) -> list[Place]:
         if _is_gone(extraction, node, place):
             # An op found equal to an earlier value leaves no e-node to tell of the rule.
             for eclass in (snapshot.classes[term] for term in node.results if term):
-                merges = [a for a in snapshot.rewrites.get(eclass, ()) if a.merges]
+                answers = snapshot.rewrites.get(eclass, [])
+                merges = [a for a in answers if a.merges]
+                if not merges and eclass in extraction.choice:
+                    made = [snapshot.maker(n) for n in extraction.members[eclass]]
+                    merges = [a for a in answers if not any(a is m for m in made)]
                 place.answers += merges[:1]
         elif not (into and place.answers and _is_unfinished(extraction, place, into)):
             continue

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.egraph.graph import EGraph
-from eqsat.egraph.snapshot import Snapshot
+from eqsat.egraph.snapshot import ENode, Snapshot
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.extract.problem import Choice, Problem, program, total
@@ -42,7 +42,7 @@ class Extraction:
         self._open = [node for node in graph.nodes if node.status is Status.OPEN]
         self._prices: dict[tuple[int, ...], float] = {}
         with contextlib.closing(self._load()) as egraph:
-            limits = settings.nodes_for(len(egraph.ids)), settings.deadline
+            limits = settings.nodes_for(len(egraph.ids)), settings.saturation_deadline()
             early = [rule for rule in settings.rules if not rule.late]
             egraph.saturate(early, settings.numerics, *limits)
             if len(early) < len(settings.rules):
@@ -58,6 +58,11 @@ class Extraction:
             if not self._extract(egraph):
                 raise Unsupported(f"{costs.target.name} has no legal form of it")
         self.output = self._guarded()
+        if settings.is_late:  # extraction has ended greedily
+            egraph.statistics.stop = "time limit"
+        stopped = (s.query.rule.name for s in egraph.searches.values() if not s.enabled)
+        #: The rules that the node limit stopped.
+        self.stopped = list(dict.fromkeys(stopped))
 
     def _load(self) -> EGraph:
         terms = [t for n in self._open for t in (*n.operands, *n.results) if t]
@@ -168,17 +173,21 @@ class Extraction:
         return self.node_costs[found.node] if found else self.problem.cost[enode]
 
     @functools.cached_property
-    def _nearest(self) -> dict[int, int]:
-        members: dict[int, list[int]] = defaultdict(list)
+    def members(self) -> dict[int, list[ENode]]:
+        found = defaultdict(list)
         for enode in self.snapshot.nodes:
-            members[enode.eclass] += enode.children
+            found[enode.eclass].append(enode)
+        return found
+
+    @functools.cached_property
+    def _nearest(self) -> dict[int, int]:
         found: dict[int, int] = {}
         results = ((n, t) for n in self._open for t in n.results if t)
         for node, term in (*results, *((n, t) for n in self._open for t in n.terms)):
             found.setdefault(self.class_of(term), node.position)
         frontier = list(found)
         for eclass in frontier:
-            for child in members[eclass]:
+            for child in (c for n in self.members[eclass] for c in n.children):
                 if child not in found:
                     found[child] = found[eclass]
                     frontier.append(child)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eqsat.egraph.graph import Answer, EGraph
+from eqsat.egraph.graph import Answer, EGraph, Statistics
 from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
@@ -60,8 +60,12 @@ class Forced:
             self._now.update({term: term for term in (*results, *spelling)})
             for term in (*owned, *spelling):
                 self._owners[term].append(node)
-        for _ in range(MAX_ROUNDS):
-            if not self._round():
+        self.statistics, rounds = Statistics(), 1
+        while self._round():
+            if (rounds := rounds + 1) > MAX_ROUNDS or settings.is_late:
+                self.statistics.stop = (
+                    "time limit" if settings.is_late else "iteration limit"
+                )
                 break
         self.output = self._guarded(self._rewritten())
 

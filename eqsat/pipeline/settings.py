@@ -13,6 +13,8 @@ from eqsat.errors import Error, unknown
 
 #: Unless told otherwise, an e-graph may have this many e-nodes, or this many an op.
 NODE_LIMIT, NODES_PER_OP = 200_000, 15
+#: Unless told otherwise, the search of a whole module may take this many seconds.
+TIME_LIMIT = 300
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Settings:
     @property
     def is_late(self) -> bool:
         return time.monotonic() > self.deadline
+
+    def saturation_deadline(self) -> float:
+        """Pricing and extraction take time too, so saturation leaves them a third."""
+        now = time.monotonic()
+        return now + (self.deadline - now) * 2 / 3
 
     def nodes_for(self, terms: int) -> float:
         default = max(NODE_LIMIT, NODES_PER_OP * terms)
@@ -46,4 +53,4 @@ def numerics_of(name: str, tolerance: float | None) -> Numerics:
 
 def deadline_after(seconds: float | None) -> float:
     limit = amount("the time limit", seconds)
-    return math.inf if limit is None else time.monotonic() + limit
+    return time.monotonic() + (TIME_LIMIT if limit is None else limit)

@@ -83,7 +83,7 @@ class _Check:
         if isinstance(self.form, Module):
             return any(_computes(search, self.form) for search in searches[-1:])
         if isinstance(self.form, Pattern):
-            matchers = ((Matcher(s.snapshot), len(s.snapshot.infos)) for s in searches)
+            matchers = ((Matcher(s), len(s.snapshot.infos)) for s in searches)
             return any(
                 not m.follow(self.form, c)[1] for m, n in matchers for c in range(n)
             )

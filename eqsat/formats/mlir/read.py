@@ -108,6 +108,7 @@ class _BlockReader(Scope):
             results,
             tuple(terms),
             self._regions(op),
+            str(op.attributes.get("callee", "")),
             self._spelling(op, results),
             used=not self._used.isdisjoint(op.results),
             legal=legal,
