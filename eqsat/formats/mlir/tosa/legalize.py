@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from eqsat.errors import Unsupported, require
+from eqsat.formats.mlir.tosa.types import require_types, takes
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import is_static, product, static
 from eqsat.ir.types import F32, I8, I32, Element, Type
@@ -16,17 +17,8 @@ from eqsat.ops import reductions, resampling
 from eqsat.ops.constants import extent, splat_of
 
 MAX_RANK = 6
-_ANY_WIDTH = (ew.and_, ew.or_, ew.xor, ew.select, ew.clamp, ew.cast, ew.cast_unsigned)
-_ANY_WIDTH += (ew.shift_left, ew.shift_right, ew.shift_right_unsigned)  # type: ignore[assignment]
-#: The operand and result types of convolutions and matmuls.
-_PRODUCTS = {"f32 f32 f32", "f16 f16 f16", "bf16 bf16 bf16", "i8 i8 i32"}
-_CONVOLUTIONS = _PRODUCTS | {"i16 i8 i48", "i8 i4 i32"}
-_CONVOLUTIONS |= {f"{t} {t} f16" for t in ("f8E4M3FN", "f8E5M2")}
-_MATMULS = _PRODUCTS - {"bf16 bf16 bf16"} | {
-    "f16 f16 f32",
-    "bf16 bf16 f32",
-    "i16 i16 i48",
-}
+#: TOSA's 8K level bounds a concat's operands, and a window's size, stride and padding.
+MAX_OPERANDS, MAX_WINDOW = 64, 8192
 
 Lower = Callable[[Value], Value]
 _LOWERINGS: Registry[Op[...], Lower] = Registry()
@@ -46,32 +38,27 @@ def lower(v: Value) -> Value:
     return _LOWERINGS[v.op](v)
 
 
-def _castable(source: Element, to: Element) -> bool:
-    """Whether `tosa.cast` converts these as `cast` does."""
-    plain = {source.bits, to.bits} <= {8, 16, 32} and (source.is_integer or to.is_float)
-    return plain and not (source.is_float and source.bits == to.bits)
-
-
 def spelling(v: Value) -> str:
     """The TOSA op for an elementwise term, and its NaN mode if it needs one."""
-    element, name = v.args[-1].element, None
-    if v.op is ew.cast:
-        name = "cast" if _castable(element, v.element) else None
-    elif v.op is ew.cast_unsigned:
-        name = "cast" if element.kind == "bool" and v.element.kind == "int" else None
-    elif v.op is ew.clamp:
+    element = v.args[-1].element
+    if v.op in (ew.cast, ew.cast_unsigned):
+        # `tosa.cast` reads true as 1, and other integers as signed.
+        agrees = (v.op is ew.cast_unsigned) == (element.kind == "bool")
+        require(agrees, f"TOSA has no {v.op.name} of {element}")
+        require_types("cast", element, v.element)
+        return "cast"
+    if v.op is ew.clamp:
         low, high = map(splat_of, v.args[1:])
-        fits = v.shape == v.args[0].shape and (
-            element.is_float or element.bits in (8, 16)
-        )
-        name = "clamp" if fits and None not in (low, high) and low <= high else None
+        fits = v.shape == v.args[0].shape and None not in (low, high) and low <= high
+        name = "clamp" if fits else ""
     elif v.op is ew.div and element.is_float:
         inverts = splat_of(v.args[0]) == 1 and v.shape == v.args[1].shape
-        name = "reciprocal" if inverts else None
-    elif element.is_float or element.bits >= 32 or v.op in _ANY_WIDTH:
-        name = ew.KINDS[v.op].tosa.get(element.kind)
-    require(name, f"TOSA has no {v.op.name} of {element}")
-    return name or ""
+        name = "reciprocal" if inverts else ""
+    else:
+        name = ew.KINDS[v.op].tosa.get(element.kind, "")
+    known = takes(name.partition(" ")[0], element)
+    require(known, f"TOSA has no {v.op.name} of {element}")
+    return name
 
 
 @_lowers(*ew.KINDS)
@@ -80,15 +67,43 @@ def _elementwise(v: Value) -> Value:
     return v
 
 
-@_lowers(mv.assume, mv.transpose, mv.reverse, mv.concat, resampling.resize)
+@_lowers(mv.assume)
 def _as_it_is(v: Value) -> Value:
+    return v
+
+
+@_lowers(mv.transpose, mv.reverse)
+def _moves(v: Value) -> Value:
+    require_types("movement", v.element)
+    return v
+
+
+@_lowers(mv.concat)
+def _concat(v: Value) -> Value:
+    if len(v.args) <= MAX_OPERANDS:
+        return _moves(v)
+    starts = range(0, len(v.args), MAX_OPERANDS)
+    parts = [mv.concat(v.args[i : i + MAX_OPERANDS], v.axis) for i in starts]
+    return mv.concat(parts, v.axis)
+
+
+@_lowers(resampling.resize)
+def _resize(v: Value) -> Value:
+    kind = "bilinear resize" if v.bilinear else "nearest resize"
+    require_types(kind, v.args[0].element, v.element)
+    for n, d, offset, border in (v.rows, v.columns):
+        in_range = -n <= offset < 16 * n and -16 * n <= border < n
+        require(
+            in_range and d < 16 * n and n <= min(2048, 256 * d),
+            "TOSA has no such scale",
+        )
     return v
 
 
 @_lowers(mv.reshape, pr.depth_to_space)
 def _reshape(v: Value) -> Value:
     require(sum(not is_static([n]) for n in v.shape) <= 1, "several sizes are dynamic")
-    return v
+    return _moves(v)
 
 
 @_lowers(mv.broadcast)
@@ -101,7 +116,7 @@ def _broadcast(v: Value) -> Value:
             for n in axis
         ]
     )
-    return v
+    return _moves(v)
 
 
 @_lowers(mv.slice_)
@@ -109,7 +124,7 @@ def _slice(v: Value) -> Value:
     [x], starts, steps = v.args, static(v.starts), static(mv.steps_of(v))
     static([size for size, n in zip(v.shape, x.shape, strict=True) if size != n])
     if not v.steps:
-        return v
+        return _moves(v)
     # Split the first strided axis into (size, step), and keep the first of each run.
     axis = next(i for i, step in enumerate(steps) if step > 1)
     size, step, zeros = int(v.shape[axis]), steps[axis], [0] * x.rank
@@ -129,12 +144,13 @@ def _slice(v: Value) -> Value:
 def _pad(v: Value) -> Value:
     static([*v.low, *v.high])
     require(not v.interior, "TOSA has no interior padding")
-    return v
+    return _moves(v)
 
 
 @_lowers(mv.take)
 def _take(v: Value) -> Value:
     [x], axis = v.args, v.axis
+    require_types("gather", v.element)
     shape = static(
         [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
     )
@@ -143,8 +159,8 @@ def _take(v: Value) -> Value:
     return mv.reshape(mv.take(mv.reshape(x, shape), 1, v.indices), v.shape)
 
 
-def _types(v: Value) -> str:
-    return f"{v.args[0].element} {v.args[1].element} {v.element}"
+def _types(v: Value) -> tuple[Element, ...]:
+    return v.args[0].element, v.args[1].element, v.element
 
 
 @op
@@ -169,11 +185,11 @@ def _narrowed(x: Value) -> tuple[Value, int]:
 
 @_lowers(pr.matmul)
 def _matmul(v: Value) -> Value:
-    if _types(v) == "i32 i32 i32":
+    if _types(v) == (I32,) * 3:
         (a, first), (b, second) = map(_narrowed, v.args)
         a, b = (mv.reshape(x, (1, *x.shape)[-3:]) for x in (a, b))
         return mv.reshape(centered_matmul(a, b, (first, second)), v.shape)
-    if _types(v) not in _MATMULS:
+    if not takes("matmul", *_types(v)):
         require(v.element.is_float and v.element.bits <= 32, "TOSA has no such matmul")
         a, b = (ew.cast(x, F32) for x in v.args)
         return ew.cast(pr.matmul(a, b), v.element)
@@ -181,6 +197,12 @@ def _matmul(v: Value) -> Value:
         return v
     a, b = (mv.reshape(x, (1, *x.shape)) for x in v.args)
     return mv.reshape(pr.matmul(a, b, v.element), v.shape)
+
+
+def _require_level(size: Sequence[int], window: pr.Window) -> None:
+    spans = [k * gap for k, gap in zip(size, window.dilations, strict=True)]
+    largest = max(*spans, *window.strides, *window.padding[0], *window.padding[1])
+    require(largest <= MAX_WINDOW, "TOSA has no window so large")
 
 
 def _whole_windows(
@@ -202,9 +224,10 @@ def _whole_windows(
 @_lowers(*pr.CONVOLUTIONS, pr.conv_transpose)
 def _conv(v: Value) -> Value:
     x, w, bias = v.args
-    require(_types(v) in _CONVOLUTIONS, "TOSA has no such convolution")
+    require_types("convolution", *_types(v))
     require(v.op is not pr.grouped_conv or w.shape[3] == 1, "TOSA has no groups")
     size, window = static(pr.filter_size(w)), v.window
+    _require_level(size, window)
     if v.op is pr.conv_transpose:
         sides = zip(window.padding, size, strict=True)
         require(all(min(pair) > -k for pair, k in sides), "it crops too much")
@@ -230,13 +253,10 @@ _REDUCTIONS = {
 
 def reduction_name(v: Value) -> str:
     name = _REDUCTIONS.get(v.combine, "")
-    logical = v.combine in (ew.and_, ew.or_)
-    require(
-        name and logical == (v.element.kind == "bool"), "TOSA has no such reduction"
-    )
     if v.op is reductions.pool:
         require("max" in name, "TOSA has no such pooling")
-        return name.replace("reduce_max", "max_pool2d")
+        name = name.replace("reduce_max", "max_pool2d")
+    require(takes(name.partition(" ")[0], v.element), "TOSA has no such reduction")
     return name
 
 
@@ -255,5 +275,7 @@ def _pool(v: Value) -> Value:
     reduction_name(v)
     ends = v.window[::3] + v.strides[::3]
     require(v.rank == 4 and set(ends + v.dilations) == {1}, "it is no NHWC pooling")
-    x, _ = _whole_windows(v.args[0], v.window[1:3], pr.Window(v.strides[1:3]))
+    size, window = v.window[1:3], pr.Window(v.strides[1:3])
+    _require_level(size, window)
+    x, _ = _whole_windows(v.args[0], size, window)
     return v.op.build((x,), v.attrs)

@@ -1,0 +1,79 @@
+"""What is written as TOSA passes MLIR's validation wherever the input does."""
+
+import contextlib
+import subprocess
+from functools import partial
+
+import pytest
+from helpers import ROOT, optimized
+
+import eqsat
+from eqsat.ir.types import element as element_named
+from eqsat.ops.arithmetic import KINDS
+from eqsat.ops.resampling import Sampling
+
+ELEMENTS = ["i1", "i8", "i16", "i32", "i48", "f8E4M3FN", "f16", "bf16", "f32"]
+EXTENSIONS = "int16,int4,bf16,fp8e4m3,fp8e5m2,fft,doubleround,inexactround,dynamic"
+
+
+def valid(texts):
+    """For each module, whether it is valid TOSA 1.0 of the 8K level."""
+    done = subprocess.run(
+        [
+            "mlir-opt-22",
+            "--split-input-file",
+            f"--tosa-attach-target=profiles=pro_int,pro_fp extensions={EXTENSIONS}",
+            "--tosa-validate=strict-op-spec-alignment",
+        ],
+        input="\n// -----\n".join(texts),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    found = ["func.func" in part for part in done.stdout.split("// -----")]
+    assert len(found) == len(texts)
+    return found
+
+
+def forms(x, builder):
+    """Ways to apply each op that TOSA may have to an image."""
+    ops, element = eqsat.ops, x.element.name
+    kinds = [kind for kind, facts in KINDS.items() if facts.tosa]
+    yield from (partial(kind, x, x) for kind in kinds if kind.arity == 2)
+    yield from (partial(kind, x) for kind in kinds if kind.arity == 1)
+    yield lambda: ops.select(builder.input(x.shape, "i1"), x, x)
+    yield lambda: ops.clamp(x, 0, 1)
+    for to in map(element_named, ELEMENTS):
+        yield from (partial(kind, x, to) for kind in (ops.cast, ops.cast_unsigned))
+        yield lambda to=to: ops.matmul(*[ops.reshape(x, (2, 4, 4))] * 2, to)
+        for bilinear in (False, True):
+            yield partial(ops.resize, x, *[Sampling(2, 1, 0, 1)] * 2, bilinear, to)
+    for combine in (ops.add, ops.mul, ops.maximum, ops.or_):
+        yield partial(ops.reduce, x, combine, [1])
+    yield lambda: ops.pool(x, ops.maximum, (1, 2, 2, 1), (1,) * 4, (1,) * 4)
+    yield lambda: ops.transpose(x, (0, 2, 1, 3))
+    yield lambda: ops.reshape(x, [32])
+    yield lambda: ops.concat([x] * 70, 0)
+    yield lambda: ops.take(x, 1, [3, 0, 0])
+    yield lambda: ops.slice_(x, [0] * 4, [1] * 4)
+    yield lambda: ops.broadcast(x, (3, 4, 4, 2))
+    # MLIR 22 takes the 8 sizes that pad 4 axes for a rank above the level's limit.
+    zero = builder.constant(0, element)
+    yield lambda: ops.pad(ops.reshape(x, (4, 4, 2)), zero, [1] * 3, [0] * 3)
+
+
+@pytest.mark.needs("llvm")
+@pytest.mark.parametrize("element", ["i1", "i8", "i32", "i48", "f8E4M3FN", "bf16"])
+def test_every_op_is_written_only_in_the_types_that_tosa_gives_it(element):
+    builder, texts = eqsat.Builder(), []
+    for form in forms(builder.input([1, 4, 4, 2], element), builder):
+        with contextlib.suppress(eqsat.Error):
+            texts.append(str(builder.build(form(), dialect="tosa")))
+    assert len(texts) > (0 if element == "i48" else 8)
+    assert [t for t, ok in zip(texts, valid(texts), strict=True) if not ok] == []
+
+
+@pytest.mark.needs("llvm")
+def test_a_16_bit_convolution_is_not_split_into_a_sum():
+    text = (ROOT / "tests/formats/int16_concat_conv.mlir").read_text()
+    assert valid([text, optimized(text)]) == [True, True]
