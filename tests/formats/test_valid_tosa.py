@@ -4,8 +4,10 @@ import contextlib
 import subprocess
 from functools import partial
 
+import numpy as np
 import pytest
-from helpers import ROOT, optimized
+from helpers import ROOT, op_counts, optimized, random, tensor
+from oracle import run_reference
 
 import eqsat
 from eqsat.ir.types import element as element_named
@@ -77,3 +79,20 @@ def test_every_op_is_written_only_in_the_types_that_tosa_gives_it(element):
 def test_a_16_bit_convolution_is_not_split_into_a_sum():
     text = (ROOT / "tests/formats/int16_concat_conv.mlir").read_text()
     assert valid([text, optimized(text)]) == [True, True]
+
+
+@pytest.mark.needs("llvm", "tosa")
+@pytest.mark.parametrize("element", ["f32", "i8"])
+def test_a_pool_that_is_written_again_keeps_its_own_padding(element):
+    a, b, c = (tensor(s, element) for s in ((1, 5, 6, 2), (1, 6, 5, 2), (1, 3, 3, 2)))
+    swap = "{perms = array<i32: 0, 2, 1, 3>}"
+    text = f"""func.func @main(%x: {a}) -> {c} {{
+      %t = tosa.transpose %x {swap} : ({a}) -> {b}
+      %p = tosa.max_pool2d %t {{kernel = array<i64: 3, 3>, stride = array<i64: 2, 2>, pad = array<i64: 0, 1, 1, 1>}} : ({b}) -> {c}
+      %r = tosa.transpose %p {swap} : ({c}) -> {c}
+      return %r : {c}\n}}"""
+    after, inputs = optimized(text), [random((1, 5, 6, 2), element)]
+    assert set(op_counts(after)) == {"func.func", "tosa.max_pool2d"}
+    assert valid([after]) == [True]
+    before, found = (run_reference(t, "main", inputs) for t in (text, after))
+    np.testing.assert_array_equal(found, before)

@@ -13,6 +13,7 @@ from eqsat.formats.mlir.program import MlirType
 from eqsat.formats.mlir.tosa.legalize import (
     centered_matmul,
     lower,
+    max_pool,
     reduction_name,
     spelling,
 )
@@ -179,13 +180,14 @@ def _write(e: Emitter, v: Value) -> Register:
         return e.call(
             "tosa.concat", [*map(e.tensor, v.args)], f"axis = {v.axis} : i32", v.type
         )
-    if v.op in (reductions.reduce, reductions.pool):
+    if v.op in (reductions.reduce, max_pool):
         name, _, nan_mode = reduction_name(v).partition(" ")
         if v.op is reductions.reduce:
             attributes = f"axis = {v.axes[0]} : i32"
         else:
-            attributes = f"kernel = {_array(v.window[1:3])}, pad = {_array([0] * 4)}"
-            attributes += f", stride = {_array(v.strides[1:3])}"
+            strides, _, (rows, columns) = v.window
+            attributes = f"kernel = {_array(v.size)}, pad = {_array(rows + columns)}"
+            attributes += f", stride = {_array(strides)}"
         attributes += f", nan_mode = {nan_mode}" * bool(nan_mode)
         return e.call(f"tosa.{name}", [e.tensor(v.args[0])], attributes, v.type)
     if v.op is resampling.resize:
