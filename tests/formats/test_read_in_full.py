@@ -9,7 +9,7 @@ from helpers import DTYPES, op_counts, optimized, run, tensor
 from oracle import run_llvm
 
 import eqsat
-from eqsat.formats.mlir.flags import is_inherent
+from eqsat.formats.mlir.parser import is_inherent
 from eqsat.targets.iree import runtime as iree
 
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -217,7 +217,8 @@ def test_only_an_attribute_of_the_op_itself_counts():
     assert not is_inherent("arith.addi", "acc_type")
 
 
-def test_an_attribute_that_its_reader_does_not_know_keeps_an_op():
+@pytest.mark.parametrize("attribute", ["{saturate}", "<{saturate}>"])
+def test_an_attribute_that_its_reader_does_not_know_keeps_an_op(attribute):
     @eqsat.custom_op("sample.twice", numpy=lambda x: 2 * x)
     def twice(x: eqsat.Value):
         return x.type
@@ -226,6 +227,7 @@ def test_an_attribute_that_its_reader_does_not_know_keeps_an_op():
       %a = "sample.twice"(%x) : (tensor<4xf32>) -> tensor<4xf32>
       %b = "sample.twice"(%x) {saturate} : (tensor<4xf32>) -> tensor<4xf32>
       return %a, %b : tensor<4xf32>, tensor<4xf32>\n}"""
+    text = text.replace("{saturate}", attribute)
     assert optimized(text) == str(eqsat.parse(text))
     with pytest.raises(eqsat.Error, match="its attribute saturate is not known"):
         run(text, np.ones(4, np.float32))

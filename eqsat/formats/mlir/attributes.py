@@ -23,6 +23,8 @@ _RESOURCE = re.compile(
     r"dense_resource<(.+)> : ((?:tensor|vector|memref)<.*)", re.DOTALL
 )
 _NUMBER = re.compile(r"true|false|0x\w+|[-+\d.eE]+")
+#: No address space holds more, and NumPy cannot even view a splat that is much larger.
+_MAX_ELEMENTS = 1 << 48
 _DIVISIONS = {
     ir.AffineModExpr: "mod",
     ir.AffineFloorDivExpr: "floordiv",
@@ -112,7 +114,8 @@ class Converter:
             shape = None
             if type_.has_rank:
                 shape = tuple(n if n >= 0 else None for n in type_.shape)
-            if kind == "tensor" and type_.has_rank and type_.encoding is not None:
+            encoded = kind == "tensor" and type_.has_rank and type_.encoding is not None
+            if encoded or math.prod(n or 1 for n in shape or ()) > _MAX_ELEMENTS:
                 kind = "other"
             return MlirType(text, kind, shape, scalar, inner, unsigned)
         if rank := re.fullmatch(r"!tosa\.shape<(\d+)>", text):

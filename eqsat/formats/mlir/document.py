@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -144,20 +143,8 @@ class MlirDocument:
 
 
 def parse(data: bytes, name: str) -> MlirDocument:
-    """Read text or bytecode, of this MLIR or a newer one."""
-    if data.startswith(parser.BYTECODE):
-        try:
-            module = parser.parse(data, name)
-            data = module.operation.get_asm(binary=True, enable_debug_info=True)
-        except Error as refusal:
-            data = parser.from_newer_mlir(data, refusal)
-    text, weights = blobs.split(data.removeprefix(codecs.BOM_UTF8))
-    parser.check_nesting(text, name, 1)
-    text = booleans.with_bytes(text)
-    try:
-        module = parser.parse(text, name)
-    except Error as refusal:
-        module = parser.parse(parser.from_newer_mlir(text, refusal), name)
+    """Read text or bytecode, of this MLIR or another."""
+    module, weights = parser.read(data, name)
     return MlirDocument(module, name, weights)
 
 

@@ -6,13 +6,10 @@ the op makes it unknown, so an attribute that a later MLIR adds cannot go unnoti
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Container
 
-from torch_mlir import ir
-
 from eqsat.errors import Unsupported
-from eqsat.formats.mlir import parser
+from eqsat.formats.mlir.parser import is_inherent
 from eqsat.formats.mlir.program import Operation
 from eqsat.ops import arithmetic as ew
 
@@ -24,22 +21,6 @@ _FLAGS = frozenset(
 )
 _OFF = ("none", False)
 _TRAPS = {kind.scalar["int"] for kind in ew.KINDS.values() if kind.traps}
-
-
-@functools.cache
-def is_inherent(op_name: str, attribute: str) -> bool:
-    """Whether an op's definition has this attribute, which is then no mere note."""
-    if "." in attribute:
-        return False
-    with parser.context() as context, ir.Location.unknown():
-        try:
-            context.get_dialect_descriptor(op_name.partition(".")[0])
-        except ValueError:
-            return True  # with no definition to ask, any attribute may matter
-        probe = ir.Operation.create(op_name, attributes={attribute: ir.UnitAttr.get()})
-        printed = probe.get_asm(print_generic_op_form=True, assume_verified=True)
-    # Inherent attributes are printed in `<{...}>`, and the others in `{...}` after it.
-    return not printed.rstrip().endswith("} : () -> ()")
 
 
 def require_known(op: Operation, known: Container[str]) -> None:

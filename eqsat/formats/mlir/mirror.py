@@ -1,4 +1,4 @@
-"""Mirrors an MLIR module in `program.py`'s classes, knowing no op by name."""
+"""Mirrors an MLIR module in `program.py`'s classes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.ir.affine import AffineMap
 
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+:\d+)')
-_PROPERTIES = re.compile(r"[^(]*\([^)]*\) <(\{.*?\})> \(")
+_PROPERTIES = re.compile(r"[^(]*\([^)]*\) <(\{.*?\})> [(:{]")
+#: IREE's own spelling of functions. The mirror is never printed, so the file keeps it.
+_ALIASES = {f"util.{name}": f"func.{name}" for name in ("func", "call", "return")}
 
 
 def number(root: Any) -> tuple[list[Any], list[Any]]:
@@ -44,7 +46,7 @@ class _Mirror:
         }
 
     def operation(self, op: Any) -> Operation:
-        id_, name = next(self._ids), op.name
+        id_, name = next(self._ids), _ALIASES.get(op.name, op.name)
         results = tuple([self._values[r] for r in op.results])
         maps, printed = None, {}
         if name.startswith("linalg.") and len(op.regions):
@@ -71,15 +73,19 @@ class _Mirror:
 
     def _properties(self, op: Any) -> dict[str, Any]:
         """The bindings hide the `<{...}>` of an op from a dialect that is not loaded."""
-        # Printing takes long, and only such ops with a body have readers.
-        if not len(op.regions) or op.context.is_registered_operation(op.name):
+        if op.context.is_registered_operation(op.name):
             return {}
-        printed = op.get_asm(use_local_scope=True, skip_regions=True)
+        # Where an op stands, printing it numbers the values of its whole function.
+        copy = op.clone(ip=False)
+        printed = copy.operation.get_asm(
+            use_local_scope=True, skip_regions=True, large_elements_limit=64
+        )
+        copy.erase()
         found = _PROPERTIES.match(printed)
         try:
             entries = ir.Attribute.parse(found[1], op.context) if found else ()
         except ir.MLIRError:
-            return {}
+            return {"properties": printed}
         return {entry.name: self._convert.attribute(entry.attr) for entry in entries}
 
     def _block(self, block: Any) -> Block:

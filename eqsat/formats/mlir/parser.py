@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
+import functools
 import importlib.util
 import re
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from torch_mlir import ir
 
 from eqsat.errors import Error
+from eqsat.formats.mlir import blobs, booleans, syntax
 
-#: MLIR's parser recurses, so deeper input would overflow its stack.
-MAX_NESTING = 200
-
-BYTECODE = b"ML\xefR"
-_NOT_BRACKETS = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//[^\n]*|->|[<>]\s*=')
-_SIGNS = re.compile(rb"(?:-\s*){%d}" % MAX_NESTING)
-_STEP = np.zeros(256, np.int8)
-_STEP[list(b"([{<")], _STEP[list(b")]}>")] = 1, -1
-_NEWER_SYNTAX = re.compile(rb"tosa\.\w+ [^\n{]*\b\w+\([\[\w<-]|linalg\.elementwise <")
+_BYTECODE = b"ML\xefR"
 
 
 def context() -> Any:
@@ -29,14 +24,40 @@ def context() -> Any:
     return made
 
 
-def check_nesting(text: bytes, name: str, first_line: int) -> None:
-    code = _NOT_BRACKETS.sub(lambda found: b"\n" * found[0].count(b"\n"), text)
-    depth = np.cumsum(_STEP[np.frombuffer(code, np.uint8)], dtype=np.int32)
-    signs = _SIGNS.search(code)
-    if signs or depth.max(initial=0) > MAX_NESTING:
-        position = signs.start() if signs else int(np.argmax(depth > MAX_NESTING))
-        line = first_line + code.count(b"\n", 0, position)
-        raise Error(f"{name}:{line}: nested more than {MAX_NESTING} deep")
+@functools.cache
+def is_inherent(op_name: str, attribute: str) -> bool:
+    """Whether an op's definition has this attribute, which is then no mere note."""
+    if "." in attribute:
+        return False
+    with context() as made, ir.Location.unknown():
+        try:
+            made.get_dialect_descriptor(op_name.partition(".")[0])
+        except ValueError:
+            return True  # with no definition to ask, any attribute may matter
+        probe = ir.Operation.create(op_name, attributes={attribute: ir.UnitAttr.get()})
+        printed = probe.get_asm(print_generic_op_form=True, assume_verified=True)
+    # Inherent attributes are printed in `<{...}>`, and the others in `{...}` after it.
+    return not printed.rstrip().endswith("} : () -> ()")
+
+
+def read(data: bytes, name: str) -> tuple[Any, list[blobs.Blob]]:
+    """A user's text or bytecode, of this MLIR or another, and the weights taken from it."""
+    if data.startswith(_BYTECODE):
+        module, _ = _in_any_version(data, name)
+        data = module.operation.get_asm(binary=True, enable_debug_info=True)
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    syntax.require_text(data, name)
+    text, weights = blobs.split(data.removeprefix(codecs.BOM_UTF8))
+    syntax.check_nesting(text, name)
+    module, text = _in_any_version(booleans.with_bytes(syntax.with_enums(text)), name)
+    for op_name, key in sorted(syntax.properties(text)):
+        if not is_inherent(op_name, key):
+            raise Error(
+                f"{name}: {op_name} has an attribute {key} from another version of "
+                "MLIR, which eqsat's own would drop"
+            )
+    return module, weights
 
 
 def parse(text: bytes, name: str) -> Any:
@@ -62,26 +83,65 @@ def describe(error: Any, name: str) -> str:
     return f"{name}: this is neither MLIR text nor valid bytecode"
 
 
-def from_newer_mlir(text: bytes, refusal: Error) -> bytes:
-    """Generic-form text for input that only IREE's newer MLIR can read."""
-    if not importlib.util.find_spec("iree") or not importlib.util.find_spec(
-        "iree.compiler"
-    ):
-        if not _NEWER_SYNTAX.search(text):
-            raise refusal
-        raise Error(
-            f"{refusal}\nThis looks like the syntax of a newer MLIR. Install eqsat's "
-            "`iree` extra, or print the file with --mlir-print-op-generic."
-        )
+def _in_any_version(text: bytes, name: str) -> tuple[Any, bytes]:
+    """The module, and the text that this MLIR could read it from."""
+    refusals = []
+    translations: list[Callable[[], bytes | None]] = [
+        lambda: text,
+        lambda: _through_iree(text, name),
+        lambda: syntax.with_standard_functions(text),
+    ]
+    for translate in translations:
+        try:
+            if (translated := translate()) is not None:
+                return parse(translated, name), translated
+        except Error as refusal:
+            refusals.append(str(refusal))
+    # The file was meant for whichever parser read furthest in it.
+    furthest = max(refusals, key=lambda message: _place(message.removeprefix(name)))
+    raise Error(furthest + _hint(furthest, text))
+
+
+def _has_iree() -> bool:
+    return all(map(importlib.util.find_spec, ("iree", "iree.compiler")))
+
+
+def _through_iree(text: bytes, name: str) -> bytes | None:
+    """The generic form, from IREE's newer MLIR and its own dialects."""
+    if not _has_iree():
+        return None
     from iree.compiler import ir as newer
 
     with newer.Context() as made:
         made.allow_unregistered_dialects = True
         try:
             module = newer.Module.parse(text)
-        except (newer.MLIRError, UnicodeDecodeError):
-            raise refusal from None
+        except UnicodeDecodeError:
+            return None
+        except newer.MLIRError as error:
+            raise Error(describe(error, name)) from None
         printed: bytes = module.operation.get_asm(
             binary=True, print_generic_op_form=True, enable_debug_info=True
         )
     return printed
+
+
+def _place(message: str) -> tuple[int, ...]:
+    found = re.match(r":(\d+):(\d+)", message)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def _hint(refusal: str, text: bytes) -> str:
+    lacks_dialect = "not found for custom op" in refusal
+    if syntax.OLDER.search(text) and not lacks_dialect:
+        return (
+            "\nThis looks like an older version of TOSA. eqsat reads TOSA 1.0, as LLVM "
+            "21 and later write it: export the model again with newer tools."
+        )
+    if not _has_iree() and (lacks_dialect or syntax.NEWER.search(text)):
+        return (
+            "\nThis looks like the syntax of a newer MLIR, or a dialect of IREE's. Install"
+            " eqsat's `iree` extra, or print the file with --mlir-print-op-generic."
+        )
+    generic = "\nOps of any dialect are read if printed with --mlir-print-op-generic."
+    return generic * lacks_dialect
