@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import ROOT, op_counts, optimized, random, tensor
+from helpers import ROOT, op_counts, optimized, random, run, tensor
 from oracle import run_reference
 
 import eqsat
@@ -96,3 +96,39 @@ def test_a_pool_that_is_written_again_keeps_its_own_padding(element):
     assert valid([after]) == [True]
     before, found = (run_reference(t, "main", inputs) for t in (text, after))
     np.testing.assert_array_equal(found, before)
+
+
+QUANTIZED = "!quant.uniform<i8:f32, 0.5>"
+
+
+def there_and_back(given, declared, middle):
+    """An op between two transposes, which cancel."""
+    return f"""func.func @main(%x: tensor<{given}>) -> tensor<{declared}> {{
+      %a = tosa.transpose %x {{perms = array<i32: 1, 0>}} : (tensor<{given}>) -> tensor<{given}>
+      %b = {middle} : ({", ".join([f"tensor<{given}>"] * middle.count("%a"))}) -> tensor<{given}>
+      %r = tosa.transpose %b {{perms = array<i32: 1, 0>}} : (tensor<{given}>) -> tensor<{declared}>
+      return %r : tensor<{declared}>\n}}"""
+
+
+@pytest.mark.parametrize(
+    ("given", "declared", "middle"),
+    [
+        ("3x3xi32", "?x3xi32", "tosa.identity %a"),
+        ("?x?xi32", "3x3xi32", "tosa.identity %a"),
+        ("3x3xi32", "?x?xi32", "tosa.abs %a"),
+        ("3x3xi32", "*xi32", "tosa.abs %a"),
+        ("3x3xui8", "3x3xui8", "tosa.bitwise_xor %a, %a"),
+        (
+            *[f"3x3x{QUANTIZED}"] * 2,
+            "tosa.clamp %a {min_val = -127 : i8, max_val = 127 : i8}",
+        ),
+    ],
+)
+def test_tosa_gains_no_op_of_another_dialect(given, declared, middle):
+    text = there_and_back(given, declared, middle)
+    after = optimized(text)
+    assert "transpose" not in after
+    assert {name.partition(".")[0] for name in op_counts(after)} <= {"func", "tosa"}
+    dtype = np.int32 if "i32" in given else np.uint8 if "ui8" in given else np.int8
+    x = (np.arange(9) * 30).astype(dtype).reshape(3, 3)
+    np.testing.assert_array_equal(run(after, x), x ^ x if "xor" in middle else x)

@@ -33,6 +33,8 @@ class MlirDialect(Dialect):
     constant: Callable[[Emitter, Value, MlirType], Register]
     #: Ops, by name, that are written only where they are first used.
     lazy: frozenset[str] = frozenset()
+    #: Gives a tensor another type for the same bits, where the dialect has ops for that.
+    retype: Callable[[Emitter, Register, MlirType], Register] | None = None
 
     def can_write(self, value: Value) -> bool:
         if (
@@ -241,6 +243,8 @@ class Emitter:
             return self.once(f"tensor.extract {register}[] : {have}", type_)
         if have.kind != to.kind or have.kind not in ("tensor", "scalar"):
             raise Unsupported(f"{have} cannot become {to}")
+        if self.dialect.retype and to.kind == "tensor":
+            return self.dialect.retype(self, register, to)
         if have.element_text == to.element_text:
             return self.once(f"tensor.cast {register} : {have} to {to}", to)
         name = (

@@ -37,7 +37,7 @@ def _constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
     )
 
 
-def _shape(e: Emitter, dims: Sequence[Dim]) -> Register:
+def _shape(e: Emitter, dims: Sequence[Dim | None]) -> Register:
     """A shape constant, in which -1 stands for a dynamic size."""
     sizes = [n if isinstance(n, int) else -1 for n in dims]
     type_ = MlirType(f"!tosa.shape<{len(sizes)}>", "shape", (len(sizes),), None, "")
@@ -55,6 +55,19 @@ def _stored(e: Emitter, x: Value) -> Register:
     return e.typed(x, MlirType.tensor(x.type, e(x).type.element_text if keeps else ""))
 
 
+def _ordered(e: Emitter, x: Value) -> Register:
+    """The same, for an op that compares its elements as signed."""
+    stored = _stored(e, x)
+    return e.tensor(x) if "<u" in stored.type.element_text else stored
+
+
+def _alike(e: Emitter, xs: Sequence[Value]) -> list[Register]:
+    """Operands of one element type: their quantized type, if they share it."""
+    stored = [_stored(e, x) for x in xs]
+    shared = len({x.type.element_text for x in stored}) == 1
+    return stored if shared else [*map(e.tensor, xs)]
+
+
 def _moved(
     e: Emitter,
     name: str,
@@ -68,6 +81,15 @@ def _moved(
 
 def _reshaped(e: Emitter, x: Register, type_: Type, to: Shape) -> Register:
     return _moved(e, "reshape", x, [_shape(e, to)], type_.with_shape(to))
+
+
+def _retyped(e: Emitter, x: Register, to: MlirType) -> Register:
+    """A reshape is free, but it keeps the element type, and takes one dynamic size."""
+    same = x.type.element_text == to.element_text
+    if not same or to.shape is None or to.shape.count(None) > 1:
+        return e.once(f"tosa.cast {x} : ({x.type}) -> {to}", to)
+    shape = _shape(e, to.shape)
+    return e.once(f"tosa.reshape {x}, {shape} : ({x.type}, {shape.type}) -> {to}", to)
 
 
 def _transposed(e: Emitter, x: Register, type_: Type, perm: Sequence[int]) -> Register:
@@ -118,7 +140,14 @@ def _factor(e: Emitter, x: Value) -> Register:
 
 def _elementwise(e: Emitter, v: Value) -> Register:
     name, _, nan_mode = spelling(v).partition(" ")
-    shown = {"reciprocal": v.args[1:], "clamp": v.args[:1]}.get(name, v.args)
+    if name == "clamp":
+        low, high = (
+            f"{number(np.asarray(array_of(x).flat[0]), v.element)} : {v.element}"
+            for x in v.args[1:]
+        )
+        bounds = f"min_val = {low}, max_val = {high}"
+        return _moved(e, name, _ordered(e, v.args[0]), [], v.type, bounds)
+    shown = v.args[1:] if name == "reciprocal" else v.args
     operands = [_factor(e, x) if name == "mul" else e.tensor(x) for x in shown]
     attributes = f"nan_mode = {nan_mode}" if nan_mode else ""
     if name == "mul":
@@ -127,11 +156,6 @@ def _elementwise(e: Emitter, v: Value) -> Register:
         operands += [_zero_point(e, v)] * 2
     elif name == "arithmetic_right_shift":
         attributes = "round = false"
-    elif name == "clamp":
-        low, high = (
-            number(np.asarray(array_of(x).flat[0]), v.element) for x in v.args[1:]
-        )
-        attributes = f"min_val = {low} : {v.element}, max_val = {high} : {v.element}"
     return e.call(f"tosa.{name}", operands, attributes, v.type)
 
 
@@ -177,9 +201,8 @@ def _write(e: Emitter, v: Value) -> Register:
         operands = stored if alike else map(e.tensor, v.args)
         return e.call("tosa.matmul", [*operands, *zeros], "", v.type)
     if v.op is mv.concat:
-        return e.call(
-            "tosa.concat", [*map(e.tensor, v.args)], f"axis = {v.axis} : i32", v.type
-        )
+        first, *rest = _alike(e, v.args)
+        return _moved(e, "concat", first, rest, v.type, f"axis = {v.axis} : i32")
     if v.op in (reductions.reduce, max_pool):
         name, _, nan_mode = reduction_name(v).partition(" ")
         if v.op is reductions.reduce:
@@ -189,7 +212,7 @@ def _write(e: Emitter, v: Value) -> Register:
             attributes = f"kernel = {_array(v.size)}, pad = {_array(rows + columns)}"
             attributes += f", stride = {_array(strides)}"
         attributes += f", nan_mode = {nan_mode}" * bool(nan_mode)
-        return e.call(f"tosa.{name}", [e.tensor(v.args[0])], attributes, v.type)
+        return _moved(e, name, _ordered(e, v.args[0]), [], v.type, attributes)
     if v.op is resampling.resize:
         _, _, offset, border = zip(v.rows, v.columns, strict=True)
         shapes = [_shape(e, s) for s in ((*v.rows[:2], *v.columns[:2]), offset, border)]
@@ -200,5 +223,11 @@ def _write(e: Emitter, v: Value) -> Register:
 
 # TOSA takes several ops for some terms, such as a slice with steps.
 TOSA = MlirDialect(
-    "TOSA", lower, _write, _constant, frozenset({"reshape"}), priced_lowered=True
+    "TOSA",
+    lower,
+    _write,
+    _constant,
+    frozenset({"reshape"}),
+    _retyped,
+    priced_lowered=True,
 )
