@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 from eqsat.errors import Error, require
@@ -10,6 +11,7 @@ from eqsat.errors import Error, require
 if TYPE_CHECKING:
     from eqsat.builder import Builder
     from eqsat.checking.equivalence import equivalent
+    from eqsat.compiling import compile
     from eqsat.egraph.rule import Rule, rule, variables
     from eqsat.extending import custom_op, custom_target
     from eqsat.ir.types import Type
@@ -28,6 +30,7 @@ __all__ = [
     "Rule",
     "Type",
     "Value",
+    "compile",
     "custom_op",
     "custom_target",
     "equivalent",
@@ -44,6 +47,7 @@ __all__ = [
 _HOMES = {
     "builder": ["Builder"],
     "checking.equivalence": ["equivalent"],
+    "compiling": ["compile"],
     "egraph.rule": ["Rule", "rule", "variables"],
     "extending": ["custom_op", "custom_target"],
     "ir.types": ["Type"],
@@ -53,14 +57,17 @@ _HOMES = {
     "pytorch": ["from_torch"],
     "result": ["Result"],
 }
+# Two threads that enter the same packages from different ends would find them half made.
+_importing = threading.RLock()
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"eqsat.{home}"), name)
-    if name in ("ops", "testing"):
-        return importlib.import_module(f"eqsat.{name}")
+    with _importing:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"eqsat.{home}"), name)
+        if name in ("ops", "testing"):
+            return importlib.import_module(f"eqsat.{name}")
     raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
 
 

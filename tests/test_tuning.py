@@ -25,7 +25,7 @@ def test_tuning_takes_the_form_that_measured_fastest_and_remembers(
 ):
     measured = []
 
-    def measure(_, layers, keep):
+    def measure(_, layers, keep, forms_of):
         for layer in layers:
             measured.append(layer)
             keep(layer, {name: 1 if name == fastest else 2 for name in layer.forms()})

@@ -8,6 +8,7 @@ from typing import Any
 import eqsat
 
 _EXAMPLES = """examples:
+  eqsat compile model.mlir -o model.vmfb
   eqsat opt model.mlir --target iree -o fast.mlir --report why.html
   eqsat opt model.mlir --target numpy | eqsat lower - -o model.py
   eqsat opt conv.mlir --apply winograd-f4x3
@@ -58,12 +59,15 @@ def _numerics(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _search(command: argparse.ArgumentParser) -> None:
+def _search(
+    command: argparse.ArgumentParser,
+    targets: str = "portable (the default), linalg, numpy or iree",
+) -> None:
     add = command.add_argument
     add(
         "--target",
-        default="portable",
-        help="portable (the default), linalg, numpy or iree",
+        default=targets.split()[0],
+        help=targets,
     )
     _numerics(command)
     add("--rules", metavar="A,B", help="only these rules or families")
@@ -88,6 +92,59 @@ def _search(command: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="stop searching after this long",
     )
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="explain each choice, in FILE.html or FILE.json",
+    )
+
+
+def _compile(commands: Any) -> None:
+    command = _command(
+        commands,
+        "compile",
+        "compiling.compile_",
+        "Optimize and compile a module, then check and time it on the back end.",
+        "compile model.mlir -o model.vmfb",
+    )
+    add = command.add_argument
+    add("input", metavar="IN", help=_MODULE)
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="FILE.vmfb for IREE, FILE.py for NumPy",
+    )
+    _search(command, "iree (the default) or numpy")
+    add(
+        "--inputs",
+        metavar="X.npz",
+        help="example arrays, named input0, input1, ...; by default, random ones",
+    )
+    add("--function", metavar="NAME", help="needed where there are several")
+    add(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="by default, one for each core that may be used",
+    )
+    add(
+        "--no-measure",
+        action="store_true",
+        help="do not time it beside the plain program",
+    )
+    add(
+        "--no-validate",
+        action="store_true",
+        help="check it on the back end alone, and not in NumPy first",
+    )
+    _report(command)
 
 
 def _programs(commands: Any) -> None:
@@ -126,13 +183,7 @@ def _programs(commands: Any) -> None:
         help="validate on these arrays, named input0, input1, ...",
     )
     add("--function", metavar="NAME", help="the function that --inputs are for")
-    add(
-        "--report",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="explain each choice, in FILE.html or FILE.json",
-    )
+    _report(opt)
     add(
         "--split-input-file",
         action="store_true",
@@ -310,6 +361,6 @@ def parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"eqsat {eqsat.__version__}"
     )
     commands = made.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_programs, _checks, _rules):
+    for add in (_compile, _programs, _checks, _rules):
         add(commands)
     return made

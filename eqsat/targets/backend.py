@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import importlib.metadata
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
+
+from eqsat.errors import Error
 from eqsat.files import PathLike
 from eqsat.ir.types import Array
 
@@ -22,14 +26,30 @@ class Writable(Protocol):
     def lower(self, path: PathLike) -> None: ...
 
 
+#: Compiles a module to a path, given the types that its inputs and outputs hold.
+#: It raises `Error` with the back end's refusal.
+Build = Callable[[Writable, Path, Collection[np.dtype[Any]]], None]
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str  #: as messages call it
     #: The endings of the files that hold a compiled program. The first is the main one.
     suffixes: tuple[str, ...]
-    #: The distributions that it needs, on whose versions a compiled program depends.
+    #: The distributions that it needs, and the extra of eqsat that installs them.
     packages: tuple[str, ...]
-    #: Compiles a module to a path, or raises `Error` with the back end's refusal.
-    build: Callable[[Writable, Path], None]
-    #: Opens what `build` wrote, given the function's name and a number of threads.
+    extra: str
+    #: The way to compile, and then slower ones for a plain program that it gets wrong.
+    builds: tuple[Build, ...]
+    #: Opens what was built, given the function's name and a number of threads.
     load: Callable[[Path, str, int], Runner]
+
+    def versions(self) -> list[str]:
+        """Those of its packages, on which its programs and times depend."""
+        try:
+            return [f"{p} {importlib.metadata.version(p)}" for p in self.packages]
+        except importlib.metadata.PackageNotFoundError:
+            raise Error(
+                f"running on {self.name} needs the `{self.extra}` extra:"
+                f" pip install 'eqsat[{self.extra}]'"
+            ) from None

@@ -48,6 +48,12 @@ def host_name() -> str:
     return f"{_cpu_facts().get('model name') or platform.processor()} ({host_family()})"
 
 
+def host_features() -> str:
+    """The instructions that code compiled for this CPU may use."""
+    facts = _cpu_facts()
+    return facts.get("flags") or facts.get("Features", "")
+
+
 def own_profile() -> Path:
     """Where `eqsat calibrate` keeps what it fits."""
     return cache_folder() / f"{host_family()}.json"

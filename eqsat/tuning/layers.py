@@ -6,12 +6,13 @@ import contextlib
 import functools
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from eqsat import rules
 from eqsat.builder import Builder, module_of
@@ -22,7 +23,6 @@ from eqsat.ir.value import Op, Pattern, Value, expand, postorder
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
-from eqsat.targets.iree import runtime as iree
 from eqsat.targets.target import Target
 from eqsat.tuning.timing import in_turn
 
@@ -77,47 +77,42 @@ def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
 
 
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
-    assert target.dialect
-    leaves = [
-        [t for t in postorder([form], constants=False) if t.op is leaf]
-        for form in forms
-    ]
+    """Each form compiled for one thread, on random inputs; None where that fails."""
+    backend, dialect, rng = target.backend, target.dialect, np.random.default_rng(0)
+    assert backend and dialect
     inputs = [
-        [np.random.default_rng(0).random(static(x.shape), np.float32) for x in xs]
-        for xs in leaves
+        [t for t in postorder([f], constants=False) if t.op is leaf] for f in forms
     ]
     modules = [
-        module_of(xs, [form], target.dialect, fuse=True)
-        for xs, form in zip(leaves, forms, strict=True)
+        module_of(xs, [form], dialect, fuse=True)
+        for xs, form in zip(inputs, forms, strict=True)
     ]
-    if target.name == "numpy":
-        return [
-            functools.partial(m._program.callable(None), *xs)
-            for m, xs in zip(modules, inputs, strict=True)
-        ]
-    iree.require_iree()
 
-    def compiled(text: bytes) -> bytes | None:
-        with contextlib.suppress(Error):
-            return iree.compile_(text)
-        return None
+    def call(i: int) -> Callable[[], object] | None:
+        path = Path(folder, f"form{i}{backend.suffixes[0]}")
+        try:
+            backend.builds[0](modules[i], path, ())
+        except Error:
+            return None
+        arrays = [rng.random(static(x.shape), np.float32) for x in inputs[i]]
+        return functools.partial(backend.load(path, "main", 1), arrays)
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        binaries = list(
-            pool.map(compiled, [b"".join(m._document.written()) for m in modules])
-        )
-    return [
-        iree.load(b)("main", xs) if b else None
-        for b, xs in zip(binaries, inputs, strict=True)
-    ]
+    with (
+        tempfile.TemporaryDirectory(
+            prefix="eqsat-", ignore_cleanup_errors=True
+        ) as folder,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
+    ):
+        return list(pool.map(call, range(len(forms))))
 
 
 def measure(
     target: Target,
     layers: Sequence[Layer],
     keep: Callable[[Layer, dict[str, float]], None],
+    forms_of: Callable[[Layer], dict[str, Value]] = Layer.forms,
 ) -> None:
-    """Time every form of each layer on one thread, and hand the seconds to `keep`."""
+    """Time the forms of each layer on one thread, and hand the seconds to `keep`."""
     # Having freed this, glibc reuses buffers as it does within a whole model.
     np.empty(31 << 20, np.uint8)
     pending = list(layers)
@@ -130,7 +125,7 @@ def measure(
             < BATCH_BYTES
         ):
             layer = pending.pop(0)
-            batch[layer] = layer.forms()
+            batch[layer] = forms_of(layer)
         names = [(layer, name) for layer, forms in batch.items() for name in forms]
         calls = dict(
             zip(
@@ -140,14 +135,13 @@ def measure(
             )
         )
         working = {key: call for key, call in calls.items() if call}
-        with threadpool_limits(1):
-            # Other programs only ever add time, so a low quantile is the steadiest.
-            times = in_turn(
-                list(working.values()),
-                0.05 * len(working),
-                9,
-                lambda t: float(np.quantile(t, 0.25)),
-            )
+        # Other programs only ever add time, so a low quantile is the steadiest.
+        times = in_turn(
+            list(working.values()),
+            0.05 * len(working),
+            9,
+            lambda t: float(np.quantile(t, 0.25)),
+        )
         for layer in batch:
             keep(
                 layer,

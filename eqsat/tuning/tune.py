@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from eqsat.errors import Error
@@ -13,13 +12,15 @@ from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops import products as pr
 from eqsat.targets import MODELS, profile
-from eqsat.targets.iree import runtime as iree
 from eqsat.targets.target import Target
 from eqsat.tuning.cache import Cache
 from eqsat.tuning.layers import Layer, measure, priced_terms
 
 #: Another form must beat the one that the model chose by this factor, to outweigh noise.
 MARGIN = 1.15
+TUNED_OPS = (pr.conv, pr.conv_transpose)
+#: A layer is slow if it takes this many times its estimate, and the seconds of a call.
+_FAR, _CALL = 2, 2e-4
 
 
 def _signature(term: Value) -> Hashable:
@@ -28,32 +29,43 @@ def _signature(term: Value) -> Hashable:
     return term.op, term.type, term.args[1].type, geometry
 
 
-class _Tuner:
-    """Scales the product in each form, so that the whole form costs what it took."""
+class Tuner:
+    """Scales the product in each form, so that the whole form costs what it took.
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    With `only_slow`, it times the form that the model would choose for each layer, and
+    the others only where that takes far longer than its estimate.
+    """
+
+    def __init__(self, target: Target, only_slow: bool = False) -> None:
+        if target.backend is None:
+            raise Error(
+                f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}"
+            )
+        self._target, self._only_slow = target, only_slow
         self._cache = Cache(profile.cache_folder() / "tuning.sqlite")
-        package = "numpy" if target.name == "numpy" else "iree-base-compiler"
-        self._machine = (
-            f"{profile.host_name()}, {package} {importlib.metadata.version(package)}"
-        )
-        self._factors: dict[Hashable, float] = {}
+        self._machine = f"{profile.host_name()}, {target.backend.versions()[0]}"
+        #: For each product that was measured, its time over its estimate.
+        self.factors: dict[Hashable, float] = {}
         self._seen: set[Hashable] = set()
+        self.target = replace(target, cost=self.cost, prepare=self.prepare)
 
     def cost(self, term: Value) -> float | None:
         estimate = self._target.cost(term)
         if estimate is None or term.op not in (pr.conv, pr.matmul):
             return estimate
-        return estimate * self._factors.get(_signature(term), 1)
+        return estimate * self.factors.get(_signature(term), 1)
 
     def prepare(self, terms: Iterable[Value]) -> None:
-        missing = []
+        layers = list(self._new_layers(terms))
+        if self._only_slow:
+            usual = self._times(layers, "usual form of ", self._usual)
+            layers = [layer for layer in layers if self._is_slow(layer, usual[layer])]
+        for layer, times in self._times(layers, "", Layer.forms).items():
+            self._learn(layer, times)
+
+    def _new_layers(self, terms: Iterable[Value]) -> Iterator[Layer]:
         for term in terms:
-            if (
-                term.op in (pr.conv, pr.conv_transpose)
-                and _signature(term) not in self._seen
-            ):
+            if term.op in TUNED_OPS and _signature(term) not in self._seen:
                 x, w, _ = term.args
                 self._seen.add(_signature(term))
                 if (
@@ -61,18 +73,34 @@ class _Tuner:
                     and x.element is term.element is F32
                     and is_static(x.shape)
                 ):
-                    layer = Layer(
-                        term.op, static(x.shape), static(w.shape), term.window
-                    )
-                    times = self._cache.get(self._machine, _key(layer))
-                    missing += [layer] if times is None else []
-                    self._learn(layer, times or {})
+                    yield Layer(term.op, static(x.shape), static(w.shape), term.window)
+
+    def _times(
+        self,
+        layers: Sequence[Layer],
+        prefix: str,
+        forms_of: Callable[[Layer], dict[str, Value]],
+    ) -> dict[Layer, dict[str, float]]:
+        known = {x: self._cache.get(self._machine, prefix + _key(x)) for x in layers}
 
         def keep(layer: Layer, times: dict[str, float]) -> None:
-            self._cache.put(self._machine, _key(layer), times)
-            self._learn(layer, times)
+            self._cache.put(self._machine, prefix + _key(layer), times)
+            known[layer] = times
 
-        measure(self._target, missing, keep)
+        missing = [layer for layer in layers if known[layer] is None]
+        measure(self._target, missing, keep, forms_of)
+        return {layer: times or {} for layer, times in known.items()}
+
+    def _estimate(self, form: Value) -> float:
+        cost = self._target.cost
+        return math.fsum(cost(term) or 0 for term in priced_terms(form, cost))
+
+    def _usual(self, layer: Layer) -> dict[str, Value]:
+        return dict([min(layer.forms().items(), key=lambda f: self._estimate(f[1]))])
+
+    def _is_slow(self, layer: Layer, times: dict[str, float]) -> bool:
+        [(name, form)] = self._usual(layer).items()
+        return times.get(name, math.inf) > _FAR * self._estimate(form) + _CALL
 
     def _learn(self, layer: Layer, times: dict[str, float]) -> None:
         cost = self._target.cost
@@ -103,7 +131,7 @@ class _Tuner:
         for name, product in products.items():
             factor = 1 + (unit * taken[name] - totals[name]) / own[name]
             if layer.op is pr.conv or product.op is pr.matmul:
-                self._factors.setdefault(_signature(product), factor)
+                self.factors.setdefault(_signature(product), factor)
 
 
 def _key(layer: Layer) -> str:
@@ -111,11 +139,4 @@ def _key(layer: Layer) -> str:
 
 
 def tuned(target: Target) -> Target:
-    if target.name not in MODELS:
-        raise Error(
-            f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}"
-        )
-    if target.name == "iree":
-        iree.require_iree()
-    tuner = _Tuner(target)
-    return replace(target, cost=tuner.cost, prepare=tuner.prepare)
+    return Tuner(target).target

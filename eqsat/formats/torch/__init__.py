@@ -1,30 +1,17 @@
-"""Modules from PyTorch, through torch-mlir."""
+"""PyTorch models in: traced by `torch.export`, and lowered to MLIR by torch-mlir.
 
-from __future__ import annotations
+Importing a file of this folder imports PyTorch. Call `require_torch` first.
+"""
 
 import importlib.util
-from typing import Any
 
-from eqsat.errors import Error, unknown
-
-_OUTPUT_TYPES = {"linalg": "linalg-on-tensors", "tosa": "tosa"}
+from eqsat.errors import Error
 
 
-def exported(model: Any, examples: tuple[Any, ...], dialect: str) -> str:
-    """Export a `torch.nn.Module`, traced on example inputs, as "linalg" or "tosa"."""
-    if dialect not in _OUTPUT_TYPES:
-        raise unknown("dialect", dialect, _OUTPUT_TYPES)
+class Mismatch(Error):
+    """A tensor's shape or type is not one that the graph was traced for."""
+
+
+def require_torch(caller: str) -> None:
     if not importlib.util.find_spec("torch"):
-        raise Error("from_torch needs the `torch` extra: pip install 'eqsat[torch]'")
-    from torch_mlir import fx
-
-    try:
-        module = fx.export_and_import(
-            model, *examples, output_type=_OUTPUT_TYPES[dialect]
-        )
-    except Exception as error:
-        cause = str(error).strip()[:500]
-        raise Error(
-            f"torch-mlir cannot export {type(model).__name__}: {cause}"
-        ) from error
-    return str(module)
+        raise Error(f"{caller} needs the `torch` extra: pip install 'eqsat[torch]'")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from eqsat.formats.mlir.program import Operation
 from eqsat.ops.arithmetic import KINDS
 from eqsat.targets.generic import LINALG
-from eqsat.targets.iree import costs, dialect
+from eqsat.targets.iree import backend, costs, dialect
 
 #: IREE's MLIR has dropped or respelled these, or crashes on them.
 _NOT_IN_IREE = frozenset(
@@ -38,4 +38,5 @@ TARGET = replace(
     passes=_passes,
     keeping=4,
     model=costs.IREE,
+    backend=backend.BACKEND,
 )

@@ -6,8 +6,13 @@ from dataclasses import replace
 
 from eqsat.formats.mlir.linalg import write
 from eqsat.targets.generic import LINALG
-from eqsat.targets.numpy import costs
+from eqsat.targets.numpy import backend, costs
 
 TARGET = replace(
-    LINALG, name="numpy", base="numpy", dialect=write.NUMPY, model=costs.NUMPY
+    LINALG,
+    name="numpy",
+    base="numpy",
+    dialect=write.NUMPY,
+    model=costs.NUMPY,
+    backend=backend.BACKEND,
 )

@@ -1,0 +1,210 @@
+"""From a model to a callable that was checked and timed where it runs."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqsat import files, progress
+from eqsat import rules as catalogue
+from eqsat.compiling.bench import Bench, Binary
+from eqsat.compiling.cache import ProgramCache, key_of
+from eqsat.compiling.compiled import Compiled
+from eqsat.compiling.contest import Contest
+from eqsat.compiling.module_source import ModuleSource
+from eqsat.compiling.optimizer import Optimizer, selected
+from eqsat.compiling.source import Case, Source, is_tensor
+from eqsat.errors import Error
+from eqsat.module import Module, load
+from eqsat.pipeline.settings import amount, numerics_of
+from eqsat.targets import TARGETS, find_target
+from eqsat.targets import profile as profiles
+from eqsat.targets.backend import Backend
+from eqsat.targets.target import Target
+from eqsat.validation import limit_for
+
+MAX_THREADS = 64
+
+
+def compile(
+    model: Any,
+    /,
+    *examples: Any,
+    target: str | Target = "iree",
+    threads: int | None = None,
+    dynamic_shapes: Any = None,
+    measure: bool = True,
+    function: str | None = None,
+    numerics: str = "relaxed",
+    tolerance: float | None = None,
+    rules: catalogue.Selection | None = None,
+    apply: catalogue.Selection | None = None,
+    validate: bool = True,
+    inputs: Sequence[Any] | None = None,
+    tune: bool = False,
+    profile: files.PathLike | None = None,
+    node_limit: int | None = None,
+    time_limit: float | None = None,
+    **keyword_examples: Any,
+) -> Compiled:
+    """The fastest program for `model` that the back end was seen to get right.
+
+    `model` is a `torch.nn.Module`, an `ExportedProgram`, a `Module` or a path. It is
+    followed by example arguments, and any keyword that is not eqsat's is one of those.
+    """
+    chosen = target if isinstance(target, Target) else find_target(target, profile)
+    backend, threads = backend_of(chosen), _threads(threads)
+    numerics_of(numerics, tolerance)
+    options: dict[str, Any] = {
+        "numerics": numerics,
+        "tolerance": tolerance,
+        "validate": validate,
+        "tune": tune,
+        "node_limit": amount("the node limit", node_limit),
+        "time_limit": amount("the time limit", time_limit),
+    }
+    chosen_rules = selected(chosen, {"rules": rules, "apply": apply})
+    facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
+    options["rules" if apply is None else "apply"] = chosen_rules
+    with progress.shown():
+        source = _source(model, examples, keyword_examples, dynamic_shapes, function)
+        cases = [source.example(), *_own_cases(source, inputs)]
+        key = None
+        # Nothing tells whether a user's own rule or target is still the same.
+        if isinstance(target, str) and all(map(catalogue.is_built_in, chosen_rules)):
+            facts += [target, profiles.rates_for(target, profile)]
+            facts += [[rule.name for rule in chosen_rules]]
+            facts += [[x.shape for x in cases[0].inputs]]
+            key = key_of(facts, source.fingerprint())
+        folder = Path(tempfile.mkdtemp(prefix="eqsat-"))
+        try:
+            bench = Bench(source, backend, threads, folder, cases)
+            compiled = _compiled(bench, chosen, options, measure, key)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+    weakref.finalize(compiled, _remove, folder, os.getpid())
+    for fault in compiled._outcome.faults:
+        warnings.warn(f"eqsat {fault}", stacklevel=2)
+    return compiled
+
+
+def _compiled(
+    bench: Bench,
+    target: Target,
+    options: Mapping[str, Any],
+    measure: bool,
+    key: str | None,
+) -> Compiled:
+    source, backend, example = bench.source, bench.backend, bench.cases[0]
+    cache, path = ProgramCache(backend.suffixes), bench.new_path()
+    finished = functools.partial(Compiled, source, backend, bench.threads)
+    if key and (known := cache.get(key, path)):
+        binary = bench.checked(Binary(path))
+        if not bench.fault(binary, known.limit):
+            return finished(
+                binary,
+                known,
+                lambda: Optimizer(source, target, options, example)(
+                    known.left_out, known.tuned
+                ),
+            )
+    optimizer = Optimizer(source, target, options, example)
+    bench.cases += source.others()
+    # A back end rounds in its own way, so even exact numerics get the usual tolerance.
+    limit = limit_for(
+        optimizer.module._program.entry(source.function),
+        numerics_of("relaxed", options["tolerance"]),
+    )
+    pool = ThreadPoolExecutor(1)
+    try:
+        result, binary, outcome = Contest(bench, optimizer, limit, pool).run(measure)
+    finally:
+        pool.shutdown(wait=False)
+    for file in binary.path.parent.iterdir():
+        if file.name.partition(".")[0] != binary.path.stem:
+            file.unlink()
+    if key:
+        cache.put(key, binary.path, outcome)
+    return finished(binary, outcome, lambda: result)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked worker
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def backend_of(target: Target) -> Backend:
+    if target.backend is None:
+        runnable = " or ".join(name for name, t in TARGETS.items() if t.backend)
+        raise Error(f"the target {target.name} has no back end; compile for {runnable}")
+    return target.backend
+
+
+def _machine(backend: Backend) -> list[Any]:
+    return [
+        profiles.host_name(),
+        profiles.host_features(),
+        platform.system(),
+        backend.versions(),
+    ]
+
+
+def _threads(given: int | None) -> int:
+    if given is None:
+        usable = getattr(os, "sched_getaffinity", None)
+        return min(len(usable(0)) if usable else os.cpu_count() or 1, MAX_THREADS)
+    if type(given) is not int or not 1 <= given <= MAX_THREADS:
+        raise Error(f"threads must be from 1 to {MAX_THREADS}, but is {given!r}")
+    return given
+
+
+def _source(
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    function: str | None,
+) -> Source:
+    if isinstance(model, Module | str | os.PathLike):
+        if kwargs:
+            raise Error(f"compile has no keyword {next(iter(kwargs))!r}")
+        if dynamic_shapes is not None:
+            raise Error(
+                "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
+            )
+        return ModuleSource(
+            model if isinstance(model, Module) else load(model), args, function
+        )
+    torch = sys.modules.get("torch")
+    if not (
+        torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+    ):
+        raise Error(
+            "compile takes a torch.nn.Module, an ExportedProgram, an eqsat.Module or a"
+            f" path, not {type(model).__name__}"
+        )
+    from eqsat.compiling.torch_source import TorchSource
+
+    named = {} if function is None else {"function": function}
+    return TorchSource(model, args, {**kwargs, **named}, dynamic_shapes)
+
+
+def _own_cases(source: Source, inputs: Any) -> list[Case]:
+    if isinstance(inputs, Mapping):
+        inputs = inputs.get(source.function)
+    if isinstance(inputs, np.ndarray) or is_tensor(inputs):
+        inputs = [inputs]
+    return [] if inputs is None else [source.case("the given inputs", inputs)]

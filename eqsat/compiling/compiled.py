@@ -1,0 +1,94 @@
+"""What `compile` returns."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eqsat import files
+from eqsat.compiling.bench import Binary
+from eqsat.compiling.outcome import Outcome
+from eqsat.compiling.source import Source
+from eqsat.errors import Error
+from eqsat.result import duration
+from eqsat.targets.backend import Backend
+
+if TYPE_CHECKING:
+    from eqsat.result import Result
+
+
+def check_name(path: files.PathLike, backend: Backend) -> None:
+    if Path(path).suffix != backend.suffixes[0]:
+        raise Error(
+            f"{path}: a program for {backend.name} ends in {backend.suffixes[0]}"
+        )
+
+
+class Compiled:
+    """A model on a back end. Call it as the model is called. It prints as a summary."""
+
+    def __init__(
+        self,
+        source: Source,
+        backend: Backend,
+        threads: int,
+        binary: Binary,
+        outcome: Outcome,
+        result: Callable[[], Result],
+    ) -> None:
+        assert binary.run
+        self._source, self._backend, self._threads = source, backend, threads
+        self._run, self._path = binary.run, binary.path
+        self._outcome, self._result = outcome, result
+        before, after = outcome.before, outcome.after
+        #: Measured, over the plain program on the same back end; None if that was not timed.
+        self.speedup = before / after if before and after else None
+        #: What was left out after it had been tried on the back end, and why.
+        self.notes = [*outcome.faults, *outcome.notes]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._source.call(self._run, args, kwargs)
+
+    @functools.cached_property
+    def result(self) -> Result:
+        """What `optimize` gave. After a hit in the cache, it is worked out when first read."""
+        result = self._result()
+        result.notes += self.notes
+        result._measured = self._measured()
+        return result
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the back end's own file, and any that goes beside it."""
+        check_name(path, self._backend)
+        with contextlib.ExitStack() as stack:
+            for suffix in self._backend.suffixes:
+                file = stack.enter_context(
+                    files.replacing(Path(path).with_suffix(suffix))
+                )
+                with self._path.with_suffix(suffix).open("rb") as own:
+                    shutil.copyfileobj(own, file)
+
+    def _measured(self) -> str:
+        before, after = self._outcome.before, self._outcome.after
+        if after is None:
+            return "not measured: measuring is off"
+        threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
+        times = (
+            f"{duration(before)} -> {duration(after)} ({before / after:.2f}x)"
+            if before
+            else duration(after)
+        )
+        return f"time on {self._backend.name}, {threads}: {times}, measured"
+
+    def __str__(self) -> str:
+        outcome = self._outcome
+        return "\n".join(
+            [self._measured(), outcome.check, outcome.summary, *self.notes]
+        )
+
+    def __repr__(self) -> str:
+        return f"<eqsat.compile of {self._source.name}\n{self}>"

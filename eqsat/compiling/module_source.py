@@ -1,0 +1,100 @@
+"""A module as something to compile: eqsat's evaluator of the input says what is right."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat.compiling import variants
+from eqsat.compiling.source import Case, array_from, like_inputs
+from eqsat.errors import Error, Unsupported
+from eqsat.ir.types import Array
+from eqsat.module import Module
+from eqsat.targets.numpy.lowering.arguments import accept
+from eqsat.validation import samples
+
+
+class ModuleSource:
+    judge = "the input in NumPy"
+
+    def __init__(
+        self, module: Module, args: Sequence[Any], function: str | None
+    ) -> None:
+        self._module, self.name = module, module._document.name
+        self.function = module._program.name_of(function)
+        self._entry = module._program.entry(self.function)
+        types = [ssa.type for ssa in self._entry.body.arguments]
+        if any(type_.kind == "memref" for type_ in types):
+            raise Error(
+                f"{self._entry.location}: compile takes tensors, and no memrefs"
+            )
+        self._types = types
+        self.is_static = all(t.shape is not None and None not in t.shape for t in types)
+        self._example = [x.copy() for x in self._checked(args)] if args else None
+
+    def fingerprint(self) -> Iterable[bytes | memoryview]:
+        yield self.function.encode(errors="replace")
+        yield from self._module._document.written()
+
+    def module(self) -> Module:
+        return self._module
+
+    def _checked(self, given: Sequence[Any]) -> list[Array]:
+        arrays = [array_from(x, f"input {i}") for i, x in enumerate(given)]
+        return [
+            x.view(f"u{x.itemsize}") if type_.unsigned else x
+            for x, type_ in zip(accept(self._entry, arrays), self._types, strict=True)
+        ]
+
+    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+        arrays = self._checked(inputs)
+        try:
+            return Case(
+                label, arrays, self._module.run(*arrays, function=self.function)
+            )
+        except Unsupported:
+            return Case(label, arrays, None)
+
+    def _generated(self) -> Iterator[Case]:
+        for inputs, outputs in samples(self._module._program, self.function):
+            shapes = ", ".join(str(list(np.shape(x))) for x in inputs)
+            yield Case(
+                f"random inputs of shape {shapes}", self._checked(inputs), outputs
+            )
+
+    def example(self) -> Case:
+        if self._example is None:
+            try:
+                self._example = list(next(self._generated()).inputs)
+            except Error as error:
+                raise Error(f"{self.name} needs example inputs: {error}") from None
+        return self.case("the example", self._example)
+
+    def others(self) -> Iterator[Case]:
+        example, rng = self._example or [], np.random.default_rng(0)
+        tries = {
+            "the example, shuffled": [variants.shuffled(x, rng) for x in example],
+            "random inputs": [variants.redrawn(x, x.shape, rng) for x in example],
+        }
+        for label, inputs in tries.items():
+            with contextlib.suppress(Error):  # the function does not take these
+                # Without the evaluator, nothing tells whether new inputs are valid.
+                if (case := self.case(label, inputs)).expected is not None:
+                    yield case
+        if not self.is_static:
+            with contextlib.suppress(Error):
+                yield from self._generated()
+
+    def call(
+        self,
+        run: Callable[[Sequence[Array]], list[Array]],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        if kwargs:
+            raise Error(f"@{self.function} has no argument {next(iter(kwargs))!r}")
+        results = like_inputs(run(self._checked(args)), args)
+        return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,74 @@
+"""`optimize` on one module with the user's options, less some rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import eqsat
+from eqsat import rules as catalogue
+from eqsat.compiling.source import Case, Source
+from eqsat.egraph.rule import Rule
+from eqsat.ir.value import Value
+from eqsat.targets.target import Target
+from eqsat.tuning.tune import TUNED_OPS, Tuner
+
+
+def selected(target: Target, options: Mapping[str, Any]) -> list[Rule]:
+    """The rules that the options put to work."""
+    rules = catalogue.select(options.get("rules"), target=target.base)
+    if options.get("apply") is None:
+        return rules
+    return catalogue.select(options["apply"], also=rules, target=target.base)
+
+
+class Optimizer:
+    def __init__(
+        self, source: Source, target: Target, options: Mapping[str, Any], example: Case
+    ) -> None:
+        self.module, self._target = source.module(), target
+        self._rules = selected(target, options)
+        self._key = "rules" if options.get("apply") is None else "apply"
+        self._options: dict[str, Any] = {
+            **options,
+            "inputs": {source.function: example.inputs},
+        }
+        self.can_tune = not options.get("tune") and self._key == "rules"
+        self._tuner = functools.cache(lambda: Tuner(target, only_slow=True))
+        self._layers: list[Value] = []
+
+    def _cost(self, term: Value) -> float | None:
+        if term.op in TUNED_OPS:
+            self._layers.append(term)
+        return self._target.cost(term)
+
+    def __call__(
+        self, left_out: Collection[str], tuned: bool = False, **overrides: Any
+    ) -> eqsat.Result:
+        """If `tuned`, layers that take far longer than their estimates are measured."""
+        target = (
+            self._tuner().target if tuned else replace(self._target, cost=self._cost)
+        )
+        rules = [rule for rule in self._rules if rule.name not in left_out]
+        options: dict[str, Any] = {self._key: rules, "target": target, **overrides}
+        return eqsat.optimize(self.module, **self._options | options)
+
+    def with_measured_layers(self, left_out: Collection[str]) -> eqsat.Result | None:
+        """None where each layer of the earlier runs takes about what was estimated."""
+        self._tuner().prepare(self._layers)
+        return self(left_out, tuned=True) if self._tuner().factors else None
+
+    def suspects(
+        self, result: eqsat.Result, left_out: Collection[str]
+    ) -> Sequence[str]:
+        """The rules still in use, with those that a fault most likely lies in last."""
+        chosen = {name for rewrite in result.rewrites for name in rewrite.rules}
+        rules = sorted(
+            self._rules,
+            key=lambda r: (not catalogue.is_built_in(r), r.name in chosen, r.late),
+            reverse=True,
+        )
+        names = dict.fromkeys(r.name for r in rules if r.name not in left_out)
+        return list(names)[::-1]

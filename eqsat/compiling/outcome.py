@@ -1,0 +1,22 @@
+"""What compiling a model came to, as plain data that the cache can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Outcome:
+    #: The rules that were left out, and whether slow layers were measured.
+    left_out: list[str] = field(default_factory=list)
+    tuned: bool = False
+    is_plain: bool = False  #: whether the program is the input's own
+    limit: float = 0.0  #: the error that it was allowed
+    #: Measured seconds, of the plain program and of the one that was kept.
+    before: float | None = None
+    after: float | None = None
+    check: str = ""  #: what it was held to
+    summary: str = ""  #: of the optimizer's result
+    #: What was left out and why. Those in `faults` are of a wrong or refused program.
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)

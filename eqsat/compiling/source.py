@@ -1,0 +1,75 @@
+"""What `compile` needs of a model, wherever it came from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from eqsat.errors import Error
+from eqsat.ir.types import Array
+
+if TYPE_CHECKING:
+    from eqsat.module import Module
+
+
+class Case(NamedTuple):
+    """Inputs, and the results that the model itself gives for them."""
+
+    label: str
+    inputs: Sequence[Array]
+    expected: Sequence[Array] | None  #: None where nothing can run the model
+
+
+class Source(Protocol):
+    name: str
+    function: str  #: the one to call in `module`
+    judge: str  #: what gives the expected results, as messages call it
+    is_static: bool
+
+    def fingerprint(self) -> Iterable[bytes | memoryview]:
+        """All that the model's results depend on."""
+
+    def module(self) -> Module: ...
+
+    def example(self) -> Case: ...
+
+    def others(self) -> Iterable[Case]:
+        """Inputs like the example, at other sizes too where some are dynamic."""
+
+    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+        """Inputs that the user gave, one for each of the function's."""
+
+    def call(
+        self,
+        run: Callable[[Sequence[Array]], list[Array]],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Call `run` as the model is called, and give what the model would."""
+
+
+def is_tensor(item: Any) -> bool:
+    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
+
+
+def array_from(item: Any, name: str) -> Any:
+    """A tensor as an array. Anything else stays as it is."""
+    if not is_tensor(item):
+        return item
+    if item.device.type != "cpu" or item.is_sparse:
+        raise Error(f"{name} must be a dense tensor on the CPU, not on {item.device}")
+    from eqsat.formats.torch.tensors import as_array
+
+    return as_array(item)
+
+
+def like_inputs(results: list[Array], inputs: Iterable[Any]) -> list[Any]:
+    """The results as tensors, if any input was one."""
+    if not any(map(is_tensor, inputs)):
+        return results
+    from eqsat.formats.torch.tensors import as_tensor
+
+    return [as_tensor(np.asarray(result)) for result in results]

@@ -1,0 +1,181 @@
+"""A PyTorch model as something to compile: PyTorch itself says what is right."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from eqsat.compiling import variants
+from eqsat.compiling.source import Case, array_from, is_tensor, like_inputs
+from eqsat.errors import Error
+from eqsat.formats.torch import Mismatch
+from eqsat.formats.torch.inputs import Domain, Shapes
+from eqsat.formats.torch.tensors import as_array, as_tensor
+from eqsat.formats.torch.tracing import Trace, named_arguments
+from eqsat.ir.types import Array
+from eqsat.validation.compare import error_between
+
+if TYPE_CHECKING:
+    from eqsat.module import Module
+
+
+def _shapes(arrays: Sequence[Array]) -> Shapes:
+    return tuple(x.shape for x in arrays)
+
+
+@contextlib.contextmanager
+def _unchanged(model: torch.nn.Module) -> Iterator[None]:
+    """Let a model run, and put back what a layer in training mode keeps track of."""
+    saved = [(x, x.clone()) for x in model.buffers()]
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            yield
+    finally:
+        for x, before in saved:
+            if not torch.equal(x, before):
+                x.data.copy_(before)
+
+
+class TorchSource:
+    function, judge = "main", "PyTorch"
+
+    def __init__(
+        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any
+    ) -> None:
+        args, kwargs = pytree.tree_map_only(np.ndarray, as_tensor, (args, dict(kwargs)))
+        self._trace = trace = Trace(model, args, kwargs, shapes)
+        self.name = trace.name
+        found, self._spec = pytree.tree_flatten_with_path(trace.arguments)
+        self._names = [path[0].key + pytree.keystr(path[1:]) for path, _ in found]  # type: ignore[attr-defined]
+        #: The example, with a copy in an array for each tensor.
+        self._leaves = [
+            np.array(array_from(leaf, name)) if is_tensor(leaf) else copy.copy(leaf)
+            for name, (_, leaf) in zip(self._names, found, strict=True)
+        ]
+        self._inputs = [i for i, (_, leaf) in enumerate(found) if is_tensor(leaf)]
+        self._domain = Domain(trace.program, [self._names[i] for i in self._inputs])
+        self.is_static = self._domain.is_static
+        self._digest = self._hashed()
+
+    def _hashed(self) -> bytes:
+        digest = hashlib.sha256(torch.__version__.encode())
+        for part in self._trace.fingerprint():
+            digest.update(part)
+        return digest.digest()
+
+    def fingerprint(self) -> Iterable[bytes]:
+        return [self._digest]
+
+    def module(self) -> Module:
+        from eqsat.formats.torch.mlir import mlir_of
+        from eqsat.module import parse
+
+        if self._hashed() != self._digest:
+            raise Error(f"the weights of {self.name} have changed; compile it again")
+        return parse(mlir_of(self._trace, "linalg"), f"<{self.name}>")
+
+    def _expected(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
+        leaves = list(self._leaves)
+        for position, x in zip(self._inputs, inputs, strict=True):
+            leaves[position] = as_tensor(x.copy())
+        arguments = pytree.tree_unflatten(leaves, self._spec)
+        with _unchanged(self._trace.model):
+            torch.default_generator.manual_seed(seed)
+            result = self._trace.call(list(arguments.values()))
+        found = self._trace.structure.leaves_of(result)
+        return [np.array(as_array(x) if is_tensor(x) else x) for x in found]
+
+    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+        if len(inputs) != len(self._inputs):
+            raise Error(
+                f"{self.name} takes {len(self._inputs)} tensors, not {len(inputs)}"
+            )
+        arrays = self._checked(inputs)
+        try:
+            return Case(label, arrays, self._expected(arrays))
+        except Exception as error:
+            raise Error(f"{self.name} fails in PyTorch on {label}: {error}") from error
+
+    def example(self) -> Case:
+        case = self.case("the example", [self._leaves[i] for i in self._inputs])
+        if any(module.training for module in self._trace.model.modules()):
+            again = self._expected(case.inputs, seed=1)
+            if error_between(again, case.expected or ()):
+                raise Error(f"{self.name} gives random results; call .eval() first")
+        return case
+
+    def others(self) -> Iterator[Case]:
+        example, rng = [self._leaves[i] for i in self._inputs], np.random.default_rng(0)
+        tries = {"the example, shuffled": [variants.shuffled(x, rng) for x in example]}
+        for shapes in (_shapes(example), *self._domain.other_shapes(_shapes(example))):
+            label = f"random inputs of shape {', '.join(map(str, map(list, shapes)))}"
+            pairs = zip(example, shapes, strict=True)
+            tries[label] = [variants.redrawn(x, shape, rng) for x, shape in pairs]
+        for label, inputs in tries.items():
+            with contextlib.suppress(Error):  # the model does not take these
+                yield self.case(label, inputs)
+
+    def _checked(self, given: Sequence[Any]) -> list[Array]:
+        arrays = []
+        for position, item, rows in zip(
+            self._inputs, given, self._domain.rows, strict=True
+        ):
+            name, dtype = self._names[position], self._leaves[position].dtype
+            x = array_from(item, name)
+            if not isinstance(x, np.ndarray):
+                raise Error(
+                    f"{name} must be a tensor or an array, not {type(x).__name__}"
+                )
+            if x.dtype != dtype:
+                raise Mismatch(f"{name} holds {x.dtype}, but was compiled for {dtype}")
+            # A back end would read past the table, and not say so.
+            if rows is not None and x.size and not 0 <= x.min() <= x.max() < rows:
+                raise Error(f"{name} holds an index outside its table of {rows} rows")
+            arrays.append(x)
+        self._domain.sizes(_shapes(arrays))
+        return arrays
+
+    def _flattened(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        wanted = self._trace.arguments
+        try:
+            given = named_arguments(self._trace.signature, args, kwargs)
+        except TypeError as error:
+            raise Error(f"{self.name}: {error}") from None
+        if given.keys() != wanted.keys():
+            raise Error(
+                f"{self.name} was compiled for the arguments {', '.join(wanted)},"
+                f" but was given {', '.join(given) or 'none'}"
+            )
+        try:
+            leaves: list[Any] = self._spec.flatten_up_to(given)
+        except ValueError as error:
+            raise Error(
+                f"the arguments are nested unlike the example: {error}"
+            ) from None
+        return leaves
+
+    def call(
+        self,
+        run: Callable[[Sequence[Array]], list[Array]],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        leaves = self._flattened(args, kwargs)
+        for name, example, leaf in zip(self._names, self._leaves, leaves, strict=True):
+            constant = not isinstance(example, np.ndarray)
+            if constant and (type(leaf) is not type(example) or leaf != example):
+                raise Error(f"{name} was compiled as {example!r}, but is {leaf!r:.80}")
+        inputs = [leaves[i] for i in self._inputs]
+        structure = self._trace.structure
+        results = like_inputs(run(self._checked(inputs)), inputs or [torch.empty(0)])
+        pairs = zip(structure.leaves, results, strict=True)
+        return structure.around(
+            [x if is_tensor(leaf) else x.item() for leaf, x in pairs]
+        )

@@ -1,0 +1,110 @@
+"""A traced model as MLIR text."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch_mlir import ir
+from torch_mlir.dialects.torch import register_dialect
+from torch_mlir.extras import fx_importer
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+from torch_mlir.passmanager import PassManager
+
+from eqsat.errors import Error
+from eqsat.formats.torch.repairs import repair
+from eqsat.formats.torch.tensors import as_array
+from eqsat.formats.torch.tracing import Trace, exporting, user_inputs
+
+PIPELINES = {
+    "linalg": "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tosa": "torch-backend-to-tosa-backend-pipeline",
+}
+_TO_TORCH = (
+    "func.func(torch-match-quantized-custom-ops),"
+    " torchdynamo-export-to-torch-backend-pipeline"
+)
+_log = logging.getLogger(__name__)
+
+
+def mlir_of(trace: Trace, dialect: str) -> bytes:
+    """The module, whose `main` takes the tensors among the arguments, in order."""
+    _log.info("lowering %s to MLIR", trace.name)
+    try:
+        return _lowered(trace, dialect, get_decomposition_table())
+    except Error as refusal:
+        # torch-mlir lacks some ops that PyTorch can state in simpler ones.
+        try:
+            return _lowered(trace, dialect, torch.export.default_decompositions())
+        except Error:
+            raise refusal from refusal.__cause__
+
+
+class _Weights(fx_importer.FxImporterHooks):  # type: ignore[misc]
+    """Hands MLIR a weight's own memory. torch-mlir would make a Python list of it."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[torch.Tensor, Any]] = {}
+
+    def resolve_literal(self, importer: Any, literal: Any, _: Any) -> Any:
+        if not isinstance(literal, torch.Tensor) or literal.numel() < 2:
+            return None
+        if id(literal) not in self._known:
+            self._known[id(literal)] = (
+                literal,
+                ir.DenseResourceElementsAttr.get_from_buffer(
+                    as_array(literal.detach().contiguous()).reshape(-1).view(np.uint8),
+                    f"weight{len(self._known)}",
+                    fx_importer.create_mlir_tensor_type(literal),
+                    alignment=literal.itemsize,
+                ),
+            )
+        type_ = importer._cc.tensor_to_vtensor_type(literal)
+        value = {"value": self._known[id(literal)][1]}
+        return ir.Operation.create("torch.vtensor.literal", [type_], [], value).result
+
+
+def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
+    with exporting(trace.name, "torch-mlir"):
+        program = trace.program.run_decompositions(decompositions)
+        _require_pure(program, trace.name)
+        _drop_constant_inputs(program)
+        repair(program.graph)
+        # torch-mlir looks for every buffer in the state dict, which lacks some.
+        program._state_dict = {**program.constants, **program.state_dict}
+        context = ir.Context()
+        context.enable_multithreading(False)
+        register_dialect(context)
+        importer = fx_importer.FxImporter(context=context, hooks=_Weights())
+        importer.import_frozen_program(program)
+        passes = f"builtin.module({_TO_TORCH}, {PIPELINES[dialect]})"
+        PassManager.parse(passes, context).run(importer.module_op)
+        text: bytes = importer.module_op.get_asm(binary=True, assume_verified=True)
+        return text
+
+
+def _require_pure(program: ExportedProgram, name: str) -> None:
+    for spec in program.graph_signature.output_specs:
+        if spec.kind is OutputKind.USER_INPUT_MUTATION:
+            raise Error(
+                f"{name} writes to one of its arguments, which eqsat never does"
+            )
+        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+            state = str(spec.target).removeprefix("model.")
+            raise Error(
+                f"{name} changes its own {state} at each call;"
+                " if it is in training mode, call .eval() first"
+            )
+
+
+def _drop_constant_inputs(program: ExportedProgram) -> None:
+    """A flag, a number or None was traced as a constant, and is no input."""
+    for node in user_inputs(program):
+        if not isinstance(node.meta.get("val"), torch.Tensor):
+            if node.users:
+                raise Error("only a tensor's sizes can be dynamic, and not a number")
+            program.graph.erase_node(node)

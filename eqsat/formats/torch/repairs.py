@@ -1,0 +1,80 @@
+"""Restates the ops of a traced graph that torch-mlir would lower wrongly."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+aten = torch.ops.aten
+
+
+def repair(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if node.target in _REPAIRS:
+            with graph.inserting_before(node):
+                better = _REPAIRS[node.target](node)
+            if better:
+                node.replace_all_uses_with(better)
+                graph.erase_node(node)
+
+
+def _call(op: Any, x: Node, *rest: Any) -> Node:
+    node = x.graph.call_function(op, (x, *rest))
+    given = torch.fx.map_arg(node.args, lambda arg: arg.meta["val"])
+    with x.meta["val"].fake_mode:
+        node.meta["val"] = op(*given)
+    return node
+
+
+def _cropping_pad(node: Node) -> Node | None:
+    """MLIR merges a pad that crops with a later pad, and so brings the pixels back."""
+    x: Any = node.args[0]
+    amounts: Any = node.args[1]
+    if not any(isinstance(n, int) and n < 0 for n in amounts):
+        return None
+    for position, n in enumerate(amounts):
+        if isinstance(n, int) and n < 0:
+            ends = (0, n) if position % 2 else (-n, None)
+            x = _call(aten.slice.Tensor, x, -1 - position // 2, *ends)
+    grown = [max(n, 0) if isinstance(n, int) else n for n in amounts]
+    return _call(aten.constant_pad_nd.default, x, grown, *node.args[2:])
+
+
+def _runs(a: Sequence[Any], b: Sequence[Any]) -> Iterator[tuple[range, range]]:
+    """The shortest runs of axes in two shapes that hold the same elements."""
+    cuts = [(0, 0)]
+    for i, j in itertools.product(range(1, len(a)), range(1, len(b))):
+        later = i > cuts[-1][0] and j > cuts[-1][1]
+        if later and statically_known_true(math.prod(a[:i]) == math.prod(b[:j])):
+            cuts.append((i, j))
+    for (i, j), (k, m) in itertools.pairwise([*cuts, (len(a), len(b))]):
+        yield range(i, k), range(j, m)
+
+
+def _dynamic_view(node: Node) -> Node | None:
+    """torch-mlir takes one of two dynamic axes that a view joins or parts to be 1."""
+    x: Any = node.args[0]
+    sizes: Any = node.args[1]
+    shapes = x.meta["val"].shape, node.meta["val"].shape
+    if all(sum(isinstance(n, torch.SymInt) for n in shape) < 2 for shape in shapes):
+        return None
+    for old, new in reversed(list(_runs(*shapes))):
+        if len(old) > 1:
+            x = _call(aten.flatten.using_ints, x, old[0], old[-1])
+        if len(new) > 1:
+            x = _call(aten.unflatten.int, x, old[0], [sizes[i] for i in new])
+    found: Node = x
+    return found
+
+
+_REPAIRS: dict[Any, Callable[[Node], Node | None]] = {
+    aten.constant_pad_nd.default: _cropping_pad,
+    aten.view.default: _dynamic_view,
+    aten._unsafe_view.default: _dynamic_view,
+}

@@ -1,0 +1,187 @@
+"""A model traced on example arguments: a graph from tensors to tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from eqsat.errors import Error
+from eqsat.formats.torch.structure import Structure
+from eqsat.formats.torch.tensors import as_array
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def exporting(name: str, tool: str) -> Iterator[None]:
+    """Turn an exporter's failure into an `Error`, and keep its deprecations quiet."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            yield
+    except Error:
+        raise
+    except Exception as error:
+        cause = str(error).strip()[:500] or type(error).__name__
+        raise Error(f"{tool} cannot export {name}: {cause}") from error
+
+
+def named_arguments(
+    signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A call's arguments by name, however they were passed, less those at their default."""
+    named: dict[str, Any] = {}
+    for name, given in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            named |= {f"{name}[{i}]": item for i, item in enumerate(given)}
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            named |= given
+        elif given is not parameter.default:
+            named[name] = given
+    return named
+
+
+class _Flat(torch.nn.Module):
+    """The model on its positional and keyword arguments in a row, giving only tensors."""
+
+    def __init__(self, model: torch.nn.Module, trace: Trace) -> None:
+        super().__init__()
+        self.model, self._trace = model, trace
+
+    def forward(self, *arguments: Any) -> list[torch.Tensor]:
+        trace = self._trace
+        trace.structure = Structure(trace.call(arguments))
+        return [_as_tensor(leaf) for leaf in trace.structure.leaves]
+
+
+def _as_tensor(leaf: Any) -> torch.Tensor:
+    if isinstance(leaf, torch.Tensor):
+        return leaf
+    kinds = {torch.SymInt: torch.int64, torch.SymBool: torch.bool}
+    return torch.full((), leaf, dtype=kinds.get(type(leaf), torch.float64))
+
+
+class Trace:
+    structure: Structure  #: of the model's result
+
+    def __init__(
+        self,
+        model: torch.nn.Module | ExportedProgram,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        dynamic_shapes: Any = None,
+    ) -> None:
+        self.name = type(model).__name__
+        given = model if isinstance(model, ExportedProgram) else None
+        if given and not (args or kwargs):
+            args, kwargs = given.example_inputs or ((), {})
+        self.model = model.module() if isinstance(model, ExportedProgram) else model
+        self.signature = inspect.signature(self.model.forward)
+        try:
+            #: The examples, by the names that `named_arguments` gives.
+            self.arguments = named_arguments(self.signature, args, kwargs)
+        except TypeError as error:
+            raise Error(f"the examples do not suit {self.name}: {error}") from None
+        self._bound = self.signature.bind(*args, **kwargs)
+        if given and dynamic_shapes is None:
+            dynamic_shapes = self._shapes_of(given)
+        shapes = self._by_argument(dynamic_shapes, args, kwargs)
+        _log.info("tracing %s", self.name)
+        # Examples that are one tensor would become one input.
+        examples = pytree.tree_map_only(
+            torch.Tensor,
+            lambda x: x.detach().clone(memory_format=torch.contiguous_format),
+            tuple(self.arguments.values()),
+        )
+        with exporting(self.name, "PyTorch"), torch.no_grad():
+            self.program = torch.export.export(
+                _Flat(self.model, self), examples, dynamic_shapes=shapes, strict=False
+            )
+
+    def fingerprint(self) -> Iterator[bytes | memoryview]:
+        """The graph with the shapes that it takes, and then every weight."""
+        program = self.program
+        for module in program.graph_module.modules():
+            yield getattr(module, "code", "").encode()
+        inputs = [node.meta.get("val") for node in user_inputs(program)]
+        yield repr((inputs, program.range_constraints)).encode()
+        for name, item in {**program.state_dict, **program.constants}.items():
+            if not isinstance(item, torch.Tensor):
+                raise Error(f"{self.name} holds {name}, which is no tensor")
+            yield repr((name, item.dtype, item.shape)).encode()
+            yield as_array(item.detach().contiguous()).reshape(-1).view("u1").data
+
+    def call(self, arguments: Sequence[Any]) -> Any:
+        """The model itself, on values in place of `self.arguments`."""
+        given = dict(zip(self.arguments, arguments, strict=True))
+        bound: dict[str, Any] = {}
+        for name, example in self._bound.arguments.items():
+            kind = self.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                bound[name] = [given[f"{name}[{i}]"] for i in range(len(example))]
+            elif kind is inspect.Parameter.VAR_KEYWORD:
+                bound[name] = {key: given[key] for key in example}
+            else:
+                bound[name] = given.get(name, example)
+        call = inspect.BoundArguments(self.signature, bound)
+        return self.model(*call.args, **call.kwargs)
+
+    def _by_argument(
+        self, shapes: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...]] | None:
+        """`dynamic_shapes` as `torch.export` takes it for the model, restated for `_Flat`."""
+        if not shapes:
+            return None
+        if hasattr(shapes, "dynamic_shapes"):  # such as a `ShapesCollection`
+            shapes = shapes.dynamic_shapes(self.model, tuple(args), dict(kwargs))
+        names = list(self._bound.arguments)
+        if not isinstance(shapes, Mapping):
+            if not isinstance(shapes, list | tuple) or len(shapes) != len(names):
+                raise Error(f"dynamic_shapes needs an entry for each of {names}")
+            shapes = dict(zip(names, shapes, strict=True))
+        found: dict[str, Any] = {}
+        for name, spec in shapes.items():
+            kind = getattr(self.signature.parameters.get(name), "kind", None)
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                found |= {f"{name}[{i}]": each for i, each in enumerate(spec or ())}
+            elif kind is inspect.Parameter.VAR_KEYWORD:
+                found |= spec or {}
+            elif name in names or name in self.arguments:
+                found[name] = spec
+            else:
+                raise Error(f"dynamic_shapes names {name!r}, which is none of {names}")
+        return (tuple(found.get(name) for name in self.arguments),)
+
+    def _shapes_of(self, program: ExportedProgram) -> dict[str, Any]:
+        """The axes that an exported program left dynamic."""
+        keywords = program.call_spec.in_spec.child(1).context
+        names = [n for n in self.arguments if n not in keywords] + keywords
+        spec = pytree.tree_structure({n: self.arguments[n] for n in names})
+        axes = [
+            {i: Dim.AUTO for i, n in enumerate(x.shape) if isinstance(n, torch.SymInt)}
+            if isinstance(x, torch.Tensor)
+            else None
+            for x in (node.meta.get("val") for node in user_inputs(program))
+        ]
+        return dict(pytree.tree_unflatten(axes, spec))
+
+
+def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
+    """A node for each leaf of the arguments. Its `val` is a fake tensor, or a constant."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    specs = program.graph_signature.input_specs
+    return [
+        node
+        for node, spec in zip(placeholders, specs, strict=True)
+        if spec.kind is InputKind.USER_INPUT
+    ]

@@ -1,0 +1,147 @@
+"""Compiles a module with IREE for this CPU, and runs it."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import re
+import subprocess
+import threading
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import Error
+from eqsat.ir.types import Array
+from eqsat.targets.backend import Backend, Runner, Writable
+
+FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-llvmcpu-stack-allocation-limit=131072",
+    "--iree-opt-level=O3",
+)
+#: What the `iree` target's output is meant to be compiled with, beside `FLAGS`.
+TILING = ("--iree-opt-data-tiling",)
+#: IREE reads an input where it is, if it starts at a multiple of this many bytes.
+_ALIGNMENT = 64
+_flags_lock = threading.Lock()
+
+
+def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> None:
+    from iree.compiler.tools.binaries import find_tool
+
+    command = [find_tool("iree-compile"), source, "-o", output, *FLAGS, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        found = re.search(r"error: (.{1,300})", done.stderr)
+        raise Error(f"IREE cannot compile it: {found[1] if found else 'it crashed'}")
+
+
+def build(
+    module: Writable,
+    path: Path,
+    dtypes: Collection[np.dtype[Any]],
+    flags: Sequence[str],
+) -> None:
+    # IREE narrows f64 by default, which suits only what is f32 outside.
+    wide = any(dtype in (np.float64, np.complex128) for dtype in dtypes)
+    source = path.with_suffix(".mlir")
+    try:
+        module.save(source, generic=True)  # the form that all versions of MLIR read
+        compile_file(
+            source, path, [*flags, *["--iree-input-demote-f64-to-f32=false"] * wide]
+        )
+    finally:
+        source.unlink(missing_ok=True)
+
+
+@functools.cache
+def _driver(threads: int) -> Any:
+    from iree.runtime import _binding as runtime
+
+    if threads == 1:
+        return runtime.create_hal_driver("local-sync")
+    with _flags_lock:  # a driver takes its options from the process's flags
+        runtime.parse_flags(
+            f"--task_topology_group_count={threads}",
+            f"--task_worker_stack_size={1 << 20}",
+            # Waking a worker takes longer than many dispatches do.
+            "--task_worker_spin_us=100",
+        )
+        return runtime.create_hal_driver("local-task")
+
+
+class _Function:
+    def __init__(self, path: Path, name: str, threads: int) -> None:
+        from iree import runtime
+
+        self._runtime, self._lock = runtime, threading.Lock()
+        self._device = _driver(threads).create_default_device()
+        instance = runtime.VmInstance()
+        with path.open("rb") as file:
+            contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        module = runtime.VmModule.wrap_buffer(instance, contents)
+        hal = runtime.create_hal_module(instance, self._device)
+        self._context = runtime.VmContext(instance, [hal, module])
+        self._function = module.lookup_function(name)
+        if self._function is None:
+            raise Error(f"IREE compiles only public functions, and @{name} is not")
+        declaration = self._function.reflection["iree.abi.declaration"]
+        self._inputs = re.findall(r"%input\d+: (\w+)", declaration)
+        self._outputs = re.findall(r"%output\d+: (\w+)", declaration)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        given = self._runtime.VmVariantList(len(inputs))
+        found = self._runtime.VmVariantList(len(self._outputs))
+        for x, kind in zip(inputs, self._inputs, strict=True):
+            if kind == "tensor":
+                given.push_ref(self._view(x))
+            elif x.dtype.kind in "biu":
+                given.push_int(int(x))
+            else:
+                given.push_float(float(x))
+        try:
+            with self._lock:
+                self._context.invoke(self._function, given, found)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise Error(f"IREE failed to run it: {str(error)[:300]}") from None
+        return [self._array(found, i, kind) for i, kind in enumerate(self._outputs)]
+
+    def _view(self, x: Array) -> Any:
+        runtime, allocator = self._runtime, self._device.allocator
+        element = runtime.dtypes.map_dtype_to_hal_element_type(x.dtype)
+        memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
+        usage = runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING
+        data = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+        if data.size and data.flags.writeable and not data.ctypes.data % _ALIGNMENT:
+            buffer = allocator.import_host_allocation(data, memory, usage)
+        else:
+            buffer = allocator.allocate_buffer_copy(memory, usage, self._device, data)
+        return runtime.HalBufferView(buffer, x.shape, element)
+
+    def _array(self, found: Any, position: int, kind: str) -> Array:
+        runtime = self._runtime
+        if kind != "tensor":
+            return np.asarray(found.get_variant(position))
+        view = found.get_as_object(position, runtime.HalBufferView)
+        # The buffer may be an input, or a constant in the file.
+        return np.array(runtime.DeviceArray(self._device, view).to_host())
+
+
+def _load(path: Path, function: str, threads: int) -> Runner:
+    return _Function(path, function, threads)
+
+
+BACKEND = Backend(
+    "IREE",
+    (".vmfb",),
+    ("iree-base-compiler", "iree-base-runtime"),
+    "iree",
+    # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
+    (functools.partial(build, flags=TILING), functools.partial(build, flags=())),
+    _load,
+)
