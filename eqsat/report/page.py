@@ -6,8 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
 #: A picture shows at most this many ops, and a table this many places.
 MAX_ROWS = 2000
 
@@ -35,7 +33,9 @@ def _lanes(nodes: Sequence[dict[str, Any]]) -> list[tuple[int, int, int]]:
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def _templates() -> Any:
+    import jinja2  # every result imports this module, and few draw a page
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("eqsat.report", "templates"),
         autoescape=True,
@@ -52,9 +52,9 @@ def _templates() -> jinja2.Environment:
 
 
 def page(data: dict[str, Any]) -> str:
-    return _templates().get_template("report.html").render(data)
+    return str(_templates().get_template("report.html").render(data))
 
 
 def summary(result: object) -> str:
     """What a notebook shows of a `Result`."""
-    return _templates().get_template("summary.html").render(result=result)
+    return str(_templates().get_template("summary.html").render(result=result))
