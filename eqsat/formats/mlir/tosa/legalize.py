@@ -253,7 +253,7 @@ _REDUCTIONS = {
 
 def reduction_name(v: Value) -> str:
     name = _REDUCTIONS.get(v.combine, "")
-    if v.op is not reductions.reduce:
+    if v.op is reductions.pool:
         require("max" in name, "TOSA has no such pooling")
         name = name.replace("reduce_max", "max_pool2d")
     require(takes(name.partition(" ")[0], v.element), "TOSA has no such reduction")
@@ -270,39 +270,12 @@ def _reduce(v: Value) -> Value:
     return reductions.reduce(reductions.reduce(x, v.combine, rest), v.combine, [first])
 
 
-@op
-def max_pool(x: Value, combine: Op[...], size: pr.Pair, window: pr.Window) -> Type:
-    """The largest element in each window of an NHWC image, which ignores its padding."""
-    padded = pr.pad_image(x, window.padding)
-    geometry = (1, *size, 1), (1, *window.strides, 1), (1,) * 4
-    return reductions.pool(padded, combine, *geometry).type
-
-
-_lowers(max_pool)(lambda v: v)
-
-
-def _unpadded(v: Value) -> tuple[Value, pr.Window]:
-    """A pool's operand without the padding that TOSA's op can add itself."""
-    [x], window = v.args, pr.Window(v.strides[1:3])
-    if x.op is not mv.pad or x.interior:
-        return x, window
-    low, high, start = static(x.low), static(x.high), splat_of(x.args[1])
-    neutral = repr(start) == repr(reductions.identity(v.combine, v.element))
-    if neutral and all(
-        max(a, b) < k for a, b, k in zip(low, high, v.window, strict=True)
-    ):
-        return x.args[0], window._replace(
-            padding=((low[1], high[1]), (low[2], high[2]))
-        )
-    return x, window
-
-
 @_lowers(reductions.pool)
 def _pool(v: Value) -> Value:
     reduction_name(v)
     ends = v.window[::3] + v.strides[::3]
     require(v.rank == 4 and set(ends + v.dilations) == {1}, "it is no NHWC pooling")
-    size, (x, window) = v.window[1:3], _unpadded(v)
+    size, window = v.window[1:3], pr.Window(v.strides[1:3])
     _require_level(size, window)
-    x, window = _whole_windows(x, size, window)
-    return max_pool(x, v.combine, size, window)
+    x, _ = _whole_windows(v.args[0], size, window)
+    return v.op.build((x,), v.attrs)

@@ -13,7 +13,6 @@ from eqsat.formats.mlir.program import MlirType
 from eqsat.formats.mlir.tosa.legalize import (
     centered_matmul,
     lower,
-    max_pool,
     reduction_name,
     spelling,
 )
@@ -184,6 +183,16 @@ def _conv(e: Emitter, v: Value) -> Register:
     return e.call(f"tosa.{name}2d", operands, geometry, v.type)
 
 
+def _unpadded(v: Value) -> tuple[Value, Sequence[int]]:
+    """A pool's operand without the padding that TOSA's op can add, and that padding."""
+    [x], start = v.args, reductions.identity(v.combine, v.element)
+    if x.op is mv.pad and repr(splat_of(x.args[1])) == repr(start):
+        axes = zip(x.low, x.high, v.window, strict=True)
+        if all(max(low, high) < size for low, high, size in axes):
+            return x.args[0], (x.low[1], x.high[1], x.low[2], x.high[2])
+    return x, (0,) * 4
+
+
 def _write(e: Emitter, v: Value) -> Register:
     if v.is_constant and (v.op is not mv.broadcast or splat_of(v) is not None):
         return _constant(e, v, MlirType.tensor(v.type))
@@ -203,16 +212,16 @@ def _write(e: Emitter, v: Value) -> Register:
     if v.op is mv.concat:
         first, *rest = _alike(e, v.args)
         return _moved(e, "concat", first, rest, v.type, f"axis = {v.axis} : i32")
-    if v.op in (reductions.reduce, max_pool):
+    if v.op in (reductions.reduce, reductions.pool):
         name, _, nan_mode = reduction_name(v).partition(" ")
         if v.op is reductions.reduce:
-            attributes = f"axis = {v.axes[0]} : i32"
+            x, attributes = v.args[0], f"axis = {v.axes[0]} : i32"
         else:
-            strides, _, (rows, columns) = v.window
-            attributes = f"kernel = {_array(v.size)}, pad = {_array(rows + columns)}"
-            attributes += f", stride = {_array(strides)}"
+            x, sides = _unpadded(v)
+            attributes = f"kernel = {_array(v.window[1:3])}, pad = {_array(sides)}"
+            attributes += f", stride = {_array(v.strides[1:3])}"
         attributes += f", nan_mode = {nan_mode}" * bool(nan_mode)
-        return _moved(e, name, _ordered(e, v.args[0]), [], v.type, attributes)
+        return _moved(e, name, _ordered(e, x), [], v.type, attributes)
     if v.op is resampling.resize:
         _, _, offset, border = zip(v.rows, v.columns, strict=True)
         shapes = [_shape(e, s) for s in ((*v.rows[:2], *v.columns[:2]), offset, border)]
@@ -227,7 +236,7 @@ TOSA = MlirDialect(
     lower,
     _write,
     _constant,
-    frozenset({"reshape"}),
+    frozenset({"reshape", "pad"}),
     _retyped,
     priced_lowered=True,
 )
