@@ -1,0 +1,174 @@
+"""Runs many programs at once, since starting a compiler takes longer than its work.
+
+A case is a module's text and the inputs of its @main. Its outcome is a list of arrays,
+or the error with which it was refused.
+"""
+
+import itertools
+import multiprocessing
+import re
+import subprocess
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+import numpy as np
+import oracle
+
+import eqsat
+from eqsat.targets.iree import runtime
+
+REFERENCE, LLVM = "the reference model", "LLVM"
+_TENSOR = re.compile(r"tensor<[^<>]*(?:<\w+>)?>")
+_BLOB = re.compile(r'(?m)^ *(\w+): "0x(\w{8})(\w*)"')
+
+
+def _function(text, name):
+    """A module's aliases and its function, renamed."""
+    aliases, _, body = text.replace("#map", f"#{name}_map").partition("module {\n")
+    return aliases, body[: body.index("\n}\n")].replace("@main", f"@{name}")
+
+
+def _inline_resources(text):
+    blobs = {name: data for name, _, data in _BLOB.findall(text)}
+    return re.sub(r"dense_resource<(\w+)>", lambda m: f'dense<"0x{blobs[m[1]]}">', text)
+
+
+def _together(texts):
+    """One function that calls each of these modules', and how many results each has."""
+    parts = [_function(_inline_resources(t), f"f{i}") for i, t in enumerate(texts)]
+    parts = [(a, body.replace("func.func", "func.func private")) for a, body in parts]
+    arguments, calls, results = [], [], []
+    for i, (_, body) in enumerate(parts):
+        given = _TENSOR.findall(body.partition("->")[0])
+        returned = _TENSOR.findall(body.partition("\n")[0].partition("->")[2])
+        names = ", ".join(f"%a{len(arguments) + j}" for j in range(len(given)))
+        arguments += given
+        calls.append(
+            f"%r{i}:{len(returned)} = call @f{i}({names}) : ({', '.join(given)}) -> ({', '.join(returned)})"
+        )
+        results.append([(f"%r{i}#{j}", t) for j, t in enumerate(returned)])
+    names, types = (
+        ", ".join(column) for column in zip(*itertools.chain(*results), strict=True)
+    )
+    signature = ", ".join(f"%a{j}: {t}" for j, t in enumerate(arguments))
+    lines = [
+        *itertools.chain(*zip(*parts, strict=True)),
+        f"func.func @main({signature}) -> ({types}) {{",
+    ]
+    text = "\n".join([*lines, *calls, f"return {names} : {types} }}"])
+    return text, [len(r) for r in results]
+
+
+def _by_halves(run, cases):
+    """`run(cases)`, where a refusal counts only for the case that causes it."""
+    try:
+        return run(cases) if cases else []
+    except (oracle.OracleError, eqsat.Error) as error:
+        if len(cases) == 1:
+            return [error]
+    half = len(cases) // 2
+    return _by_halves(run, cases[:half]) + _by_halves(run, cases[half:])
+
+
+def _on_oracle(runner, cases):
+    def run(some):
+        text, counts = _together([text for text, _ in some])
+        if runner is oracle.run_reference:
+            text = oracle.mlir_opt(text, "--inline=default-pipeline=", "--symbol-dce")
+        outputs = iter(runner(text, "main", [x for _, inputs in some for x in inputs]))
+        return [list(itertools.islice(outputs, count)) for count in counts]
+
+    return dict(zip(cases, _by_halves(run, list(cases.values())), strict=True))
+
+
+def _suits_reference(text, inputs):
+    """The reference model takes static TOSA in f32, and refuses sums that overflow,
+    powers of negative numbers and a result that is an input."""
+    foreign = re.search(
+        r"linalg\.|tensor\.|arith\.|\?|f64|i64|f16|pow|return %arg", text
+    )
+    extreme = (
+        (x == np.iinfo(x.dtype).min).any() or (x == np.iinfo(x.dtype).max).any()
+        for x in inputs
+        if x.dtype.kind == "i" and x.itemsize > 1
+    )
+    return not foreign and not any(extreme)
+
+
+def on_oracles(cases):
+    """For each case, the outcome on each oracle that was asked; the last one counts."""
+    cases = dict(enumerate(cases))
+    suited = {i: case for i, case in cases.items() if _suits_reference(*case)}
+    first = _on_oracle(oracle.run_reference, suited)
+    rest = {i: c for i, c in cases.items() if not isinstance(first.get(i), list)}
+    found = {REFERENCE: first, LLVM: _on_oracle(oracle.run_llvm, rest)}
+    return [{name: each[i] for name, each in found.items() if i in each} for i in cases]
+
+
+def valid_tosa(texts):
+    """Whether each text passes MLIR's validation of TOSA, with every extension."""
+    marked = (text.replace("@main", f"@valid{i}") for i, text in enumerate(texts))
+    done = subprocess.run(
+        [oracle.LLVM / "bin/mlir-opt", "--split-input-file", *oracle.VALIDATE_TOSA],
+        input="\n// -----\n".join(marked),
+        capture_output=True,
+        text=True,
+        timeout=oracle.TIMEOUT_SECONDS,
+        check=False,
+    )
+    return [f"@valid{i}(" in done.stdout for i in range(len(texts))]
+
+
+def _side_by_side(texts):
+    """One module of these functions, which IREE compiles each as it would alone."""
+    texts = [
+        t.replace("dense_resource<", f"dense_resource<f{i}_")
+        for i, t in enumerate(texts)
+    ]
+    parts = [_function(text, f"f{i}") for i, text in enumerate(texts)]
+    blobs = ", ".join(
+        f'f{i}_{name}: "0x{alignment}{data}"'
+        for i, text in enumerate(texts)
+        for name, alignment, data in _BLOB.findall(text)
+    )
+    resources = f"{{-# dialect_resources: {{ builtin: {{ {blobs} }} }} #-}}"
+    return "\n".join([*itertools.chain(*zip(*parts, strict=True)), resources])
+
+
+def _call_each(compiled, inputs):
+    bind = runtime.load(compiled)
+    try:
+        return [
+            [np.array(y.to_host()) for y in bind(f"f{i}", arrays)()]
+            for i, arrays in enumerate(inputs)
+        ]
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise oracle.OracleError(f"it fails as it runs: {error}") from None
+
+
+class Iree:
+    """Compiles with the manual's flags, and runs in a process that may crash."""
+
+    def __init__(self, cpu="host"):
+        self._flags = [*runtime.TILING, f"--iree-llvmcpu-target-cpu={cpu}"]
+        self._worker = None
+
+    def __call__(self, cases):
+        found = {}
+        for wide in (False, True):
+            some = {i: c for i, c in enumerate(cases) if ("f64" in c[0]) == wide}
+            found |= zip(some, _by_halves(self._run, list(some.values())), strict=True)
+        return [{"IREE": found[i]} for i in range(len(cases))]
+
+    def _run(self, cases):
+        text = _side_by_side([text for text, _ in cases])
+        wide = ["--iree-input-demote-f64-to-f32=false"] * ("f64" in cases[0][0])
+        compiled = runtime.compile_(text.encode(), [*self._flags, *wide])
+        context = multiprocessing.get_context("spawn")
+        self._worker = self._worker or ProcessPoolExecutor(1, context)
+        try:
+            return self._worker.submit(
+                _call_each, compiled, [x for _, x in cases]
+            ).result()
+        except BrokenExecutor:
+            self._worker = None
+            raise oracle.OracleError("it crashes as it runs") from None
