@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from eqsat.extract.graph import Graph, Option, Picks, options_of, strong_components
+from eqsat.extract.graph import Option, Options, Picks, options_of, strong_components
 from eqsat.extract.greedy import Greedy
 from eqsat.extract.problem import Choice, Problem
 
@@ -30,7 +30,7 @@ class Alternatives:
         self._uses.update(
             c for _, children, _ in self._chosen.values() for c in children
         )
-        paid: Graph = {eclass: [(0.0, (), node)] for eclass, node in choice.items()}
+        paid: Options = {eclass: [(0.0, (), node)] for eclass, node in choice.items()}
         self._completion = Greedy(self._graph | paid)
         self._picks = self._completion.picks | self._chosen
         components = strong_components(self._graph, choice)
@@ -100,7 +100,7 @@ class Alternatives:
     def _detours(self, eclass: int, users: set[int]) -> Picks:
         """Picks that compute `users` without `eclass`, for those that have any."""
         estimate = self._completion.estimate
-        graph: Graph = defaultdict(list)
+        graph: Options = defaultdict(list)
         original = {}
         for user in users - {eclass}:
             for option in self._graph[user]:

@@ -9,16 +9,16 @@ from eqsat.extract.problem import Problem
 Option = tuple[float, tuple[int, ...], int]
 """A way to compute a class: its cost, its sorted distinct children, and its e-node."""
 
-Graph = dict[int, list[Option]]
+Options = dict[int, list[Option]]
 """The options of each class. Every child is a key."""
 
 Picks = dict[int, Option]
 """An option per class, without cycles. It may hold classes that nothing needs."""
 
 
-def options_of(problem: Problem) -> Graph:
+def options_of(problem: Problem) -> Options:
     """The allowed e-nodes of each class. A class may be left with none."""
-    graph: Graph = defaultdict(list)
+    graph: Options = defaultdict(list)
     columns = zip(problem.eclass, problem.children, problem.cost, strict=True)
     for node, (eclass, children, cost) in enumerate(columns):
         if cost < math.inf and eclass not in children:
@@ -28,12 +28,12 @@ def options_of(problem: Problem) -> Graph:
     return graph
 
 
-def size(graph: Graph) -> int:
+def size(graph: Options) -> int:
     """The number of options."""
     return sum(map(len, graph.values()))
 
 
-def children_of(graph: Graph, eclass: int) -> list[int]:
+def children_of(graph: Options, eclass: int) -> list[int]:
     """The children of all of a class's options, with repeats."""
     return [child for _, children, _ in graph[eclass] for child in children]
 
@@ -55,7 +55,7 @@ def price(picks: Picks, roots: Iterable[int]) -> float:
     return math.fsum(cost for cost, _, _ in needed(picks, roots).values())
 
 
-def strong_components(graph: Graph, roots: Iterable[int]) -> list[list[int]]:
+def strong_components(graph: Options, roots: Iterable[int]) -> list[list[int]]:
     """The strongly connected components that the roots reach, children first.
 
     This is Tarjan's algorithm, with the roots as the children of a class -1.

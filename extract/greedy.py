@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from heapq import heapify, heappop, heappush
 
-from eqsat.extract.graph import Graph, Option, Picks
+from eqsat.extract.graph import Option, Options, Picks
 
 _GROUND = -1
 # Estimates can still grow exponentially where sharing is off the spines.
@@ -22,14 +22,14 @@ class Greedy:
     lies below the class where their spines meet. That is exact where nothing is shared.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Options) -> None:
         self.picks: Picks = {}
         self.estimate = {_GROUND: 0.0}
         # Depth, next class and a skew-binary shortcut, to meet in logarithmic time.
         self._spine = {_GROUND: (0, _GROUND, _GROUND)}
         self._settle_all(graph)
 
-    def _settle_all(self, graph: Graph) -> None:
+    def _settle_all(self, graph: Options) -> None:
         entries = [(eclass, option) for eclass in graph for option in graph[eclass]]
         waiting = [len(option[1]) for _, option in entries]
         users = defaultdict(list)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from eqsat.extract.graph import Graph, Option, children_of, size, strong_components
+from eqsat.extract.graph import Option, Options, children_of, size, strong_components
 
 _SHARED = -1
 # Another round of reductions pays only after one that left less than this share.
@@ -14,13 +14,15 @@ _PROGRESS = 0.8
 class Part:
     """A problem that shares no class with any other part."""
 
-    graph: Graph
+    graph: Options
     roots: list[int]
     components: list[list[int]]
     """The strongly connected components, children first."""
 
 
-def reduce(graph: Graph, roots: list[int]) -> tuple[dict[int, int], list[Part]] | None:
+def reduce(
+    graph: Options, roots: list[int]
+) -> tuple[dict[int, int], list[Part]] | None:
     """The e-nodes that need no search and the parts that do; None if infeasible."""
     costless = {c: [option for option in graph[c] if not option[0]] for c in graph}
     decided = derivable(costless)
@@ -40,7 +42,7 @@ def reduce(graph: Graph, roots: list[int]) -> tuple[dict[int, int], list[Part]] 
             return decided, _split(graph, roots, components)
 
 
-def derivable(graph: Graph) -> dict[int, int]:
+def derivable(graph: Options) -> dict[int, int]:
     """An e-node for each class that can be computed without a cycle."""
     users = defaultdict(list)
     waiting = {}
@@ -63,7 +65,7 @@ def derivable(graph: Graph) -> dict[int, int]:
     return nodes
 
 
-def _feasible(graph: Graph) -> Graph:
+def _feasible(graph: Options) -> Options:
     """The classes that can be computed, with the options that need only those."""
     classes = set(derivable(graph))
     return {
@@ -106,8 +108,11 @@ def _undominated(options: list[Option]) -> list[Option]:
 
 
 def _inline_private(
-    graph: Graph, roots: list[int], components: list[list[int]], decided: dict[int, int]
-) -> Graph:
+    graph: Options,
+    roots: list[int],
+    components: list[list[int]],
+    decided: dict[int, int],
+) -> Options:
     """Fold each class with one option into its users, if they exclude each other.
 
     They do where all are options of one class. The folded e-nodes go to `decided`.
@@ -118,7 +123,7 @@ def _inline_private(
         for child in children_of(graph, eclass):
             if owner.setdefault(child, eclass) != eclass:
                 owner[child] = _SHARED
-    reduced: Graph = {}
+    reduced: Options = {}
     private: dict[int, dict[int, Option]] = defaultdict(dict)
     # On a cycle, a class that comes after its owner is too late to be folded.
     passed = {_SHARED}
@@ -154,7 +159,7 @@ def _inlined(option: Option, inner: dict[int, Option]) -> Option:
 
 
 def _cut_at_forced(
-    graph: Graph, roots: list[int], components: list[list[int]]
+    graph: Options, roots: list[int], components: list[list[int]]
 ) -> list[int]:
     """Make roots of the classes that every program needs, and drop the edges to them.
 
@@ -177,7 +182,7 @@ def _cut_at_forced(
     return forced
 
 
-def _split(graph: Graph, roots: list[int], components: list[list[int]]) -> list[Part]:
+def _split(graph: Options, roots: list[int], components: list[list[int]]) -> list[Part]:
     """The weakly connected components, by union-find."""
     leader = {eclass: component[0] for component in components for eclass in component}
 

@@ -4,7 +4,7 @@ import math
 import time
 
 from eqsat.extract.alternatives import Alternatives
-from eqsat.extract.graph import Graph, Picks, options_of, size
+from eqsat.extract.graph import Options, Picks, options_of, size
 from eqsat.extract.greedy import Greedy
 from eqsat.extract.ilp import ilp
 from eqsat.extract.problem import Choice, Problem, cheaper, program, total
@@ -46,7 +46,7 @@ def alternatives(problem: Problem, choice: Choice) -> Alternatives:
     return Alternatives(problem, choice)
 
 
-def _favouring(graph: Graph, start: Choice) -> Graph:
+def _favouring(graph: Options, start: Choice) -> Options:
     """The graph with ties broken towards `start`, whose free classes are fixed."""
     kept = set(start.values())
     costless = {c: [o for o in graph[c] if o[2] in kept and not o[0]] for c in start}

@@ -67,11 +67,6 @@ def _elementwise(v: Value) -> Value:
     return v
 
 
-@_lowers(mv.assume)
-def _as_it_is(v: Value) -> Value:
-    return v
-
-
 @_lowers(mv.transpose, mv.reverse)
 def _moves(v: Value) -> Value:
     require_types("movement", v.element)
@@ -108,14 +103,8 @@ def _reshape(v: Value) -> Value:
 
 @_lowers(mv.broadcast)
 def _broadcast(v: Value) -> Value:
-    static(
-        [
-            n
-            for axis in zip(v.args[0].shape, v.shape, strict=True)
-            if len(set(axis)) > 1
-            for n in axis
-        ]
-    )
+    axes = zip(v.args[0].shape, v.shape, strict=True)
+    static([size for n, m in axes if n != m for size in (n, m)])
     return _moves(v)
 
 
@@ -169,7 +158,7 @@ def centered_matmul(a: Value, b: Value, zero_points: pr.Pair) -> Type:
     return pr.matmul(a, b, I32).type
 
 
-_lowers(centered_matmul)(lambda v: v)
+_lowers(centered_matmul, mv.assume)(lambda v: v)
 
 
 def _narrowed(x: Value) -> tuple[Value, int]:

@@ -124,8 +124,9 @@ def _movement(e: Emitter, v: Value) -> Register:
     return _reshaped(e, x, v.type, v.shape)
 
 
-def _zero_point(e: Emitter, x: Value, value: int = 0) -> Register:
-    return e.tensor(constant([value], x.element))
+def _zero_points(e: Emitter, v: Value, numbers: Sequence[int]) -> list[Register]:
+    pairs = zip(numbers, v.args, strict=False)
+    return [e.tensor(constant([number], x.element)) for number, x in pairs]
 
 
 def _factor(e: Emitter, x: Value) -> Register:
@@ -152,7 +153,7 @@ def _elementwise(e: Emitter, v: Value) -> Register:
     if name == "mul":
         operands.append(e.tensor(constant([0], I8)))
     elif name == "negate":
-        operands += [_zero_point(e, v)] * 2
+        operands += _zero_points(e, v, [0]) * 2
     elif name == "arithmetic_right_shift":
         attributes = "round = false"
     return e.call(f"tosa.{name}", operands, attributes, v.type)
@@ -168,14 +169,12 @@ def _conv(e: Emitter, v: Value) -> Register:
     bias = mv.reshape(bias, bias.shape[3:])
     if bias.is_constant:
         bias = mv.broadcast(bias, v.shape[3:])
-    zeros = [_zero_point(e, *pair) for pair in zip((x, w), v.zero_points, strict=True)]
-    narrow = F16 if x.element.bits == 8 else F32
-    geometry = f"stride = {_array(strides)}, acc_type = {narrow if v.element.is_float else v.element}"
+    zeros = _zero_points(e, v, v.zero_points)
+    total = v.element if v.element.is_integer else F16 if x.element.bits == 8 else F32
+    geometry = f"stride = {_array(strides)}, acc_type = {total}"
     if v.op is pr.conv_transpose:
-        name, geometry = (
-            "transpose_conv",
-            f"{geometry}, out_pad = {_array(rows + columns)}",
-        )
+        name = "transpose_conv"
+        geometry += f", out_pad = {_array(rows + columns)}"
     else:
         name = "depthwise_conv" if depthwise else "conv"
         geometry += f", pad = {_array(rows + columns)}, dilation = {_array(dilations)}"
@@ -200,11 +199,8 @@ def _write(e: Emitter, v: Value) -> Register:
         return _elementwise(e, v)
     if v.op in (*pr.CONVOLUTIONS, pr.conv_transpose):
         return _conv(e, v)
-    if v.op is pr.matmul:
-        zeros = [_zero_point(e, x) for x in v.args]
-        return e.call("tosa.matmul", [*map(e.tensor, v.args), *zeros], "", v.type)
-    if v.op is centered_matmul:
-        zeros = [_zero_point(e, *p) for p in zip(v.args, v.zero_points, strict=True)]
+    if v.op in (pr.matmul, centered_matmul):
+        zeros = _zero_points(e, v, (0, 0) if v.op is pr.matmul else v.zero_points)
         stored = [_stored(e, x) for x in v.args]
         alike = len({"!quant" in x.type.text for x in stored}) == 1
         operands = stored if alike else map(e.tensor, v.args)
