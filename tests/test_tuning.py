@@ -40,9 +40,9 @@ def test_writers_may_share_a_cache(tmp_path):
         Cache(tmp_path / "c.sqlite").put("cpu", str(i), {"direct": i})
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(put, range(40)))
+        list(pool.map(put, range(1, 41)))
     cache = Cache(tmp_path / "c.sqlite")
-    assert [cache.get("cpu", str(i))["direct"] for i in range(40)] == list(range(40))
+    assert all(cache.get("cpu", str(i)) == {"direct": i} for i in range(1, 41))
 
 
 def test_a_fit_finds_the_rates_that_made_the_times():

@@ -20,6 +20,8 @@ _FLAGS = frozenset(
     | {"nofold", "local_bound", "library_call"}
 )
 _OFF = ("none", False)
+#: Their regions run for only some elements.
+_CONDITIONAL = ("scf.if", "tensor.pad")
 _TRAPS = {kind.scalar["int"] for kind in ew.KINDS.values() if kind.traps}
 
 
@@ -36,7 +38,8 @@ def require_known(op: Operation, known: Container[str]) -> None:
 
 def may_trap(op: Operation) -> bool:
     """Whether some operands stop the program: a divisor of 0, an index too large."""
-    return op.name in _TRAPS or any(v.type.kind != "scalar" for v in op.operands)
+    indexed = op.operands[1:] and op.operands[0].type.kind != "scalar"
+    return op.name in _TRAPS or bool(indexed)
 
 
 def stays_whole(op: Operation) -> bool:
@@ -45,6 +48,6 @@ def stays_whole(op: Operation) -> bool:
         flags = (*_FLAGS.intersection(each.attributes), "roundingmode")
         if any(each.attributes.get(key, False) not in _OFF for key in flags):
             return True
-        if each.name == "scf.if" and any(map(may_trap, each.walk())):
+        if each.name in _CONDITIONAL and any(map(may_trap, [*each.walk()][1:])):
             return True
     return False
