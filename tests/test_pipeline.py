@@ -29,8 +29,11 @@ def test_the_same_bytes_and_no_higher_cost_the_second_time(target):
     assert ("tosa." in str(first.module)) == (target == "portable")
     again = eqsat.optimize(eqsat.parse(str(first.module)), target=target)
     assert again.cost_after <= again.cost_before * (1 + 1e-5)
-    # IREE's spellings read back as plain generics, which the model prices less well.
-    assert again.cost_after <= first.cost_after * (1 + 1e-5) or target == "iree"
+    for cost in (again.cost_before, again.cost_after):
+        assert cost == pytest.approx(first.cost_after, rel=0.1)
+    assert again.cost_after <= first.cost_after * (
+        1.02 if target == "iree" else 1 + 1e-5
+    )
 
 
 def test_unknown_ops_keep_their_order_attributes_and_locations(tmp_path):

@@ -147,8 +147,17 @@ class Extraction:
     @functools.cached_property
     def node_costs(self) -> dict[Node, float]:
         """What each op of the input costs."""
-        costs = {node: self.costs.total(node.terms) for node in self._open}
-        return {node: _FORBIDDEN if c == math.inf else c for node, c in costs.items()}
+        costs, made = {}, dict[Value | None, tuple[Value, ...]]()
+        for node in self._open:
+            # An op that undoes the last step of the one before it repeats none of the work.
+            earlier = {term for x in node.operands for term in made.get(x, ())}
+            made.update(dict.fromkeys(node.results, node.terms))
+            cost = self.costs.total(t for t in node.terms if t not in earlier)
+            if node.spelling and node.terms:  # the target may know the op as a whole
+                whole = self.costs.target.cost(node.spelled(node.operands))
+                cost = min(cost, whole or cost)
+            costs[node] = _FORBIDDEN if cost == math.inf else cost
+        return costs
 
     def _input(self) -> Choice:
         """The input as a choice: in each e-class, what was loaded first."""

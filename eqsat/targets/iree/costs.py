@@ -17,6 +17,7 @@ from eqsat.extract.work import (
     traffic,
     weights,
 )
+from eqsat.formats.mlir.linalg.form import Form, structured
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -44,7 +45,10 @@ def _elementwise(v: Value) -> Work:
 
 @IREE.of(mv.slice_)
 def _slice(v: Value) -> Work:
-    return {"byte": nbytes(v)}
+    """One plane of an outer axis, or every few, is read in place by the op after it."""
+    cut = [i for i, n in enumerate(v.shape) if n != v.args[0].shape[i]]
+    planes = len(cut) == 1 and (v.shape[cut[0]] == 1 or mv.steps_of(v)[cut[0]] > 1)
+    return {"op": 0.1} if planes and cut[0] < v.rank - 1 else {"byte": nbytes(v)}
 
 
 @IREE.of(mv.pad, mv.concat, mv.insert)
@@ -99,6 +103,31 @@ def _transformed(v: Value) -> Work:
         "op": 2,
         "transform": nbytes(tiled),
         "far byte": 2 * beyond_cache(traffic(v)),
+    }
+
+
+@IREE.of(structured)
+def _mixed(v: Value) -> Work | None:
+    """Half of a transform as it is written: planes times the columns of a matrix."""
+    form: Form = v.form
+    read = list(zip(v.args[: form.inputs], form.maps, strict=False))
+    columns = [m.projection for x, m in read if x.is_constant and x.rank == 1]
+    rows = max(columns, key=columns.count, default=None)
+    if form.reductions or not rows:
+        return None
+    planes = [
+        x
+        for x, m in read
+        if not x.is_constant and rows[0] not in (m.projection or rows)
+    ]
+    if min(len(planes), columns.count(rows)) < 3:
+        return None
+    size = sum(map(nbytes, planes))
+    # The two halves together read five thirds of the tiles' bytes.
+    return {
+        "op": 1,
+        "transform": 0.6 * size,
+        "far byte": beyond_cache(size + nbytes(v)),
     }
 
 
