@@ -19,13 +19,21 @@ Cost = Callable[[Value], float]
 
 
 def custom_op(
-    name: str, *, numpy: Callable[..., Any], cost: Cost | None = None
+    name: str,
+    *,
+    numpy: Callable[..., Any],
+    cost: Cost | None = None,
+    roles: str | Callable[..., str] = "",
 ) -> Callable[[Callable[P, Type]], Op[P]]:
     """Declare the MLIR op `name` by the function that gives its result's type.
 
     That function's parameters annotated `Value` are operands, and come first. The rest
     are attributes: numbers, strings and tuples of them. `numpy` takes the same, with
     arrays for operands. `cost` gives a term's seconds, where a target does not.
+
+    `roles` is an einsum signature such as `"...mk,...kn->...mn"`, in which `*` takes an
+    axis whole, or a function from the op's arguments to one. Slices, transposes and the
+    like then move through the op.
     """
     if name.count(".") < 1 or (name in LIFTS and not hasattr(LIFTS[name], "declared")):
         raise Error(f"{name!r} must be `dialect.op`, and no op that eqsat knows")
@@ -36,6 +44,7 @@ def custom_op(
             raise Error(f"{declared.name}: annotate its operands as `Value`")
         declared.family, declared.mlir_name = name, name
         declared.kernel, declared.cost = numpy, cost
+        declared.declare(roles=roles)
 
         @lifts(name, knows=" ".join(declared.attr_names))
         def lift(_: Scope, op: Operation, *operands: Value) -> Value:

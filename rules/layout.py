@@ -7,39 +7,24 @@ extraction picks the layouts for the whole graph.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from eqsat.egraph.rule import Function, rule, variables
+from eqsat.egraph.rule import Function, any_op, rule, variables
 from eqsat.errors import require
 from eqsat.ir.affine import inverse
+from eqsat.ir.roles import Roles, letters
 from eqsat.ir.sizes import Shape
-from eqsat.ir.value import Op, Value
+from eqsat.ir.value import Trait, Value
 from eqsat.ops.arithmetic import elementwise
 from eqsat.ops.movement import (
     Perm,
     broadcast_shape,
-    concat,
-    pad,
     reshape,
     reshaped_operand,
-    reverse,
-    slice_,
-    take,
     transpose,
 )
-from eqsat.ops.reductions import pool, reduce, softmax
-from eqsat.ops.resampling import interpolate
 
-f, x, y, z, rest, value = variables("f x y z rest value")
-perm, outer, to, other, axis, axes, combine = variables(
-    "perm outer to other axis axes combine"
-)
-a, b, c = variables("a b c")
-
-
-def _back(items: Sequence[Any], perm: Perm) -> list[Any]:
-    """Attributes for the axes of a transpose, as those for the axes of its operand."""
-    return [items[i] for i in inverse(perm)] if items else []
+f, x, y, before, after = variables("f x y before after")
+perm, outer, to, other = variables("perm outer to other")
 
 
 @rule(transpose(transpose(x, perm), outer))
@@ -54,82 +39,46 @@ def fuse_reshapes(x: Value, to: Shape) -> Value:
     return reshape(x, to)
 
 
-@rule(elementwise(f, transpose(x, perm)), name="sink-transpose")
-def past_unary(f: Function, x: Value, perm: Perm) -> Value:
+def _movable(f: Function, operands: Sequence[Value], at: int, perm: Perm) -> Roles:
+    """Roles that name each axis that `perm` moves in operand `at`; else declines."""
+    if Trait.ANY_LAYOUT in f.op.traits:
+        return Roles(tuple(letters(y.rank) for y in operands), letters(len(perm)))
+    roles = f.roles(operands)
+    axes = [roles.follows(at, i) for i, source in enumerate(perm) if i != source]
+    readers = {axis is not None and tuple(roles.sources(axis)) for axis in axes}
+    require(len(readers) == 1 and all(readers), "the op treats those axes differently")
+    return roles
+
+
+@rule(any_op(f, *before, transpose(x, perm), *after))
+def sink_transpose(
+    f: Function, before: list[Value], x: Value, perm: Perm, after: list[Value]
+) -> Value:
     """An op on a transpose is the transpose of that op, along the axes it had before."""
-    return transpose(f(x), perm)
+    require(f.op is not transpose, "two transposes fuse instead")
+    operands, at = [*before, transpose(x, perm), *after], len(before)
+    roles = _movable(f, operands, at, perm)
+    names = roles.operands[at]
+    swaps = {names[i]: names[j] for i, j in enumerate(inverse(perm)) if i != j}
+
+    def back(axes: str) -> list[int]:
+        return [axes.index(swaps[n]) if n in swaps else i for i, n in enumerate(axes)]
+
+    order = back(roles.result)
+    moved = [
+        transpose(y, back(a)) for y, a in zip(operands, roles.operands, strict=True)
+    ]
+    moved[at] = x
+    lists = [*f.op.per_axis_attrs, f.op.shape_attr]
+    f = f.changed(lists, lambda items: items and [items[i] for i in order])
+    f = f.changed([f.op.axis_attr], lambda axes: _renumbered(axes, order))
+    return transpose(f(*moved), inverse(order))
 
 
-@rule(elementwise(f, transpose(x, perm), y), name="sink-transpose")
-def past_first(f: Function, x: Value, y: Value, perm: Perm) -> Value:
-    return transpose(f(x, transpose(y, inverse(perm))), perm)
-
-
-@rule(elementwise(f, y, transpose(x, perm)), name="sink-transpose")
-def past_second(f: Function, x: Value, y: Value, perm: Perm) -> Value:
-    return transpose(f(transpose(y, inverse(perm)), x), perm)
-
-
-@rule(elementwise(f, transpose(x, perm), y, z), name="sink-transpose")
-def past_ternary(f: Function, x: Value, y: Value, z: Value, perm: Perm) -> Value:
-    return transpose(f(x, *(transpose(v, inverse(perm)) for v in (y, z))), perm)
-
-
-@rule(slice_(transpose(x, perm), a, b, c), name="sink-transpose")
-def past_slice(x: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -> Value:
-    return transpose(slice_(x, *(_back(items, perm) for items in (a, b, c))), perm)
-
-
-@rule(pad(transpose(x, perm), value, a, b, c), name="sink-transpose")
-def past_pad(x: Value, value: Value, perm: Perm, a: Shape, b: Shape, c: Shape) -> Value:
-    return transpose(pad(x, value, *(_back(items, perm) for items in (a, b, c))), perm)
-
-
-@rule(pool(transpose(x, perm), combine, a, b, c), name="sink-transpose")
-def past_pool(
-    x: Value, perm: Perm, combine: Op[...], a: Shape, b: Shape, c: Shape
-) -> Value:
-    return transpose(
-        pool(x, combine, *(_back(items, perm) for items in (a, b, c))), perm
+def _renumbered(axes: int | Sequence[int], order: list[int]) -> int | list[int]:
+    return (
+        order.index(axes) if isinstance(axes, int) else sorted(map(order.index, axes))
     )
-
-
-@rule(reduce(transpose(x, perm), combine, axes), name="sink-transpose")
-def past_reduce(x: Value, perm: Perm, combine: Op[...], axes: Sequence[int]) -> Value:
-    return transpose(reduce(x, combine, sorted(perm[i] for i in axes)), perm)
-
-
-@rule(concat([transpose(x, perm), *rest], axis), name="sink-transpose")
-def past_concat(x: Value, rest: list[Value], perm: Perm, axis: int) -> Value:
-    others = [transpose(part, inverse(perm)) for part in rest]
-    return transpose(concat([x, *others], perm[axis]), perm)
-
-
-@rule(reverse(transpose(x, perm), axis), name="sink-transpose")
-def past_reverse(x: Value, perm: Perm, axis: int) -> Value:
-    return transpose(reverse(x, perm[axis]), perm)
-
-
-@rule(softmax(transpose(x, perm), axis), name="sink-transpose")
-def past_softmax(x: Value, perm: Perm, axis: int) -> Value:
-    return transpose(softmax(x, perm[axis]), perm)
-
-
-@rule(take(transpose(x, perm), axis, a), name="sink-transpose")
-def past_take(x: Value, perm: Perm, axis: int, a: Sequence[int]) -> Value:
-    return transpose(take(x, perm[axis], a), perm)
-
-
-@rule(interpolate(transpose(x, perm), axis, a, b, c), name="sink-transpose")
-def past_interpolate(
-    x: Value,
-    perm: Perm,
-    axis: int,
-    a: Sequence[int],
-    b: Sequence[int],
-    c: Sequence[float],
-) -> Value:
-    return transpose(interpolate(x, perm[axis], a, b, c), perm)
 
 
 def _fitted(y: Value, x: Value, to: Shape) -> Value:
@@ -141,19 +90,16 @@ def _fitted(y: Value, x: Value, to: Shape) -> Value:
     return reshape(y, shape or ())
 
 
-@rule(elementwise(f, reshape(x, to)), name="sink-reshape")
-def reshape_past_unary(f: Function, x: Value, to: Shape) -> Value:
-    """An elementwise op on a reshape is the reshape of that op."""
-    return reshape(f(x), to)
-
-
-@rule(elementwise(f, reshape(x, to), y), name="sink-reshape")
-def reshape_past_constant(f: Function, x: Value, y: Value, to: Shape) -> Value:
-    return reshape(f(x, _fitted(y, x, to)), to)
-
-
-@rule(elementwise(f, reshape(x, to), y, z), name="sink-reshape")
+@rule(elementwise(f, *before, reshape(x, to), *after), name="sink-reshape")
 def reshape_past_constants(
-    f: Function, x: Value, y: Value, z: Value, to: Shape
+    f: Function, before: list[Value], x: Value, to: Shape, after: list[Value]
 ) -> Value:
-    return reshape(f(x, _fitted(y, x, to), _fitted(z, x, to)), to)
+    """An elementwise op on reshapes and constants is the reshape of that op."""
+    first, last = ([_fitted(y, x, to) for y in side] for side in (before, after))
+    return reshape(f(*first, x, *last), to)
+
+
+@rule(elementwise(f, reshape(x, to), reshape(y, to)), name="sink-reshape")
+def two_reshapes(f: Function, x: Value, y: Value, to: Shape) -> Value:
+    require(x.shape == y.shape, "the operands come from different shapes")
+    return reshape(f(x, y), to)

@@ -5,20 +5,29 @@ from __future__ import annotations
 import random
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eqsat.checking.choices import Choices, Record, varied
 from eqsat.checking.samplers import ELEMENTS, Source, sample
+from eqsat.egraph.matching import bindings, in_family, spreads
 from eqsat.egraph.numerics import Numerics
+from eqsat.egraph.query import is_many
 from eqsat.egraph.rule import Function, Rule
 from eqsat.errors import Declined, Unsupported, require
 from eqsat.ir.types import Element
-from eqsat.ir.value import Op, Pattern, Value, Variable, postorder
-from eqsat.ops.arithmetic import KINDS
+from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable, postorder
 from eqsat.ops.constants import leaf, scalar
 
 #: Larger terms are slow to test, and show nothing more.
 MAX_ELEMENTS = 1 << 17
+
+
+class Palette(NamedTuple):
+    """What cases are made of: element types, and the ops that a variable may be."""
+
+    elements: Sequence[Element]
+    ops: Sequence[Op[...]]
 
 
 class Case(NamedTuple):
@@ -34,11 +43,20 @@ class Case(NamedTuple):
 class Instance:
     """Builds a pattern's ops, operands first, and binds its variables."""
 
-    def __init__(self, choices: Choices, elements: Sequence[Element]) -> None:
-        self._choices, self._source = choices, Source(choices, elements)
+    def __init__(self, choices: Choices, palette: Palette) -> None:
+        self._choices, self._ops = choices, palette.ops
+        self._source = Source(choices, palette.elements)
         self._built: dict[Pattern, Value] = {}
         self.bound: dict[str, Any] = {}
         self.progress = 0
+
+    def left_side(self, rule: Rule) -> list[Value]:
+        if not rule.sampler:
+            return [self.build(pattern) for pattern in rule.patterns]
+        term = rule.sampler(self._source)
+        self.bound = next(bindings(rule.patterns[0], term), {})
+        require(self.bound, "it simplifies")
+        return [term]
 
     def build(self, pattern: Pattern) -> Value:
         if pattern not in self._built:
@@ -50,24 +68,22 @@ class Instance:
         parts = [self.build(a) if isinstance(a, Pattern) else a for a in pattern.args]
         self._choices.topic = str(self.progress)
         op = self._op(pattern)
-        wanted = [item for part in parts for item in self._spread(part)]
+        total = op.arity
+        if op.variadic:
+            total = sum(source.pick([2, 1, 3, 4]) if is_many(p) else 1 for p in parts)
+        options = list(spreads(replace(pattern, args=tuple(parts)), total))
+        require(options, "the op takes another number of operands")
+        wanted = source.pick(options) if options[1:] else options[0]
         given = [bound.get(w.name) if isinstance(w, Variable) else w for w in wanted]
-        made = list(
-            sample(source, op, [x if isinstance(x, Value) else None for x in given])
-        )
+        made = sample(source, op, [x if isinstance(x, Value) else None for x in given])
         count = len(made) - len(op.attr_names)
-        operands, attrs = made[:count], made[count:]
-        if many := next((p for p in parts if isinstance(p, Variable) and p.many), None):
-            start = parts.index(many)
-            bound[many.name] = operands[start : start + count - len(parts) + 1]
-        else:
-            operands = [self._bind(w, x) for w, x in zip(wanted, operands, strict=True)]
-        for w, x in zip(wanted, operands, strict=False):
-            self._bind(w, x)
+        # A sampler may choose how many operands there are.
+        wanted = (wanted + wanted[-1:] * count)[:count]
+        bound.update({p.name: [] for p in parts if is_many(p)})
+        operands = [self._bind(w, x) for w, x in zip(wanted, made, strict=False)]
+        attrs = made[count:]
         if isinstance(pattern.op, Variable):
-            attrs = list(
-                bound.setdefault(pattern.op.name, Function(op, tuple(attrs))).attrs
-            )
+            attrs = bound.get(pattern.op.name, Function(op, tuple(attrs))).attrs
         else:
             attrs = [
                 bound.get(w.name, a) if isinstance(w, Variable) else w
@@ -86,6 +102,8 @@ class Instance:
                 else w == found,
                 "it simplifies",
             )
+        if isinstance(pattern.op, Variable):
+            bound[pattern.op.name] = Function(op, term.attrs)
         self.progress += 1
         return term
 
@@ -94,14 +112,18 @@ class Instance:
             return pattern.op
         if pattern.op.name in self.bound:
             return self.bound[pattern.op.name].op  # type: ignore[no-any-return]
-        return self._source.pick([op for op in KINDS if op.arity == len(pattern.args)])
-
-    def _spread(self, part: Any) -> list[Any]:
-        if isinstance(part, Variable) and part.many:
-            return [None] * self._source.pick([2, 1, 3, 4])
-        return [part]
+        ops = [op for op in self._ops if in_family(op, pattern)]
+        if not any(map(is_many, pattern.args)):
+            ops = [op for op in ops if op.arity == len(pattern.args)]
+        require(ops, "there is no such op")
+        # By family first, or the many elementwise ops would crowd the others out.
+        family = self._source.pick(list(dict.fromkeys(op.family for op in ops)))
+        return self._source.pick([op for op in ops if op.family == family])
 
     def _bind(self, wanted: Any, made: Value) -> Value:
+        if is_many(wanted):
+            self.bound[wanted.name].append(made)
+            return made
         if isinstance(wanted, Variable):
             return self.bound.setdefault(wanted.name, made)  # type: ignore[no-any-return]
         if wanted is None or isinstance(wanted, Value):
@@ -110,13 +132,11 @@ class Instance:
         return scalar(wanted, made)
 
 
-def attempt(
-    rule: Rule, choices: Choices, elements: Sequence[Element] = ELEMENTS
-) -> Case | tuple[int, str]:
+def attempt(rule: Rule, choices: Choices, palette: Palette) -> Case | tuple[int, str]:
     """A case, or else how many steps the attempt got through and why it ended."""
-    instance = Instance(choices, elements)
+    instance = Instance(choices, palette)
     try:
-        left = [instance.build(pattern) for pattern in rule.patterns]
+        left = instance.left_side(rule)
         require(len(set(left)) == len(left), "two outputs are one")
     except (Declined, Unsupported, ValueError, IndexError):
         return instance.progress, ""
@@ -137,8 +157,12 @@ class Finder:
         seed: int,
         attempts: int,
         elements: Sequence[Element] = ELEMENTS,
+        ops: Sequence[Op[...]] = (),
     ) -> None:
-        self._rule, self._attempts, self._elements = rule, attempts, elements
+        """By default, an op variable is any of eqsat's own ops."""
+        own = [op for op in WITH_ROLES if not op.mlir_name]
+        self._rule, self._attempts = rule, attempts
+        self.palette = Palette(elements, ops or own)
         self._rng = random.Random(f"{seed} {rule.patterns}")
         self.nearest: dict[tuple[int, str], Record] = {}
 
@@ -153,7 +177,7 @@ class Finder:
                 varied(rng.choice(pool), rng) if pool and rng.random() < 0.8 else None
             )
             choices = Choices(rng, start)
-            found = attempt(self._rule, choices, self._elements)
+            found = attempt(self._rule, choices, self.palette)
             if not isinstance(found, Case):
                 self.nearest[found] = choices.record
             elif tuple(found.left) not in seen:

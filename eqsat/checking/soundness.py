@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.checking.cases import Case, Finder, attempt
+from eqsat.checking.cases import Case, Finder, Palette, attempt
 from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.prove import refute
 from eqsat.checking.values import evaluate, ordinary, sprinkled
@@ -19,7 +19,7 @@ from eqsat.egraph.rule import Rule
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.sizes import static
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import WITH_ROLES, Op, Trait, Value, postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
 from eqsat.validation.compare import error_between
@@ -55,11 +55,7 @@ def _rounding(rule: Rule, case: Case) -> float | None:
     if element and rule.error is not None:
         return (4 * rule.error + 16) * element.epsilon
     # The order of a sum is free, and NumPy takes it from the memory layout.
-    sums = any(
-        t.op.name in ("reduce", "pool", "softmax", "matmul", "structured")
-        or "conv" in t.op.name
-        for t in terms
-    )
+    sums = any(Trait.SUMS in t.op.traits for t in terms)
     return 16 * element.epsilon if element and sums else None
 
 
@@ -112,10 +108,10 @@ def _retest(rule: Rule, case: Case, earlier: Failure) -> Failure | None:
     return _test(rule, case) or compare(rule, case, inputs)
 
 
-def _shrunk(rule: Rule, failure: Failure) -> Failure:
+def _shrunk(rule: Rule, failure: Failure, palette: Palette) -> Failure:
     for _ in range(200):
         cases = (
-            attempt(rule, Choices(random.Random(0), r))
+            attempt(rule, Choices(random.Random(0), r), palette)
             for r in simpler(failure.case.record)
         )
         smaller = (
@@ -150,8 +146,11 @@ def _prove(finding: Finding, case: Case) -> None:
     finding.failure = (inputs and compare(finding.rule, case, inputs)) or None
 
 
-def check(rule: Rule, examples: int = 60, seed: int = 0) -> Finding:
-    finding, finder = Finding(rule), Finder(rule, seed, ATTEMPTS)
+def check(
+    rule: Rule, examples: int = 60, seed: int = 0, ops: Sequence[Op[...]] = WITH_ROLES
+) -> Finding:
+    """`ops` are those that a variable may stand for: by default, the user's too."""
+    finding, finder = Finding(rule), Finder(rule, seed, ATTEMPTS, ops=ops)
     asked: set[object] = {None}
     try:
         for case in itertools.islice(finder, examples):
@@ -161,7 +160,7 @@ def check(rule: Rule, examples: int = 60, seed: int = 0) -> Finding:
                 asked.add(form)
                 _prove(finding, case)
             if finding.failure:
-                finding.failure = _shrunk(rule, finding.failure)
+                finding.failure = _shrunk(rule, finding.failure, finder.palette)
                 finding.fault = "the two sides differ"
                 return finding
             finding.tested += 1

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat.egraph.graph import SUPERSEDED, Answer
+from eqsat.egraph.matching import in_family, spreads
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.snapshot import ENode, Match
 from eqsat.ir.exclusive import exclusive
-from eqsat.ir.value import Pattern, Variable
-from eqsat.ops.arithmetic import KINDS
+from eqsat.ir.value import Pattern, Trait, Variable
 from eqsat.pipeline.explain import Explanation, Place
 from eqsat.pipeline.extraction import Extraction
 from eqsat.report import duration
@@ -33,9 +33,10 @@ class Matcher:
         if not isinstance(pattern, Pattern):
             return 0, ""
         tries = [
-            self._operands(pattern, self._heads[node.head].op.name, children)
+            self._operands(parts, self._heads[node.head].op.name, children)
             for node in self._members[eclass]
             for children in self._orders(pattern, node)
+            for parts in spreads(pattern, len(children))
         ]
         if tries:
             return max(tries, key=lambda t: (not t[1], t[0]))
@@ -56,21 +57,17 @@ class Matcher:
 
     def _orders(self, pattern: Pattern, node: ENode) -> Iterator[Sequence[int]]:
         head = self._heads[node.head]
-        same = head.op.family == pattern.family and len(node.children) == len(
-            pattern.args
-        )
-        if not head.atom and (
-            same if isinstance(pattern.op, Variable) else head.op is pattern.op
-        ):
+        any_op = isinstance(pattern.op, Variable) and in_family(head.op, pattern)
+        if not head.atom and (any_op or head.op is pattern.op):
             yield node.children
-            if head.op in KINDS and KINDS[head.op].commutative:
+            if Trait.COMMUTATIVE in head.op.traits:
                 yield node.children[::-1]
 
     def _operands(
-        self, pattern: Pattern, name: str, children: Sequence[int]
+        self, parts: Sequence[Any], name: str, children: Sequence[int]
     ) -> tuple[int, str]:
         count = 1
-        for i, (part, child) in enumerate(zip(pattern.args, children, strict=False)):
+        for i, (part, child) in enumerate(zip(parts, children, strict=True)):
             matched, obstacle = self.follow(part, child)
             count += matched
             if obstacle:

@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,18 @@ _PRELUDE = """
 (sort T)
 (constructor id (i64) T)
 (function info (T) i64 :merge (max old new))
+(function marks (T) i64 :merge (| old new))
+(relation marked (i64 i64))
 (relation merged (T i64))
 (relation same (i64 i64))
 (relation enabled (i64))
 (relation integer (i64))
 (ruleset load) (ruleset search) (ruleset apply)
+(sort Key (Vec i64))
+(relation fresh (Key))
+(rule ((fresh k)) ((delete (fresh k))) :ruleset search)
 (rule ((same a b)) ((union (id a) (id b))) :ruleset load)
+(rule ((marked a m)) ((set (marks (id a)) m)) :ruleset load)
 """
 #: In a table of makers, what the e-graph was loaded with.
 INPUT = -1
@@ -41,10 +48,13 @@ _FORKED = (
     "since egglog's threads do not survive a fork; "
     'start workers with multiprocessing.get_context("spawn")'
 )
-_forks_since_import = []
-os.register_at_fork(
-    after_in_child=lambda: _forks_since_import.append("egglog.bindings" in sys.modules)
-)
+_forks_since_import: list[bool] = []
+if hasattr(os, "fork"):
+    os.register_at_fork(
+        after_in_child=lambda: _forks_since_import.append(
+            "egglog.bindings" in sys.modules
+        )
+    )
 
 
 def _words(prefix: str, count: int) -> str:
@@ -57,7 +67,7 @@ class Engine:
     Only the thread that made an engine may use it, and that thread must close it.
     """
 
-    def __init__(self, symbols: Symbols, folder: Path | None = None) -> None:
+    def __init__(self, symbols: Symbols) -> None:
         if any(_forks_since_import):
             raise Error(_FORKED)
         # Imported late, so that a process that has not searched may still fork.
@@ -122,7 +132,7 @@ class Engine:
                 f"(relation load_{name} ({'i64 ' * (4 + arity)}))"
                 f"(rule ((load_{name} i o h n {_words('a', arity)}))"
                 f" ((let e ({name} o h {operands})) (union (id i) e)"
-                f" (set (info e) n) (set (made_{name} h {operands}) {INPUT})) :ruleset load)"
+                f" (set (info e) n) (set (marks e) 0) (set (made_{name} h {operands}) {INPUT})) :ruleset load)"
             )
         return f"load_{name}"
 
@@ -131,11 +141,14 @@ class Engine:
         """A query's row of matches, and the key that ends it."""
         count = len(query.variables)
         key = f"{_words('h', len(query.nodes))} {_words('i', count)}"
+        key += " m" * bool(query.reached)
         roots = " ".join(f"n{i}" for i in query.roots)
         return f"(match{number} {roots} {_words('v', count)} {key})", key
 
-    def search_for(self, number: int, query: Query) -> None:
+    def search_for(self, number: int, query: Query, mark: int) -> None:
         facts = [f"(= i{i} (info v{i}))" for i in range(len(query.variables))]
+        if query.reached:
+            facts.append(f"(= m (& (marks {query.reached}) {mark}))")
         for i, (pattern, table, operands) in enumerate(query.nodes):
             any_op = isinstance(pattern.op, Variable)
             op = f"o{i}" if any_op else self._symbols.op(pattern.op)  # type: ignore[arg-type]
@@ -154,8 +167,8 @@ class Engine:
         )
         self._commands.append(
             f"(relation match{number} ({classes} {numbers}))"
-            f"(relation key{number} ({numbers})) (enabled {number})"
-            f"(rule ({' '.join(facts)}) ({match} (key{number} {key})) :ruleset search)"
+            f"(enabled {number})"
+            f"(rule ({' '.join(facts)}) ({match} (fresh (vec-of {number} {key}))) :ruleset search)"
         )
 
     def answers(self, number: int, query: Query, structure: Structure) -> str:
@@ -170,7 +183,7 @@ class Engine:
             )
             actions = [
                 f"(let r{i} ({self.table(table)} p{i} q{i} {' '.join(operands)}))"
-                f"(set (info r{i}) s{i})"
+                f"(set (info r{i}) s{i}) (set (marks r{i}) 0)"
                 f"(set (made_{self.table(table)} q{i} {' '.join(operands)}) a)"
                 for i, (table, operands) in enumerate(nodes)
             ]
@@ -193,11 +206,17 @@ class Engine:
     def sizes(self) -> dict[str, int]:
         return dict(self.run("(print-size)")[-1].sizes)
 
-    def keys(self, number: int, known: int) -> Iterable[tuple[int, ...]]:
-        """A query's keys, oldest first, less the first `known`."""
-        text = str(self.run(f"(print-function key{number})")[-1])
-        rows = re.findall(rf"^\s*\(key{number} ([^)]*)\)", text, re.MULTILINE)
-        return (tuple(map(int, row.split())) for row in rows[known:])
+    def keys(self) -> dict[int, list[tuple[int, ...]]]:
+        """By query, the keys of the matches that the last search found.
+
+        A key that an earlier search gave may come again.
+        """
+        found = defaultdict(list)
+        text = str(self.run("(print-function fresh)")[-1])
+        for row in re.findall(r"^\s*\(fresh \(vec-of ([^)]*)\)", text, re.MULTILINE):
+            number, *key = map(int, row.split())
+            found[number].append(tuple(key))
+        return found
 
     def freeze(self) -> tuple[Any, Callable[[Any], int]]:
         """Every table by name, and the function that reads an integer in one.

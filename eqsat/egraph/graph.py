@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import logging
 import math
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from eqsat.egraph.engine import Engine
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.origins import Origins
 from eqsat.egraph.query import Query, queries
-from eqsat.egraph.rule import Rule
+from eqsat.egraph.rule import Reach, Rule
 from eqsat.egraph.symbols import Symbols, table_of
 from eqsat.errors import Declined
 from eqsat.ir.value import Value, postorder
 
-MAX_ITERATIONS = 100
+#: A rewrite that moves along the program takes a few iterations for each op it passes.
+MAX_ITERATIONS, ITERATIONS_PER_OP = 100, 4
 SATURATED = "saturated"
 SUPERSEDED = "a cheaper form has other constants here"
 _log = logging.getLogger(__name__)
@@ -62,24 +61,30 @@ class Search:
 
 
 class EGraph:
-    """Terms, and all that rules find equal to them. `Snapshot` reads it."""
+    """Terms, and all that rules find equal to them. `Snapshot` reads it.
+
+    `results` are the terms that are needed for their own sake: by default, those that
+    nothing uses.
+    """
 
     def __init__(
         self,
         terms: Iterable[Value],
         equal: Iterable[tuple[Value, Value]] = (),
+        results: Sequence[Value] = (),
     ) -> None:
         self.symbols = Symbols()
-        self._folder = tempfile.TemporaryDirectory(prefix="eqsat-")
-        self.engine = Engine(self.symbols, Path(self._folder.name))
+        self.engine = Engine(self.symbols)
         self.searches: dict[Any, Search] = {}
         self.answers: list[Answer] = []
         self.statistics = Statistics()
         #: A number for every term loaded, operands first.
         self.ids: dict[Value, int] = {}
+        self._marks: dict[Reach | None, int] = {None: 0}
         self._origins = Origins()
         #: The heads of constants that late rules pass over.
         self.superseded: set[int] = set()
+        self._waiting: dict[Any, Query] = {}
         self._searched: tuple[int, int] = 0, 0
         for root in terms:
             self._load(root)
@@ -87,35 +92,64 @@ class EGraph:
             self.engine.insert("same", (self.ids[a], self.ids[b]))
         self.engine.step("load")
         self._given = len(self.symbols.heads)
+        used = {arg for term in self.ids for arg in term.args}
+        self._results = results or [term for term in self.ids if term not in used]
 
     def _load(self, root: Value) -> None:
         for term in postorder([root], self.ids, constants=False) or [root]:
             operands = () if term.is_constant else term.args
             for each in (*operands, term):
                 if each not in self.ids:
-                    self.ids[each] = len(self.ids)
-                    args = [self.ids[a] for a in operands] if each is term else []
-                    row = self.ids[each], *self.symbols.columns(each), *args
-                    self.engine.insert(self.engine.loader(table_of(each)), row)
+                    self._add(each, operands if each is term else ())
+
+    def _add(self, term: Value, operands: Sequence[Value]) -> None:
+        number = self.ids[term] = len(self.ids)
+        args = map(self.ids.__getitem__, operands)
+        row = number, *self.symbols.columns(term), *args
+        self.engine.insert(self.engine.loader(table_of(term)), row)
+
+    def _mark(self, reach: Reach | None) -> int:
+        """The bit that is set in the e-classes that a reach finds."""
+        if reach and reach not in self._marks:
+            self._marks[reach] = 1 << len(self._marks)
+            for term in reach.find(self._results):
+                self.engine.insert("marked", (self.ids[term], self._marks[reach]))
+            self.engine.step("load")
+        return self._marks[reach]
+
+    def _depth(self) -> int:
+        """The most ops on one path through the input."""
+        depths: dict[Value, int] = {}
+        for term in self.ids:
+            depths[term] = 1 + max((depths.get(a, 0) for a in term.args), default=0)
+        return max(depths.values(), default=0)
 
     @property
     def has_new_constants(self) -> bool:
         return bool(self._origins)
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self.engine.close()
 
     def match(self, rules: Sequence[Rule]) -> dict[str, int]:
         """Find the rules' new matches, and give the size of every table."""
-        # Compiling a query costs more than running it, so each waits for its ops.
+        # Compiling a query costs more than running it, so each waits until it may match.
         present = {*self.engine.tables, *self.symbols.ops}
         if self._searched != (len(present), len(rules)):
             self._searched = len(present), len(rules)
-            for rule in [*rules, *(r.reverse for r in rules if r.reverse)]:
-                for key, query in queries(rule, self.engine.tables, self.symbols.ops):
-                    if key not in self.searches:
-                        search = self.searches[key] = Search(len(self.searches), query)
-                        self.engine.search_for(search.number, query)
+            self._waiting = {
+                key: query
+                for rule in [*rules, *(r.reverse for r in rules if r.reverse)]
+                for key, query in queries(rule, self.engine.tables, self.symbols.ops)
+                if key not in self.searches
+            }
+        for key, query in list(self._waiting.items()):
+            if query.may_match(self.symbols):
+                search = Search(len(self.searches), self._waiting.pop(key))
+                self.searches[key] = search
+                self.engine.search_for(
+                    search.number, query, self._mark(query.rule.reach)
+                )
         self.engine.step("search")
         return self.engine.sizes()
 
@@ -128,14 +162,18 @@ class EGraph:
     ) -> None:
         """Apply rules until nothing changes. One that would pass the limit is left out."""
         statistics = self.statistics
-        for _ in range(MAX_ITERATIONS):
+        for _ in range(MAX_ITERATIONS + ITERATIONS_PER_OP * self._depth()):
             sizes = self.match(rules)
             statistics.nodes.append(sum(sizes[t] for t in self.engine.tables.values()))
             _log.info("saturating: %d e-nodes", statistics.nodes[-1])
             room = node_limit - statistics.nodes[-1]
+            keys = self.engine.keys()
             for search in self.searches.values():
                 if search.enabled:
-                    room -= self._advance(search, sizes, numerics, room, deadline)
+                    count, found = sizes[f"match{search.number}"], keys[search.number]
+                    room -= self._advance(
+                        search, count, found, numerics, room, deadline
+                    )
             if time.monotonic() > deadline:
                 statistics.stop = "time limit"
                 return
@@ -146,19 +184,20 @@ class EGraph:
     def _advance(
         self,
         search: Search,
-        sizes: dict[str, int],
+        matches: int,
+        found: Sequence[tuple[int, ...]],
         numerics: Numerics,
         room: float,
         deadline: float,
     ) -> int:
         """Answer a search's new keys, and give the most e-nodes that it will add."""
-        name, matches = search.query.rule.name, sizes[f"match{search.number}"]
+        name = search.query.rule.name
         new, search.matches = max(matches - search.matches, 0), matches
         self.statistics.matches[name] += new
-        keys = sizes[f"key{search.number}"] - len(search.outcomes)
+        keys = [key for key in found if key not in search.outcomes]
         if keys and new * search.growth <= max(room, 0):
             start = time.monotonic()
-            for key in self.engine.keys(search.number, len(search.outcomes)):
+            for key in keys:
                 if time.monotonic() > deadline:
                     break
                 search.outcomes[key] = self._answer(search, key, numerics)
@@ -175,7 +214,9 @@ class EGraph:
         self, search: Search, key: tuple[int, ...], numerics: Numerics
     ) -> int | str:
         query, symbols = search.query, self.symbols
-        infos = key[len(query.nodes) :]
+        infos = key[len(query.nodes) :][: len(query.variables)]
+        if (reach := query.rule.reach) and bool(key[-1]) != reach.among:
+            return reach.reason
         if query.rule.late and not self.superseded.isdisjoint(infos):
             return SUPERSEDED
         heads = [symbols.heads[head] for head in key[: len(query.nodes)]]

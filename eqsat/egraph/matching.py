@@ -5,39 +5,58 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from eqsat.egraph.query import _is
-from eqsat.egraph.rule import Function
-from eqsat.ir.value import Pattern, Trait, Value, Variable
+from eqsat.egraph.query import _is, counts
+from eqsat.egraph.rule import ANY_FAMILY, Function
+from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
 
 Bound = dict[str, Any]
+
+
+def in_family(op: Op[...], pattern: Pattern) -> bool:
+    return (
+        bool(op.axis_roles)
+        if pattern.family == ANY_FAMILY
+        else op.family == pattern.family
+    )
 
 
 def bindings(pattern: Any, found: Any, bound: Bound | None = None) -> Iterator[Bound]:
     """Each way to set the pattern's variables so that it stands for `found`."""
     bound = bound or {}
     if isinstance(pattern, Variable):
-        if bound.get(pattern.name, found) == found:
+        if pattern.many:
+            yield {**bound, pattern.name: [*bound.get(pattern.name, ()), found]}
+        elif bound.get(pattern.name, found) == found:
             yield {**bound, pattern.name: found}
     elif not isinstance(pattern, Pattern):
         if _is(found, pattern) if isinstance(found, Value) else pattern == found:
             yield bound
-    elif found.op.family != pattern.family or found.is_constant:
+    elif found.is_constant or not in_family(found.op, pattern):
         return
     elif isinstance(pattern.op, Variable):
-        parts = Function(found.op, found.attrs), *found.args
-        yield from _each((pattern.op, *pattern.args), parts, bound)
+        for more in bindings(pattern.op, Function(found.op, found.attrs), bound):
+            yield from _operands(pattern, found.args, more)
     elif found.op is pattern.op:
         swaps = Trait.COMMUTATIVE in found.op.traits
         for args in (found.args, found.args[::-1])[: 1 + swaps]:
-            wanted = *pattern.attrs, *pattern.args
-            yield from _each(wanted, (*found.attrs, *args), bound)
+            for more in _each(pattern.attrs, found.attrs, bound):
+                yield from _operands(pattern, args, more)
+
+
+def spreads(pattern: Pattern, total: int) -> Iterator[list[Any]]:
+    """Each way to give every one of `total` operands its part of the pattern."""
+    for shares in counts(pattern.args, total):
+        yield [a for a, n in zip(pattern.args, shares, strict=True) for _ in range(n)]
+
+
+def _operands(pattern: Pattern, args: Sequence[Value], bound: Bound) -> Iterator[Bound]:
+    lists = {a.name: [] for a in pattern.args if isinstance(a, Variable) and a.many}  # type: ignore[var-annotated]
+    for wanted in spreads(pattern, len(args)):
+        yield from _each(wanted, args, bound | lists)
 
 
 def _each(wanted: Sequence[Any], found: Sequence[Any], bound: Bound) -> Iterator[Bound]:
-    if not wanted or not found:
-        yield from [bound] if len(wanted) == len(found) else []
-        return
-    many = isinstance(wanted[0], Variable) and wanted[0].many
-    count = max(len(found) - len(wanted) + 1, 0) if many else 1
-    for more in bindings(wanted[0], list(found[:count]) if many else found[0], bound):
-        yield from _each(wanted[1:], found[count:], more)
+    found_so_far = [bound]
+    for part, item in zip(wanted, found, strict=True):
+        found_so_far = [b for some in found_so_far for b in bindings(part, item, some)]
+    return iter(found_so_far)

@@ -9,35 +9,41 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.egraph.numerics import Numerics
-from eqsat.egraph.rule import Function, Rule
-from eqsat.egraph.symbols import Head, Table
+from eqsat.egraph.rule import ANY_FAMILY, Function, Rule
+from eqsat.egraph.symbols import RESULT, Head, Symbols, Table
 from eqsat.errors import require
-from eqsat.ir.value import Op, Pattern, Value, Variable
-from eqsat.ops.arithmetic import KINDS
+from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
 from eqsat.ops.constants import splat_of
 
-#: `*xs` stands for at most this many operands.
+#: `*xs` stands for at most this many operands: egglog plans a join in cubic time.
 MAX_OPERANDS = 64
+#: In an op of more operands than this, `*before, x, *after` finds x only as the first.
+_ANY_POSITION = 4
 Ops = Collection[Op[...]]
 
 
-class Node(NamedTuple):
+class PatternNode(NamedTuple):
     """One op of a left side. Operands are `n<node>` or `v<variable>`."""
 
     pattern: Pattern
     table: Table
     operands: tuple[str, ...]
 
+    @property
+    def kind(self) -> Op[...] | Table:
+        return self.pattern.op if isinstance(self.pattern.op, Op) else self.table
+
 
 @dataclass(eq=False)
 class Query:
     """One way to match a rule: with some operands swapped, and each `*xs` counted.
 
-    A match's key is the head of each node, and then the info of each variable.
+    A match's key is the head of each node, and then the info of each variable. For
+    a rule with a reach, it ends with whether the e-class in question is marked.
     """
 
     rule: Rule
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[PatternNode] = field(default_factory=list)
     roots: list[int] = field(default_factory=list)
     #: A name, `(name, position)` within `*name`, or a number or term to be equal to.
     variables: list[Any] = field(default_factory=list)
@@ -47,13 +53,31 @@ class Query:
         if isinstance(item, Pattern):
             operands = tuple(map(self.add, _flat(item.args)))
             self.lists += [a.name for a in item.args if isinstance(a, _Several)]
-            self.nodes.append(Node(item, (item.family, len(operands)), operands))
+            self.nodes.append(PatternNode(item, (item.family, len(operands)), operands))
             return f"n{len(self.nodes) - 1}"
         name = item.name if isinstance(item, Variable) else item
         if not isinstance(name, str | tuple) or name not in self.variables:
             self.variables.append(name)
             return f"v{len(self.variables) - 1}"
         return f"v{self.variables.index(name)}"
+
+    @property
+    def reached(self) -> str:
+        """The e-class that the rule's reach asks about, if it has one."""
+        if not self.rule.reach:
+            return ""
+        at, ops = self.rule.reach.at, [node.pattern.op for node in self.nodes]
+        return f"n{ops.index(at)}" if at in ops else f"v{self.variables.index(at.name)}"
+
+    def may_match(self, symbols: Symbols) -> bool:
+        """Whether each op has been seen to give a type that the op above it takes."""
+        seen = symbols.types_at
+        return not any(
+            seen[node.kind, i].isdisjoint(seen[self.nodes[int(name[1:])].kind, RESULT])
+            for node in self.nodes
+            for i, name in enumerate(node.operands)
+            if name.startswith("n")
+        )
 
     def bind(self, heads: Sequence[Head], operands: Sequence[Value]) -> dict[str, Any]:
         """The rule's variables; declines where the pattern asks for something else."""
@@ -71,6 +95,9 @@ class Query:
             else:
                 pairs = zip(head.op.attr_names, pattern.attrs, head.attrs, strict=True)
             for name, wanted, given in pairs:
+                if is_many(wanted):
+                    bound.setdefault(wanted.name, []).append(given)
+                    continue
                 if isinstance(wanted, Variable):
                     wanted = bound.setdefault(wanted.name, given)
                 if wanted is not given:
@@ -111,29 +138,52 @@ def _flat(args: Sequence[Any]) -> Iterator[Any]:
             yield arg
 
 
+def is_many(item: Any) -> bool:
+    return isinstance(item, Variable | Pattern) and item.many
+
+
+def counts(args: Sequence[Any], total: int) -> Iterator[tuple[int, ...]]:
+    """Each way to share `total` operands among a pattern's: how many each stands for."""
+    many = [i for i, a in enumerate(args) if is_many(a)]
+    spare = total - len(args) + len(many)
+    # A query for each of many positions would cost the square of their number.
+    early = range(spare + 1 if total <= _ANY_POSITION else 1)
+    for first in itertools.product(early, repeat=max(len(many) - 1, 0)):
+        shares = dict(zip(many, (*first, spare - sum(first)), strict=False))
+        found = tuple(shares.get(i, 1) for i in range(len(args)))
+        if sum(found) == total and min(found, default=0) >= 0:
+            yield found
+
+
+def _spread(args: Sequence[Any], total: int) -> Iterator[list[Any]]:
+    for shares in counts(args, total):
+        spread: list[Any] = []
+        for arg, n in zip(args, shares, strict=True):
+            several = isinstance(arg, Variable) and arg.many
+            spread += [_Several(arg.name, n)] if several else [arg] * n
+        yield spread
+
+
 def _variants(item: Any, tables: Collection[Table], ops: Ops) -> list[Any]:
     """Each way to read a pattern whose tables and ops all exist."""
     if not isinstance(item, Pattern):
         return [item]
     if not isinstance(item.op, Variable) and item.op not in ops:
         return []
+    families = {item.family}
+    if item.family == ANY_FAMILY:
+        families = {op.family for op in ops if op.axis_roles}
     orders = [item.args]
-    many = [a for a in item.args if isinstance(a, Variable) and a.many]
-    if many:
-        fixed = len(item.args) - 1
-        orders = [
-            tuple(_Several(a.name, n - fixed) if a is many[0] else a for a in item.args)
-            for family, n in tables
-            if family == item.family and fixed <= n <= MAX_OPERANDS
-        ]
-    elif (item.family, len(item.args)) not in tables:
-        return []
-    elif item.op in KINDS and KINDS[item.op].commutative and len(set(item.args)) > 1:
+    swaps = isinstance(item.op, Op) and Trait.COMMUTATIVE in item.op.traits
+    if swaps and len(set(item.args)) > 1:
         orders.append(item.args[::-1])
     return [
-        replace(item, args=args)
+        replace(item, family=family, args=args)
+        for family, total in tables
+        if family in families and total <= MAX_OPERANDS
         for order in orders
-        for args in itertools.product(*(_variants(a, tables, ops) for a in order))
+        for spread in _spread(order, total)
+        for args in itertools.product(*(_variants(a, tables, ops) for a in spread))
     ]
 
 

@@ -4,27 +4,85 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from eqsat.errors import Declined, Error, Unsupported
-from eqsat.ir.sizes import is_static
+from eqsat.errors import Declined, Error, Unsupported, require
+from eqsat.ir.roles import Roles
+from eqsat.ir.sizes import Dim, Shape, is_static
 from eqsat.ir.types import Type
 from eqsat.ir.value import Op, Pattern, Value, Variable
 from eqsat.ops.movement import assume, broadcast
+from eqsat.ops.sampling import Source
+
+#: The family of a pattern that matches in every family.
+ANY_FAMILY = "any op with roles"
 
 
 @dataclass(frozen=True)
 class Function:
-    """The elementwise op that `elementwise(f, ...)` matched. Call it on operands."""
+    """The op, with its attributes, that matched a variable. Call it on operands."""
 
     op: Op[...]
     attrs: tuple[Any, ...]
 
     def __call__(self, *operands: Value) -> Value:
-        return self.op(*operands, *self.attrs)
+        return self.op(*self.op.arguments(operands, self.attrs))
+
+    def shape(self, operands: Sequence[Value]) -> Shape:
+        return self.op.type_rule(*self.op.arguments(operands, self.attrs)).shape
+
+    def roles(self, operands: Sequence[Value]) -> Roles:
+        found = self.op.roles(operands, self.attrs)
+        require(found is not None, "the op has no roles for these ranks")
+        assert found
+        return found
+
+    def changed(self, names: Collection[str], change: Callable[[Any], Any]) -> Function:
+        """The same op, with a change to each of these attributes."""
+        named = zip(self.op.attr_names, self.attrs, strict=True)
+        attrs = (change(attr) if name in names else attr for name, attr in named)
+        return Function(self.op, tuple(attrs))
+
+    def giving(self, shape: Sequence[Dim]) -> Function:
+        """The same op for a result of this shape, if an attribute states the shape."""
+        return self.changed([self.op.shape_attr], lambda _: tuple(shape))
+
+
+def any_op(f: Variable, *operands: Any) -> Any:
+    """A pattern for any op that declares roles; the rule gets `f` as a `Function`."""
+    return Pattern(f, ANY_FAMILY, operands, ())
+
+
+def each(pattern: Any) -> Any:
+    """Any number of operands of this form. Its attribute variables become lists."""
+    attrs = (
+        replace(a, many=True) if isinstance(a, Variable) else a for a in pattern.attrs
+    )
+    return replace(pattern, attrs=tuple(attrs), many=True)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Where the search tries a rule that would otherwise spread over a whole model.
+
+    It goes by how the input uses its values, which a match alone does not show.
+    """
+
+    at: Variable  #: an operand or an op of the pattern, whose e-class is asked about
+    find: Callable[[Sequence[Value]], Collection[Value]]  #: terms, from the results
+    among: bool  #: whether the e-class must be among those terms, or must not
+    reason: str  #: why any other match is declined
+
+    def __call__(self, limited: Rule) -> Rule:
+        return replace(limited, reach=self)
+
+
+def sampled_by(sampler: Callable[[Source], Value]) -> Callable[[Rule], Rule]:
+    """Give a rule's left sides for checking, where chance would seldom build one."""
+    return lambda narrow: replace(narrow, sampler=sampler)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +102,8 @@ class Rule:
     doc: str
     reverse: Rule | None = None  #: the way back, of a two-way rule
     sums_factors: bool = False  #: whether it may give an infinity in place of NaN
+    reach: Reach | None = None
+    sampler: Callable[[Source], Value] | None = None
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {', '.join(map(repr, self.patterns))}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from eqsat.ops.movement import canonical
 #: A table of e-nodes: a family of ops, and a number of operands.
 Table = tuple[str, int]
 ATOMS: Table = ("", 0)
+RESULT = -1
 
 
 class Head(NamedTuple):
@@ -54,6 +56,8 @@ class Symbols:
         self._types: list[Type] = []
         self._type_ids: dict[Type, int] = {}
         self._operands: dict[tuple[int, int], Value] = {}
+        #: By op or table, and operand position or `RESULT`: the types seen there.
+        self.types_at: dict[tuple[Op[...] | Table, int], set[Type]] = defaultdict(set)
 
     def op(self, op: Op[...]) -> int:
         return self.ops.setdefault(op, len(self.ops))
@@ -66,6 +70,9 @@ class Symbols:
                 head = Head(atom.op, atom.attrs, atom.type, atom)
                 self._heads[term] = self._head(atom, head)
             return -1, self._heads[term], self._heads[term]
+        for position, value in enumerate((term, *term.args), RESULT):
+            for kind in (term.op, table_of(term)):
+                self.types_at[kind, position].add(value.type)
         key = term.op, attrs_key(term.attrs), term.type
         number = self._head(key, Head(term.op, term.attrs, term.type, None))
         if term.type not in self._type_ids:

@@ -116,15 +116,18 @@ class Pattern:
     family: str
     args: tuple[Any, ...]
     attrs: tuple[Any, ...]
+    many: bool = False  #: whether it stands for several operands, each of this form
 
     def __repr__(self) -> str:
         if isinstance(self.op, Variable):
             return f"{self.op}({', '.join(map(repr, self.args))})"
-        return self.op.format(self.args, self.attrs)
+        return "*" * self.many + self.op.format(self.args, self.attrs)
 
 
 _terms: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+#: The ops that declare roles, in the order that they did.
+WITH_ROLES: list[Op[...]] = []
 _simplifying = contextvars.ContextVar("simplifying", default=True)
 
 
@@ -210,6 +213,8 @@ class Op(Generic[P]):
             if len(parts_of(roles)) - 1 not in (1, self.arity) and not self.variadic:
                 raise Error(f"{self.name}: {roles!r} is not for {self.arity} operands")
             self.axis_roles = lambda *_: roles
+        if roles and self not in WITH_ROLES:
+            WITH_ROLES.append(self)
 
     def roles(self, args: Sequence[Value], attrs: Sequence[Any]) -> Roles | None:
         """The roles of these operands' axes, if the op declares any that fit."""
@@ -281,10 +286,13 @@ class Op(Generic[P]):
             simpler = simplifier and simplifier(*arguments)
             if simpler is not None:
                 return simpler
-            value = _terms[key] = Value()
+            value = Value()
             value.op, value.args, value.attrs, value.type = self, args, attrs, type_
             value.known = None
             value.is_constant = self._folds(args, type_)
+            value.serial = 0
+            # Only now may another thread see it.
+            value = _terms.setdefault(key, value)
         value.serial = next(_serials)
         return value
 

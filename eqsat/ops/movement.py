@@ -146,6 +146,19 @@ def assume(x: Value, to: Sequence[Dim]) -> Type:
     return x.type.with_shape(to)
 
 
+def _renamed(x: Value, to: Sequence[Dim]) -> str:
+    return apart_from(x.rank, [i for i, n in enumerate(x.shape) if n != to[i]])
+
+
+assume.declare(Trait.REARRANGES, roles=_renamed, shape="to")
+
+
+@assume.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x = x or s.input()
+    return x, x.shape
+
+
 @assume.simplify
 def _(x: Value, to: Sequence[Dim]) -> Value | None:
     return x if x.shape == to else None

@@ -91,7 +91,13 @@ def argmax(x: Value, axis: int) -> Type:
 
 
 argmax.declare(Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
-argmax.sample(along_an_axis)
+
+
+@argmax.sample
+def _(s: Source, x: Value | None) -> Arguments:
+    x, axis = along_an_axis(s, x)
+    require(can_combine(ew.maximum, x.element), "its elements have no maximum")
+    return x, axis
 
 
 @argmax.numpy

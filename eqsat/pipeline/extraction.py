@@ -72,7 +72,8 @@ class Extraction:
             for node in self._open
             if node.spelling and node.terms and node.faithful and node.results[0]
         ]
-        return EGraph([*terms, *(spelled for _, spelled in equal)], equal)
+        terms += (spelled for _, spelled in equal)
+        return EGraph(terms, equal, self.graph.roots)
 
     def _extract(self, egraph: EGraph) -> bool:
         _log.info("extracting")
