@@ -7,13 +7,14 @@ extraction picks the layouts for the whole graph.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from eqsat.egraph.rule import Function, any_op, rule, variables
+from eqsat.egraph.rule import Function, Reach, any_op, rule, variables
 from eqsat.errors import require
 from eqsat.ir.affine import inverse
 from eqsat.ir.roles import Roles, letters
 from eqsat.ir.sizes import Shape
-from eqsat.ir.value import Trait, Value
+from eqsat.ir.value import Trait, Value, postorder
 from eqsat.ops.arithmetic import elementwise
 from eqsat.ops.movement import (
     Perm,
@@ -25,6 +26,47 @@ from eqsat.ops.movement import (
 
 f, x, y, before, after = variables("f x y before after")
 perm, outer, to, other = variables("perm outer to other")
+
+#: An op gets forms in at most this many layouts besides its own. With a form for every
+#: transpose above it, and transposes between them all, a chain would grow cubically.
+MAX_LAYOUTS = 4
+
+
+def _latecomers(results: Sequence[Value]) -> set[Value]:
+    """The terms whose layouts would reach an op that has enough of them already."""
+    late: set[Value] = set()
+    # For each term, its other layouts, oldest first, with the terms that they come from.
+    layouts: dict[Value, dict[Any, set[Value]]] = {}
+    for term in postorder(results, constants=False):
+        offers = [item for a in term.args for item in layouts.get(a, {}).items()]
+        if term.op is transpose:
+            offers.append(((transpose, range(term.rank)), {*term.args}))
+            offers = [
+                ((op, tuple(axes[i] for i in term.perm)), sources)
+                for (op, axes), sources in offers
+                if op is transpose
+            ]
+        elif term.op is reshape:
+            offers.append(((reshape, term.args[0].shape), {*term.args}))
+            offers = [offer for offer in offers if offer[0][0] is reshape]
+        elif Trait.ANY_LAYOUT not in term.op.traits:
+            offers = []
+        elif Trait.ELEMENTWISE not in term.op.traits:
+            offers = [offer for offer in offers if offer[0][0] is transpose]
+        known = layouts[term] = {}
+        for layout, sources in offers:
+            if layout in known or len(known) < MAX_LAYOUTS:
+                known[layout] = known.get(layout, set()) | sources
+            else:
+                late |= sources
+        own = (transpose, tuple(range(term.rank))), (reshape, term.shape)
+        if len(known) == MAX_LAYOUTS and known.keys().isdisjoint(own):
+            # Its own layout is one more, which it shares with operands that it has not moved.
+            late |= {term, *(() if term.op in (transpose, reshape) else term.args)}
+    return late
+
+
+in_few_layouts = Reach(x, _latecomers, False, "the op has enough layouts already")
 
 
 @rule(transpose(transpose(x, perm), outer))
@@ -50,6 +92,7 @@ def _movable(f: Function, operands: Sequence[Value], at: int, perm: Perm) -> Rol
     return roles
 
 
+@in_few_layouts
 @rule(any_op(f, *before, transpose(x, perm), *after))
 def sink_transpose(
     f: Function, before: list[Value], x: Value, perm: Perm, after: list[Value]
@@ -90,6 +133,7 @@ def _fitted(y: Value, x: Value, to: Shape) -> Value:
     return reshape(y, shape or ())
 
 
+@in_few_layouts
 @rule(elementwise(f, *before, reshape(x, to), *after), name="sink-reshape")
 def reshape_past_constants(
     f: Function, before: list[Value], x: Value, to: Shape, after: list[Value]
@@ -99,6 +143,7 @@ def reshape_past_constants(
     return reshape(f(*first, x, *last), to)
 
 
+@in_few_layouts
 @rule(elementwise(f, reshape(x, to), reshape(y, to)), name="sink-reshape")
 def two_reshapes(f: Function, x: Value, y: Value, to: Shape) -> Value:
     require(x.shape == y.shape, "the operands come from different shapes")

@@ -13,14 +13,17 @@ from typing import Any, NamedTuple
 from eqsat.egraph.engine import Engine
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.origins import Origins
-from eqsat.egraph.query import Query, queries
+from eqsat.egraph.query import MAX_OPERANDS, Query, queries
 from eqsat.egraph.rule import Reach, Rule
 from eqsat.egraph.symbols import Symbols, table_of
 from eqsat.errors import Declined
 from eqsat.ir.value import Value, postorder
+from eqsat.ops.movement import concat
 
 #: A rewrite that moves along the program takes a few iterations for each op it passes.
 MAX_ITERATIONS, ITERATIONS_PER_OP = 100, 4
+#: A concat of more operands than a pattern can hold is matched in runs of this many.
+_RUN = 16
 SATURATED = "saturated"
 SUPERSEDED = "a cheaper form has other constants here"
 _log = logging.getLogger(__name__)
@@ -80,6 +83,8 @@ class EGraph:
         self.statistics = Statistics()
         #: A number for every term loaded, operands first.
         self.ids: dict[Value, int] = {}
+        #: The concats that egglog holds only as concats of runs of their operands.
+        self.wide: list[Value] = []
         self._marks: dict[Reach | None, int] = {None: 0}
         self._origins = Origins()
         #: The heads of constants that late rules pass over.
@@ -104,9 +109,19 @@ class EGraph:
 
     def _add(self, term: Value, operands: Sequence[Value]) -> None:
         number = self.ids[term] = len(self.ids)
-        args = map(self.ids.__getitem__, operands)
-        row = number, *self.symbols.columns(term), *args
-        self.engine.insert(self.engine.loader(table_of(term)), row)
+        if term.op is concat and len(operands) > MAX_OPERANDS:
+            starts = range(0, len(operands), _RUN)
+            runs = [concat(operands[i : i + _RUN], term.axis) for i in starts]
+            self._load(nested := concat(runs, term.axis))
+            self.engine.insert("same", (number, self.ids[nested]))
+            self.wide.append(term)
+        else:
+            row = (
+                number,
+                *self.symbols.columns(term),
+                *map(self.ids.__getitem__, operands),
+            )
+            self.engine.insert(self.engine.loader(table_of(term)), row)
 
     def _mark(self, reach: Reach | None) -> int:
         """The bit that is set in the e-classes that a reach finds."""

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from eqsat.egraph.engine import INPUT
 from eqsat.egraph.graph import Answer, EGraph
-from eqsat.egraph.query import Query
+from eqsat.egraph.query import MAX_OPERANDS, Query
 from eqsat.egraph.symbols import Head, is_atom
 from eqsat.ir.value import Value
+from eqsat.ops.movement import concat
 
 
 class ENode(NamedTuple):
@@ -52,6 +53,25 @@ class Snapshot:
         self.infos = [0] * len(self._numbers)
         for row in self._tables["info"].rows:
             self.infos[self._class(row.inputs[0])] = self._integer(row.output)
+        #: For each wide concat, the e-node that is the same in runs.
+        self._nested = self._flattened() if graph.wide else {}
+        self.nodes += {**self._nested, **dict.fromkeys(map(self.node_of, graph.wide))}
+
+    def _flattened(self) -> dict[ENode, ENode]:
+        heads = self.symbols.heads
+        concats = [node for node in self.nodes if heads[node.head].op is concat]
+        runs = {(node.eclass, heads[node.head].attrs): node for node in concats}
+
+        def parts(node: ENode, within: frozenset[int]) -> Iterator[int]:
+            for child in node.children:
+                run = child not in within and runs.get((child, heads[node.head].attrs))
+                yield from parts(run, within | {child}) if run else [child]
+
+        flat = {
+            node._replace(children=tuple(parts(node, frozenset([node.eclass])))): node
+            for node in concats
+        }
+        return {a: b for a, b in flat.items() if len(a.children) > MAX_OPERANDS}
 
     def _class(self, value: Any) -> int:
         return self._numbers.setdefault(value, len(self._numbers))
@@ -84,6 +104,7 @@ class Snapshot:
 
     def maker(self, node: ENode) -> Answer | None:
         """The answer that first built an e-node; None for one of the input."""
+        node = self._nested.get(node, node)
         number = self._made.get((node.head, *node.children), INPUT)
         return None if number == INPUT else self._graph.answers[number]
 
