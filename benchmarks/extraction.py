@@ -5,8 +5,8 @@ import json
 import time
 from pathlib import Path
 
-from eqsat.extract.graph import options_of
 from eqsat.extract.greedy import Greedy
+from eqsat.extract.options import options_of
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 

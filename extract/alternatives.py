@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from eqsat.extract.graph import Option, Options, Picks, options_of, strong_components
 from eqsat.extract.greedy import Greedy
+from eqsat.extract.options import Option, Options, Picks, options_of, strong_components
 from eqsat.extract.problem import Choice, Problem
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from heapq import heapify, heappop, heappush
 
-from eqsat.extract.graph import Option, Options, Picks
+from eqsat.extract.options import Option, Options, Picks
 
 _GROUND = -1
 # Estimates can still grow exponentially where sharing is off the spines.

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from eqsat.extract.graph import Picks, needed, price
+from eqsat.extract.options import Picks, needed, price
 from eqsat.extract.problem import cheaper
 from eqsat.extract.reduce import Part
 

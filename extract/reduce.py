@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from eqsat.extract.graph import Option, Options, children_of, size, strong_components
+from eqsat.extract.options import Option, Options, children_of, size, strong_components
 
 _SHARED = -1
 # Another round of reductions pays only after one that left less than this share.

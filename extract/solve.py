@@ -3,10 +3,9 @@
 import math
 import time
 
-from eqsat.extract.alternatives import Alternatives
-from eqsat.extract.graph import Options, Picks, options_of, size
 from eqsat.extract.greedy import Greedy
 from eqsat.extract.ilp import ilp
+from eqsat.extract.options import Options, Picks, options_of, size
 from eqsat.extract.problem import Choice, Problem, cheaper, program, total
 from eqsat.extract.reduce import Part, derivable, reduce
 from eqsat.extract.sweep import sweep
@@ -39,11 +38,6 @@ def solve(
     if start is None or cheaper(total(problem, choice), total(problem, start)):
         return choice
     return start
-
-
-def alternatives(problem: Problem, choice: Choice) -> Alternatives:
-    """A function from a chosen class to the extra cost of each of its other e-nodes."""
-    return Alternatives(problem, choice)
 
 
 def _favouring(graph: Options, start: Choice) -> Options:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from eqsat.extract.graph import Option, Picks, needed, size
+from eqsat.extract.options import Option, Picks, needed, size
 from eqsat.extract.problem import cheaper
 from eqsat.extract.reduce import Part
 

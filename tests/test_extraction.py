@@ -8,12 +8,13 @@ import random
 
 import pytest
 
-from eqsat.extract.graph import options_of, price
+from eqsat.extract.alternatives import Alternatives
 from eqsat.extract.greedy import Greedy
 from eqsat.extract.ilp import ilp
+from eqsat.extract.options import options_of, price
 from eqsat.extract.problem import Problem, total
 from eqsat.extract.reduce import reduce
-from eqsat.extract.solve import alternatives, solve
+from eqsat.extract.solve import solve
 from eqsat.extract.sweep import sweep
 
 
@@ -246,7 +247,7 @@ def test_alternatives_complete_and_credit():
     graph.add("flipped", 9, "x")
     transposed = graph.add("y", 1, "flipped")
     problem = graph.problem("y")
-    extra = alternatives(problem, solve(problem))(graph.number("y"))
+    extra = Alternatives(problem, solve(problem))(graph.number("y"))
     assert extra == {im2col: 1, forbidden: math.inf, transposed: 4}
 
 
@@ -256,7 +257,7 @@ def test_alternatives_are_costs_of_real_programs():
         if (choice := solve(problem)) is None:
             continue
         every = list(programs(problem))
-        losers = alternatives(problem, choice)
+        losers = Alternatives(problem, choice)
         for eclass in choice:
             for node, extra in losers(eclass).items():
                 costs = [cost for cost, other in every if other.get(eclass) == node]
