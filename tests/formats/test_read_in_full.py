@@ -1,7 +1,10 @@
 """An op is rewritten only where all that it says is understood."""
 
+import importlib
 import math
+import re
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +12,10 @@ from helpers import DTYPES, op_counts, optimized, run, tensor
 from oracle import run_llvm
 
 import eqsat
+from eqsat.formats.mlir.flags import _FLAGS
+from eqsat.formats.mlir.lift import LIFTS
 from eqsat.formats.mlir.parser import is_inherent
+from eqsat.formats.mlir.scope import _KNOWN
 from eqsat.targets.iree import runtime as iree
 
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -246,3 +252,17 @@ def test_a_cast_may_say_that_its_input_is_unsigned():
       %r = tosa.cast %x {input_unsigned = true} : (tensor<2xi8>) -> tensor<2xi32>
       return %r : tensor<2xi32>\n}"""
     assert run(text, np.int8([1, -56])).tolist() == [1, 200]
+
+
+def test_every_attribute_in_mlirs_definitions_is_read_or_is_a_flag():
+    """So a reader that forgets one, or a newer MLIR, is noticed before a user's op stays."""
+    checked = 0
+    for dialect in ("arith", "math", "complex", "tensor", "linalg", "tosa", "affine"):
+        module = importlib.import_module(f"torch_mlir.dialects._{dialect}_ops_gen")
+        for text in Path(module.__file__).read_text().split("\nclass "):
+            name = re.search(r'OPERATION_NAME = "(.*)"', text)
+            if name and name[1] in LIFTS:
+                defined = set(re.findall(r'attributes\["(\w+)"\]', text))
+                assert defined <= {*_KNOWN[name[1]], *_FLAGS}, name[1]
+                checked += 1
+    assert checked > 200
