@@ -77,10 +77,21 @@ def test_erfc_keeps_its_tail(target):
     after = optimized(
         between_transposes("%y = math.erfc %a : f32", "f32"), target=target
     )
-    assert "math.erfc" in after
+    assert ("math.erfc" in after) == (target != "iree")
     assert "linalg.transpose" not in after
     x = np.linspace(-3, 9, 16, dtype=np.float32).reshape(4, 4)
-    np.testing.assert_allclose(run(after, x), np.vectorize(math.erfc)(x), rtol=1e-6)
+    np.testing.assert_allclose(run(after, x), np.vectorize(math.erfc)(x), rtol=1e-5)
+
+
+@pytest.mark.needs("iree")
+def test_iree_which_lacks_erfc_keeps_its_tail_too():
+    text = between_transposes("%y = math.erfc %a : f32", "f32")
+    compiled = iree.compile_(optimized(text, target="iree", validate=True).encode())
+    x = np.float32([-np.inf, np.inf, np.nan, 0, *np.linspace(-3, 8.9, 12)]).reshape(
+        4, 4
+    )
+    [found] = iree.load(compiled)("main", [x])()
+    np.testing.assert_allclose(np.asarray(found), np.vectorize(math.erfc)(x), rtol=1e-5)
 
 
 def guarded(operation, arm):

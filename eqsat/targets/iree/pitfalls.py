@@ -22,12 +22,14 @@ from eqsat.ir.value import Value, op, postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf
+from eqsat.targets.iree.special import without_erfc
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
 def mend(term: Value) -> Value:
     """An equal term of the same type, which IREE compiles and gets right."""
+    term = without_erfc(term)
     if any(x.element is INDEX and x.rank for x in (term, *term.args)):
         return _without_index_tensors(term)
     return _fenced(term)
