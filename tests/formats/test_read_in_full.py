@@ -132,6 +132,24 @@ def test_what_may_trap_is_evaluated_under_its_condition(operation, arm):
     np.testing.assert_array_equal(run(text, *inputs), expected)
 
 
+def test_a_pads_region_is_not_run_for_the_interior():
+    text = """func.func @main(%x: tensor<3xf32>, %edge: tensor<2xf32>) -> tensor<5xf32> {
+      %r = tensor.pad %x low[2] high[0] {
+      ^bb0(%i: index):
+        %v = tensor.extract %edge[%i] : tensor<2xf32>
+        tensor.yield %v : f32 } : tensor<3xf32> to tensor<5xf32>
+      return %r : tensor<5xf32>\n}"""
+    for target in TARGETS:
+        assert optimized(text, target=target) == str(eqsat.parse(text))
+    assert run(text, np.float32([3, 4, 5]), np.float32([1, 2])).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
 def test_a_harmless_branch_is_still_rewritten():
     text = between_transposes(guarded("%q = arith.muli %a, %b : i32", 0), "i32", "i32")
     assert "linalg.transpose" not in optimized(text)

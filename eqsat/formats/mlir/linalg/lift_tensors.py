@@ -12,11 +12,11 @@ from eqsat.formats.mlir.scope import Lifted, Scope, lifts
 from eqsat.formats.mlir.shapes import as_size, as_sizes
 from eqsat.ir.affine import AffineMap, inverse
 from eqsat.ir.sizes import Dim, is_static, product
-from eqsat.ir.types import INDEX, Type
+from eqsat.ir.types import I1, INDEX, Type
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import winograd
-from eqsat.ops.arithmetic import add, cast, mul
+from eqsat.ops.arithmetic import add, cast, greater, greater_equal, mul, or_
 from eqsat.ops.constants import constant, empty, extent, iota, splat_of
 from eqsat.ops.reductions import softmax
 
@@ -139,11 +139,13 @@ def _insert_slice(
     return mv.pad(part, constant(background, x.element), offsets, high, gaps)
 
 
-def _generated(scope: Scope, op: Operation, type_: Type) -> Value:
-    """The tensor whose elements the op's region computes from their indices."""
+def _generated(
+    scope: Scope, op: Operation, type_: Type, reached: Value | None = None
+) -> Value:
+    """The tensor whose elements the op's region computes, at the indices `reached`."""
     body = Body(scope, 1)
     body.values.update({ssa: index(i) for i, ssa in enumerate(op.body.arguments)})
-    [term] = body.run(op.body)
+    [term] = body.run(op.body, reached)
     if body.checks:
         raise Unsupported("its body asserts")
     form = Form((AffineMap.identity(type_.rank),), 0, (), (term,))
@@ -162,7 +164,11 @@ def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Lifted:
     low = scope.mixed(op.attributes["static_low"], lows)
     high = scope.mixed(op.attributes["static_high"], highs)
     shape = [a + n + b for a, n, b in zip(low, x.shape, high, strict=True)]
-    border = _generated(scope, op, x.type.with_shape(shape))
+    outside = constant(False, I1)
+    for i, (start, n) in enumerate(zip(low, x.shape, strict=True)):
+        past = greater_equal(index(i), extent(start + n))
+        outside = or_(outside, or_(greater(extent(start), index(i)), past))
+    border = _generated(scope, op, x.type.with_shape(shape), outside)
     # MLIR does not define negative padding, but torch-mlir writes it for a crop.
     before, after = (
         [max(-p, 0) if isinstance(p, int) else 0 for p in side] for side in (low, high)
