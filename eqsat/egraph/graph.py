@@ -236,9 +236,9 @@ class EGraph:
             return SUPERSEDED
         heads = [symbols.heads[head] for head in key[: len(query.nodes)]]
         operands = [symbols.operand(slot, info) for slot, info in enumerate(infos)]
-        taken = [i for i, x in zip(infos, operands, strict=True) if x.is_constant]
+        taken = [slot for slot in query.slots if operands[slot].is_constant]
         try:
-            origin = self._origins.after(query.rule.name, taken)
+            origin = self._origins.after(query.rule, [infos[slot] for slot in taken])
             results, error = query.answer(heads, operands, numerics)
         except Declined as reason:
             return str(reason)
@@ -252,6 +252,9 @@ class EGraph:
         terms = postorder(results, names, constants=False)
         used = (*results, *(a for term in terms for a in term.args))
         constants = [term for term in used if term.is_constant]
+        if len(taken) > 1:
+            given = {infos[slot]: operands[slot] for slot in taken}
+            origin = self._origins.joined(origin, query.rule, given, constants)
         for term in (*constants, *terms):
             if term not in names:
                 args = () if term.is_constant else term.args

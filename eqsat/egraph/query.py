@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -48,6 +49,13 @@ class Query:
     #: A name, `(name, position)` within `*name`, or a number or term to be equal to.
     variables: list[Any] = field(default_factory=list)
     lists: list[str] = field(default_factory=list)
+
+    @functools.cached_property
+    def slots(self) -> list[int]:
+        """The variables' positions, in the order of the rule's parameters."""
+        order = {name: i for i, name in enumerate(self.rule.parameters)}
+        slots = range(len(self.variables))
+        return sorted(slots, key=lambda slot: order.get(self.variables[slot], -1))
 
     def add(self, item: Any) -> str:
         if isinstance(item, Pattern):
