@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
-from eqsat.extract.work import sizes
+from eqsat.extract.detours import near
 from eqsat.ir.data import SMALL
-from eqsat.ir.sizes import Shape, product
+from eqsat.ir.sizes import Shape, product, static
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of
@@ -33,10 +33,7 @@ from eqsat.ops.products import (
 x, y, z, w, v, bias, other = variables("x y z w v bias other")
 window, zero_points, widen, perm, to = variables("window zero_points widen perm to")
 
-#: A chain is regrouped only where that makes those two products at most this much
-#: dearer. Without a bound, a chain of n matrices has n ** 4 / 12 matches.
-DETOUR = 1.5
-#: At most this many products are merged into one.
+#: At most this many products are merged into one, since every subset would be tried.
 MAX_MERGED = 3
 
 
@@ -62,25 +59,23 @@ def conv_to_matmul(
     return plus_bias(reshape(matmul(a, b, bias.element), shape), bias)
 
 
-def _require_near(x: Value, y: Value, z: Value, to_the_right: bool) -> None:
-    (m, k), (j, n) = sizes(x.shape[-2:]), sizes(z.shape[-2:])
-    left = m * j * (k * (not (x.is_constant and y.is_constant)) + n)
-    right = k * n * (j * (not (y.is_constant and z.is_constant)) + m)
-    new, old = (right, left) if to_the_right else (left, right)
-    require(new <= DETOUR * old, "it would take far more multiplications")
+def _regrouped(new: Value, old: Value, part: Value, *operands: Value) -> Value:
+    """`new` in place of `old`, whose operands it multiplies by way of `part`."""
+    # A product of constants costs nothing, and may be a step towards a longer one.
+    return new if part.is_constant else near(new, old, *operands)
 
 
 @rule(matmul(matmul(x, y), z), name="reorder-matmuls", error=4, sums_factors=True)
 def group_right(x: Value, y: Value, z: Value) -> Value:
     """`(x y) z = x (y z)`."""
-    _require_near(x, y, z, to_the_right=True)
-    return matmul(x, matmul(y, z))
+    part = matmul(y, z)
+    return _regrouped(matmul(x, part), matmul(matmul(x, y), z), part, x, y, z)
 
 
 @rule(matmul(x, matmul(y, z)), name="reorder-matmuls", error=4, sums_factors=True)
 def group_left(x: Value, y: Value, z: Value) -> Value:
-    _require_near(x, y, z, to_the_right=False)
-    return matmul(matmul(x, y), z)
+    part = matmul(x, y)
+    return _regrouped(matmul(part, z), matmul(x, matmul(y, z)), part, x, y, z)
 
 
 @rule(matmul(transpose(x, perm), transpose(y, perm), widen), error=1)
@@ -115,12 +110,16 @@ def _sources(w: Value) -> set[Value]:
 def _merged(w: Value, v: Value, axis: int) -> Value:
     """Two constants side by side. Each set of them is merged in one order only."""
     require(w.is_constant and v.is_constant, "the weights are not constant")
-    require(min(w.type.size, v.type.size) > SMALL, "the weights are too small to gain")
     parts = [*(w.args if w.op is concat and w.axis == axis else [w]), v]
-    require(len(parts) <= MAX_MERGED and v.op is not concat, "enough are merged")
+    # A small constant is only its elements, so there the widths tell its parts.
+    last, (ahead, width) = parts[-2], static([w.shape[axis], v.shape[axis]])
+    small = w.type.size <= SMALL and ahead > width > 0
+    count = 1 + -(-ahead // width) if small else len(parts)
+    require(count <= MAX_MERGED and v.op is not concat, "enough are merged")
     require(_sources(w).isdisjoint(_sources(v)), "they are forms of the same weights")
-    last, new = (array_of(part).flat[:16].tobytes() for part in parts[-2:])
-    require(last < new, "they are merged in the other order")
+    last = slice_axis(w, axis, ahead - width, width) if small else last
+    before, after = (array_of(part).flat[:16].tobytes() for part in (last, v))
+    require(before < after, "they are merged in the other order")
     return concat(parts, axis)
 
 
@@ -151,9 +150,9 @@ def merge_matmuls(
 def merge_convs(
     x: Value,
     w: Value,
-    v: Value,
     bias: Value,
     other: Value,
+    v: Value,
     window: Window,
     zero_points: Pair,
 ) -> tuple[Value, Value]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
+from eqsat.extract import detours
 from eqsat.ir.sizes import Dim, Shape, static
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value, expand
@@ -26,6 +27,7 @@ from eqsat.ops.movement import (
     take,
 )
 from eqsat.ops.products import Pair, Window, conv, conv_transpose, pad_image
+from eqsat.ops.reductions import pool
 from eqsat.ops.resampling import (
     MAX_POSITIONS,
     Sampling,
@@ -219,7 +221,7 @@ def conv_before_concat(
     parts: list[Value], w: Value, bias: Value, window: Window, zero_points: Pair
 ) -> Value:
     _require_pointwise(w, bias, window, 1)
-    require(w.is_constant and len(parts) <= 8, "the weights would be cut at run time")
+    require(w.is_constant, "the weights would be cut at run time")
     ends = itertools.accumulate(int(part.shape[3]) for part in parts)
     filters = [
         slice_axis(w, 3, end - p.shape[3], p.shape[3])
@@ -249,14 +251,13 @@ def fold_upsampling(
     require(w.element.is_float and is_finite(w), "the weights are not finite constants")
     require(w.shape[1:3] != (1, 1), "the convolution can come first")
     sh, sw = _factor(low, x.shape[1]), _factor(high, x.shape[2])
-    require(sh * sw <= 16, "the filter would be large")
-    flipped = reverse(reverse(w, 1), 2)
-    shifts = (((i, sh - 1 - i), (j, sw - 1 - j)) for i, j in np.ndindex(sh, sw))
-    taps = functools.reduce(add, (pad_image(flipped, shift) for shift in shifts))
+    flipped = pad_image(reverse(reverse(w, 1), 2), ((sh - 1, sh - 1), (sw - 1, sw - 1)))
+    taps = pool(flipped, add, (1, sh, sw, 1), [1] * 4, [1] * 4)
     rows, columns = (
         (a - k + 1, b - k + 1)
         for (a, b), k in zip(window.padding, static(w.shape[1:3]), strict=True)
     )
     # Taps of both signs made NaN of an infinity, which their sum would not.
-    x = nan_unless_finite(x)
-    return conv_transpose(x, taps, bias, Window((sh, sw), padding=(rows, columns)))
+    spread = Window((sh, sw), padding=(rows, columns))
+    found = conv_transpose(nan_unless_finite(x), taps, bias, spread)
+    return detours.near(found, conv(take(take(x, 1, low), 2, high), w, bias, window), x)

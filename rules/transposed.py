@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
-from eqsat.extract.work import sizes
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
 from eqsat.ops import arithmetic as ew
@@ -77,14 +74,15 @@ def recognise_transpose_conv(
     require(window[:2] == ((1, 1), (1, 1)), "it has a stride or a dilation")
     padding = more_padding(w, value, low, high, window, zero_points).padding
     require(not any(gaps[::3]), "it stuffs the batch or the channels")
+    size = static(w.shape[1:3])
     rows, columns = (
-        (a - k + 1, b - k + 1)
-        for (a, b), k in zip(padding, static(w.shape[1:3]), strict=True)
+        (a - k + 1, b - k + 1) for (a, b), k in zip(padding, size, strict=True)
     )
     strides = (gaps[1] + 1, gaps[2] + 1) if gaps else (1, 1)
-    found = conv_transpose(
-        x, _flipped(w), bias, Window(strides, padding=(rows, columns)), zero_points
+    # Any padded convolution is a transposed one, but only these were lowered from one.
+    enlarges = any(
+        sum(sides) + k > 1 for sides, k in zip((rows, columns), size, strict=True)
     )
-    before, after = (math.prod(sizes(v.shape[1:3])) for v in (x, found))
-    require(gaps or after >= 2 * before, "few of the products are with zeros")
-    return found
+    require(gaps or enlarges, "it does not enlarge the image")
+    window = Window(strides, padding=(rows, columns))
+    return conv_transpose(x, _flipped(w), bias, window, zero_points)

@@ -235,6 +235,9 @@ def overlap_add(columns: Value, strides: Pair, padding: Padding) -> Type:
     return columns.type.with_shape((n, *_spread((h, w), (kh, kw), strides, padding), f))
 
 
+overlap_add.declare(Trait.SUMS)
+
+
 @overlap_add.numpy
 def _(v: Value, columns: str) -> str:
     return wrapped(v, f"overlap_add({columns}, {v.strides}, {v.padding})")

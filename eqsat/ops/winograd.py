@@ -13,7 +13,7 @@ import numpy as np
 from eqsat.errors import require
 from eqsat.ir.sizes import Dim, product
 from eqsat.ir.types import F32, F64, Array, Type
-from eqsat.ir.value import Value, op
+from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant
 from eqsat.ops.movement import broadcast_shape, concat, reshape, slice_axis, transpose
@@ -108,6 +108,9 @@ def winograd_filter(w: Value, tiles: Tiles) -> Type:
     return w.type.with_shape((tiles[0].alpha, tiles[1].alpha, c, f))
 
 
+winograd_filter.declare(Trait.SUMS)
+
+
 @winograd_filter.define
 def _(w: Value, tiles: Tiles) -> Value:
     f, h, v, c = w.shape
@@ -127,6 +130,9 @@ def winograd_input(x: Value, tiles: Tiles) -> Type:
     """NHWC to (alpha H, alpha W, tiles H, tiles W, N, C)."""
     (n, h, w, c), (a, b) = x.shape, tiles
     return x.type.with_shape((a.alpha, b.alpha, _count(h, a), _count(w, b), n, c))
+
+
+winograd_input.declare(Trait.SUMS)
 
 
 @winograd_input.numpy
@@ -158,6 +164,9 @@ def winograd_output(y: Value, bias: Value, tiles: Tiles) -> Type:
     require(broadcast_shape([shape, bias.shape]) == shape, "the bias does not fit")
     require(y.element is bias.element, "the types differ")
     return y.type.with_shape(shape)
+
+
+winograd_output.declare(Trait.SUMS)
 
 
 @winograd_output.numpy

@@ -14,6 +14,7 @@ from eqsat.egraph.graph import EGraph
 from eqsat.egraph.snapshot import ENode, Snapshot
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
+from eqsat.extract.detours import guided_by
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 from eqsat.ir.graph import Graph, Node, Status, kept
@@ -41,7 +42,7 @@ class Extraction:
         self.graph, self.costs, self._settings = graph, costs, settings
         self._open = [node for node in graph.nodes if node.status is Status.OPEN]
         self._prices: dict[tuple[int, ...], float] = {}
-        with contextlib.closing(self._load()) as egraph:
+        with contextlib.closing(self._load()) as egraph, guided_by(costs.estimate):
             limits = settings.nodes_for(len(egraph.ids)), settings.saturation_deadline()
             early = [rule for rule in settings.rules if not rule.late]
             egraph.saturate(early, settings.numerics, *limits)

@@ -1,0 +1,53 @@
+"""Lets a rule that would flood the e-graph ask what the target makes of its result."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from eqsat.errors import require
+from eqsat.extract.work import GENERIC, GENERIC_RATES
+from eqsat.ir.value import Value, postorder
+
+#: A step may be this much dearer, since the best program can lie beyond it.
+DETOUR = 1.5
+#: After this many such steps, a search takes only those that gain. That keeps a chain
+#: of n matrices from its n ** 4 / 12 matches.
+MAX_DETOURS = 250
+
+
+@dataclass
+class _Guide:
+    cost: Callable[[Value], float | None]
+    detours: float
+
+
+_guide: contextvars.ContextVar[_Guide] = contextvars.ContextVar("guide")
+_UNGUIDED = _Guide(GENERIC.priced(GENERIC_RATES), math.inf)
+
+
+@contextlib.contextmanager
+def guided_by(cost: Callable[[Value], float]) -> Iterator[None]:
+    """Within this, `near` prices terms so. Elsewhere it takes the portable costs."""
+    token = _guide.set(_Guide(cost, MAX_DETOURS))
+    try:
+        yield
+    finally:
+        _guide.reset(token)
+
+
+def near(new: Value, old: Value, *operands: Value) -> Value:
+    """`new`, unless it is too far a detour from `old`. Both are over these operands."""
+    guide = _guide.get(_UNGUIDED)
+    after, before = (
+        math.fsum(guide.cost(t) or 0 for t in postorder([v], operands, constants=False))
+        for v in (new, old)
+    )
+    if after >= before:
+        require(after <= DETOUR * before, "the target finds it far dearer")
+        require(guide.detours, "it gains nothing, and enough such steps were tried")
+        guide.detours -= 1
+    return new
