@@ -83,4 +83,4 @@ def module_of(
     [graph] = document.read().values()
     node = replace(graph.nodes[0], status=Status.OPEN, results=tuple(results))
     graph = replace(graph, inputs=tuple(inputs), nodes=(node,), results=tuple(results))
-    return Module(document.write({name: graph}, dialect, fuse)[0])
+    return Module(document.write({name: graph}, dialect, [name] * fuse)[0])

@@ -16,7 +16,7 @@ from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.module import Module
-from eqsat.pipeline import Outcome, rewrite, steps
+from eqsat.pipeline import Rewritten, rewrite, steps
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import find_target
@@ -90,6 +90,7 @@ class _Optimizer:
         self._rules = dict.fromkeys(self._graphs, settings.rules)
         self._outcomes = {n: self._rewrite(n, settings.rules) for n in self._graphs}
         self._notes: list[str] = []
+        self._left: set[str] = set()  #: the functions that were given up on
 
     def result(self) -> Result:
         while (attempt := self._attempt(self._outcomes)).faults:
@@ -110,16 +111,16 @@ class _Optimizer:
             notes,
         )
 
-    def _rewrite(self, name: str, rules: Iterable[Rule]) -> Outcome:
+    def _rewrite(self, name: str, rules: Iterable[Rule]) -> Rewritten:
         costs = Costs(self._target, self._module._document.dialect_of(name))
         return rewrite(
             self._graphs[name], costs, replace(self._settings, rules=[*rules])
         )
 
-    def _attempt(self, outcomes: Mapping[str, Outcome]) -> _Attempt:
+    def _attempt(self, outcomes: Mapping[str, Rewritten]) -> _Attempt:
         target, settings, lacking = self._target, self._settings, set[str]()
         graphs = {name: outcome.graph for name, outcome in outcomes.items()}
-        fuse = bool(settings.rules) and not settings.forced
+        fuse = {name for name in graphs if self._rules[name] and not settings.forced}
         try:
             document, changed = self._module._document.write(
                 graphs, target.dialect, fuse
@@ -139,38 +140,40 @@ class _Optimizer:
         return _Attempt(output, comparisons, lacking)
 
     def _retreat(self, faults: Mapping[str, str]) -> None:
-        """Drop the rule at fault from one function. If no rule is, keep its input."""
-        outcomes = self._outcomes
+        """Drop the rule at fault from a function; else all rules; else keep its input."""
+        outcomes, names = self._outcomes, [n for n in faults if n not in self._left]
+        if self._settings.forced or not names:
+            name, fault = next(iter(faults.items()))
+            raise Error(f"{self._graphs[name].location}: @{name}: {fault}")
+        name, others = names[0], outcomes
         # A caller fails with its callee, so blame a function that fails on its own.
-        alone = (
-            n
-            for n in faults
-            if not faults.keys() - {n} or n in self._attempt({n: outcomes[n]}).faults
-        )
-        name = next(alone, None)
-        others = {} if name and len(faults) > 1 else outcomes
-        name = name or next(iter(faults))
-        graph, fault, rules = self._graphs[name], faults[name], self._rules[name]
-        if self._settings.forced:
-            raise Error(f"{graph.location}: @{name}: {fault}")
+        for each in names if names[1:] else ():
+            if each in self._attempt({each: outcomes[each]}).faults:
+                name, others = each, {}
+                break
+        fault, rules = faults[name], self._rules[name]
+        if not rules:
+            self._notes.append(f"@{name} was left as it is: {fault}")
+            self._left.add(name)
+            blocks = [block.undone() for block in outcomes[name].blocks]
+            outcomes[name] = Rewritten(
+                self._graphs[name].mapped(Graph.as_it_is), blocks, []
+            )
+            return
 
         def fails(names: Sequence[str]) -> bool:
             outcome = self._rewrite(name, (r for r in rules if r.name in names))
             return name in self._attempt({**others, name: outcome}).faults
 
         guilty = culprit(_suspects(outcomes[name], rules), fails)
-        if guilty and not self._settings.is_late:
-            self._notes.append(f"@{name}: dropped {guilty}: {fault}")
-            self._rules[name] = [r for r in rules if r.name != guilty]
-            outcomes[name] = self._rewrite(name, self._rules[name])
-        else:
-            why = ", and time ran out in the search for the cause" * bool(guilty)
-            self._notes.append(f"@{name} was left as it is: {fault}{why}")
-            blocks = [block.undone() for block in outcomes[name].blocks]
-            outcomes[name] = Outcome(graph.mapped(Graph.as_it_is), blocks, [])
+        # Past the time limit no rule fires, so every trial passes and proves nothing.
+        guilty = None if self._settings.is_late else guilty
+        self._notes.append(f"@{name}: dropped {guilty or 'all rules'}: {fault}")
+        self._rules[name] = [r for r in rules if guilty and r.name != guilty]
+        outcomes[name] = self._rewrite(name, self._rules[name])
 
 
-def _suspects(outcome: Outcome, rules: Sequence[Rule]) -> list[str]:
+def _suspects(outcome: Rewritten, rules: Sequence[Rule]) -> list[str]:
     """The names of the rules that fired, the most suspect last."""
     chosen = {n for b in outcome.blocks for place in b.places for n in place.rules}
     fired = [

@@ -13,8 +13,9 @@ from eqsat.egraph.rule import Rule
 from eqsat.egraph.snapshot import ENode, Match
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.value import Pattern, Trait, Variable
-from eqsat.pipeline.explain import Explanation, Place
+from eqsat.pipeline.explain import Explanation
 from eqsat.pipeline.extraction import Extraction
+from eqsat.pipeline.places import Place
 from eqsat.report import duration
 from eqsat.result import Result
 

@@ -14,7 +14,7 @@ from eqsat.compiling.bench import Binary
 from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.source import Source
 from eqsat.errors import Error
-from eqsat.result import duration
+from eqsat.report import duration
 from eqsat.targets.backend import Backend
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ A format reads a file to graphs and writes from them. Its `document.py` has
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, Protocol
 
@@ -42,9 +42,12 @@ class Document(Protocol):
         """The dialect that a function is written in."""
 
     def write(
-        self, graphs: Mapping[str, Graph], dialect: Dialect | None, fuse: bool
+        self, graphs: Mapping[str, Graph], dialect: Dialect | None, fuse: Container[str]
     ) -> tuple[Document, list[str]]:
-        """A copy with these functions in place of its own, and those that differ."""
+        """A copy with these functions in place of its own, and those that differ.
+
+        Ops are fused in the functions that `fuse` names. It raises `Unwritable`.
+        """
 
     def lowered(
         self, keeps: Keeps, passes: Callable[[set[str]], list[str]]

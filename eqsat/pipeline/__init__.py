@@ -7,33 +7,39 @@ from typing import NamedTuple
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, Status
-from eqsat.pipeline.explain import Explanation, explain
+from eqsat.pipeline.explain import Explanation
 from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.forced import Forced
+from eqsat.pipeline.places import chosen_places, forced_places
 from eqsat.pipeline.settings import Settings
 
 
-class Outcome(NamedTuple):
+class Rewritten(NamedTuple):
     graph: Graph
     blocks: list[Explanation]  #: one for each graph within it that had work to rewrite
     notes: list[str]
 
 
-def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Outcome:
+def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:
     """Saturate and extract each graph within `graph`, or force the rules on it."""
-    blocks, notes = [], []
+    blocks, notes = list[Explanation](), list[str]()
 
     def one(block: Graph) -> Graph:
-        statuses = {node.status for node in block.nodes}
-        if not settings.forced and statuses.isdisjoint((Status.OPEN, Status.SEALED)):
+        if settings.forced:
+            forced = Forced(block, costs, settings)
+            places = forced_places(forced)
+            blocks.append(Explanation(block, places, forced.statistics, forced.equal))
+            return forced.output
+        if not any(node.status in (Status.OPEN, Status.SEALED) for node in block.nodes):
             return block.as_it_is()
         try:
-            found = (Forced if settings.forced else Extraction)(block, costs, settings)
+            found = Extraction(block, costs, settings)
         except (Unsupported, Declined) as error:
             notes.append(f"{block.location}: this block was left as it is: {error}")
             return block.as_it_is()
-        blocks.append(explain(found))
-        notes.extend(blocks[-1].notes)
+        places, statistics = chosen_places(found), found.snapshot.statistics
+        blocks.append(Explanation(block, places, statistics, found.equal, found))
+        notes.extend(found.notes())
         return found.output
 
-    return Outcome(graph.mapped(one), blocks, notes)
+    return Rewritten(graph.mapped(one), blocks, notes)

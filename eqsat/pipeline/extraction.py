@@ -7,10 +7,11 @@ import functools
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from eqsat.egraph.graph import EGraph
+from eqsat.egraph.graph import Answer, EGraph
 from eqsat.egraph.snapshot import ENode, Snapshot
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
@@ -18,7 +19,7 @@ from eqsat.extract.detours import guided_by
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Op, Value, postorder
 from eqsat.ops.arithmetic import nan_unless_finite
 from eqsat.pipeline import guards
 from eqsat.pipeline.settings import Settings
@@ -62,8 +63,7 @@ class Extraction:
         if settings.is_late:  # extraction has ended greedily
             egraph.statistics.stop = "time limit"
         stopped = (s.query.rule.name for s in egraph.searches.values() if not s.enabled)
-        #: The rules that the node limit stopped.
-        self.stopped = list(dict.fromkeys(stopped))
+        self._stopped = dict.fromkeys(stopped)
 
     def _load(self) -> EGraph:
         terms = [t for n in self._open for t in (*n.operands, *n.results) if t]
@@ -125,6 +125,16 @@ class Extraction:
         head = self.snapshot.symbols.heads[found.head]
         return head.atom or head.op.build(self.snapshot.operands(found), head.attrs)
 
+    def op_of(self, enode: int) -> Op[...]:
+        if enode in self.kept:
+            return kept
+        return self.snapshot.symbols.heads[self.snapshot.nodes[enode].head].op
+
+    def maker(self, enode: int) -> Answer | None:
+        """The answer that first built an e-node; None for what the input had."""
+        snapshot = self.snapshot
+        return None if enode in self.kept else snapshot.maker(snapshot.nodes[enode])
+
     def _problem(self) -> Problem:
         snapshot, prices, cost = self.snapshot, self._prices, []
         for number, enode in enumerate(snapshot.nodes):
@@ -173,10 +183,14 @@ class Extraction:
                 first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
         return program(self.problem, first)
 
-    def forbidden(self) -> list[Node]:
-        """The ops that stay though the target forbids them."""
-        chosen = (self.kept[n].node for n in self.choice.values() if n in self.kept)
-        return [node for node in chosen if self.costs.total(node.terms) == math.inf]
+    def notes(self) -> Iterator[str]:
+        """What the target or a limit stood in the way of."""
+        for node in (self.kept[n].node for n in self.choice.values() if n in self.kept):
+            if self.costs.total(node.terms) == math.inf:
+                target = self.costs.target.name
+                yield f"{node.location}: {target} forbids {node.label}, but no rule replaces it"
+        if self._stopped:
+            yield f"@{self.graph.name}: the node limit stopped {', '.join(self._stopped)}"
 
     def cost_of(self, enode: int) -> float:
         """The seconds of an e-node, without the bias for or against keeping ops."""
@@ -266,24 +280,18 @@ class Extraction:
 
     def _summed(self) -> set[int]:
         """The e-nodes that may come from a rule that sums factors."""
-        snapshot, heads = self.snapshot, self.snapshot.symbols.heads
-        fired = (
-            answer.rule for found in snapshot.rewrites.values() for answer in found
-        )
+        snapshot = self.snapshot
+        fired = (a.rule for found in snapshot.rewrites.values() for a in found)
         if not (names := {rule.name for rule in fired if rule.sums_factors}):
             return set()
-        makers = {
-            i: (heads[n.head].op, a)
-            for i, n in enumerate(snapshot.nodes)
-            if (a := snapshot.maker(n))
-        }
-        built = {op for op, answer in makers.values() if answer.rule.sums_factors}
+        makers = {i: a for i in range(len(snapshot.nodes)) if (a := self.maker(i))}
+        built = {self.op_of(i) for i, a in makers.items() if a.rule.sums_factors}
         # Later rules pass on a new constant's lineage, and move an op that is new about.
         novel = built - {term.op for term in snapshot.classes}
         return {
             i
-            for i, (op, answer) in makers.items()
-            if op in novel or (op in built and not names.isdisjoint(answer.lineage))
+            for i, answer in makers.items()
+            if self.op_of(i) in (novel if names.isdisjoint(answer.lineage) else built)
         }
 
     def _guarded(self) -> Graph:

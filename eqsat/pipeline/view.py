@@ -31,16 +31,13 @@ class EGraphView:
         self.results = list(map(extraction.class_of, graph.results))
 
     def _member(self, number: int) -> Member:
-        found, maker = self._extraction, None
+        found = self._extraction
+        maker = found.maker(number)
         if number in found.kept:
             node, result = found.kept[number]
             name, type_ = node.label, node.types[result]
         else:
-            enode = found.snapshot.nodes[number]
-            head, maker = (
-                found.snapshot.symbols.heads[enode.head],
-                found.snapshot.maker(enode),
-            )
+            head = found.snapshot.symbols.heads[found.snapshot.nodes[number].head]
             name = "constant" if head.atom and head.atom.is_constant else head.op.name
             name = repr(head.attrs[0]) if head.op in self._spellings else name
             type_ = str(head.type)

@@ -7,6 +7,7 @@ from helpers import assert_close, random
 import eqsat
 from eqsat import ops, rule, variables
 from eqsat.pipeline import settings
+from eqsat.validation import Comparison, Validator
 
 x, y = variables("x y")
 
@@ -75,3 +76,16 @@ def test_there_is_a_time_limit_by_default(monkeypatch):
 def test_the_node_limit_names_the_rules_that_it_stopped():
     result = eqsat.optimize(program(), rules=[innocent], node_limit=1)
     assert result.notes == ["@main: the node limit stopped innocent"]
+
+
+def test_a_fault_that_no_rule_causes_leaves_the_function_as_it_is(monkeypatch):
+    monkeypatch.setattr(
+        Validator, "compare", lambda *_, **__: Comparison(fault="planted")
+    )
+    module = program()
+    result = eqsat.optimize(module, rules=[innocent], target="iree")
+    assert str(result.module).count("math.absf") == 2 and not result.rewrites
+    assert result.notes[:2] == [
+        "@main: dropped all rules: planted",
+        "@main was left as it is: planted",
+    ]

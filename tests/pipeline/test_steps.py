@@ -85,3 +85,11 @@ def test_a_relaxed_product_before_a_step_is_owned_up_to(last):
     notes = eqsat.optimize(b.build(y), validate=False).notes
     said = ["move by one step" in n and "reorder-matmuls" in n for n in notes]
     assert said == [True] * (last is ops.floor)
+
+
+def test_transposes_still_cancel_across_what_leads_into_a_step():
+    b = eqsat.Builder()
+    y = ops.floor(ops.div(ops.transpose(b.input([64, 64]), (1, 0)), 41))
+    after = optimized(b.build(ops.transpose(y, (1, 0))), target="numpy")
+    assert "transpose" not in after
+    np.testing.assert_array_equal(run(after, MULTIPLES), MULTIPLES / 41)

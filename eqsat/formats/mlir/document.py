@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch_mlir import ir
@@ -58,30 +58,19 @@ class MlirDocument:
     def _functions(self) -> dict[str, Operation]:
         return self.root.functions()
 
-    def chunks(
-        self, generic: bool = False, locations: bool = False
-    ) -> Iterator[bytes | memoryview]:
-        """The module's text, in pieces."""
-        text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
-        if locations:
-            # The bindings parse from memory, under the name "-".
-            text = text.replace(
-                b'loc("-":', b"loc(" + quoted(self.name).encode() + b":"
-            )
-        return blobs.join(booleans.with_lists(text), self._blobs)
-
     def written(
         self, generic: bool = False, locations: bool = False, bytecode: bool = False
     ) -> Iterable[bytes | memoryview]:
-        return [self.bytecode()] if bytecode else self.chunks(generic, locations)
+        if bytecode:
+            file, text = io.BytesIO(), b"".join(self.written(True, True))
+            parser.parse(text, self.name).operation.write_bytecode(file)
+            return [file.getvalue()]
+        text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
+        if locations:  # the bindings parse from memory, under the name "-"
+            text = text.replace(b'loc("-":', f"loc({quoted(self.name)}:".encode())
+        return blobs.join(booleans.with_lists(text), self._blobs)
 
-    def bytecode(self) -> bytes:
-        whole = parser.parse(b"".join(self.chunks(True, True)), self.name)
-        file = io.BytesIO()
-        whole.operation.write_bytecode(file)
-        return file.getvalue()
-
-    def after_passes(self, pipeline: str) -> MlirDocument:
+    def _after_passes(self, pipeline: str) -> MlirDocument:
         """A copy that has been through MLIR's own passes."""
         module = parser.parse(self._skeleton, self.name)
         try:
@@ -104,7 +93,7 @@ class MlirDocument:
         names = refused(self)
         if not (pipeline := passes(names)):
             return self, names
-        after = self.after_passes(",".join(pipeline))
+        after = self._after_passes(",".join(pipeline))
         return after, refused(after)
 
     def read(self, keeps: Keeps | None = None, exact: bool = False) -> dict[str, Graph]:
@@ -120,7 +109,7 @@ class MlirDocument:
         return DIALECTS["tosa" if "tosa" in used and "linalg" not in used else "linalg"]
 
     def write(
-        self, graphs: Mapping[str, Graph], dialect: Dialect | None, fuse: bool
+        self, graphs: Mapping[str, Graph], dialect: Dialect | None, fuse: Container[str]
     ) -> tuple[MlirDocument, list[str]]:
         if not isinstance(dialect, MlirDialect | None):
             raise Error(f"{self.name}: MLIR cannot be written as {dialect.name}")
@@ -131,7 +120,8 @@ class MlirDocument:
             for name, graph in graphs.items():
                 own = dialect or self.dialect_of(name)
                 for block in graph.walk():
-                    if splicer.apply(Writer(block, own, not dialect).edit(fuse)):
+                    edit = Writer(block, own, not dialect).edit(name in fuse)
+                    if splicer.apply(edit):
                         changed[name] = True
             module.operation.verify()
         except (Unsupported, Declined) as error:
