@@ -19,11 +19,11 @@ EXPECTED = np.tanh(convolved(X, W) / 16)
 (x,) = eqsat.variables("x")
 
 
-def layer(dialect="linalg"):
+def layer():
     builder = eqsat.Builder()
     image, bias = builder.input(X.shape), builder.constant(np.zeros((1, 1, 1, 32)))
     y = ops.conv(image, builder.constant(W), bias, ops.Window())
-    return builder.build(ops.tanh(ops.div(y, 16)), dialect=dialect)
+    return builder.build(ops.tanh(ops.div(y, 16)))
 
 
 def with_backend(name, **changes):
@@ -191,7 +191,7 @@ def test_bad_options_are_named(options, message):
 
 @pytest.mark.needs("iree")
 def test_the_command_prints_both_measured_times_and_is_silent_in_a_pipe(tmp_path):
-    layer("tosa").save(tmp_path / "layer.mlir")
+    eqsat.optimize(layer(), apply="generalize").module.save(tmp_path / "layer.mlir")
     done = command(
         "compile", "layer.mlir", "-o", "fast.vmfb", "--threads=1", cwd=tmp_path
     )
