@@ -80,7 +80,7 @@ class _Function:
         from iree import runtime
 
         self._runtime, self._lock = runtime, threading.Lock()
-        self._device = _driver(threads).create_default_device()
+        self._device = _driver(threads).create_default_device(allocators=["caching"])
         instance = runtime.VmInstance()
         with path.open("rb") as file:
             contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
