@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import weakref
 import functools
 import mmap
 import re
@@ -15,7 +17,7 @@ import numpy as np
 
 from eqsat.errors import Error
 from eqsat.ir.types import Array
-from eqsat.targets.backend import Backend, Runner, Writable
+from eqsat.targets.backend import Backend, Writable
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -75,11 +77,24 @@ def _driver(threads: int) -> Any:
         return runtime.create_hal_driver("local-task")
 
 
+#: IREE's bindings print a page of warnings if one of their objects outlives Python.
+_loaded: weakref.WeakSet[_Function] = weakref.WeakSet()
+
+
+@atexit.register
+def _unload() -> None:
+    for function in list(_loaded):
+        vars(function).clear()
+    _driver.cache_clear()
+
+
 class _Function:
     def __init__(self, path: Path, name: str, threads: int) -> None:
         from iree import runtime
 
         self._runtime, self._lock = runtime, threading.Lock()
+        _loaded.add(self)
+        # Without a cache of buffers, each call waits for every page of its own anew.
         self._device = _driver(threads).create_default_device(allocators=["caching"])
         instance = runtime.VmInstance()
         with path.open("rb") as file:
@@ -132,10 +147,6 @@ class _Function:
         return np.array(runtime.DeviceArray(self._device, view).to_host())
 
 
-def _load(path: Path, function: str, threads: int) -> Runner:
-    return _Function(path, function, threads)
-
-
 BACKEND = Backend(
     "IREE",
     (".vmfb",),
@@ -143,5 +154,5 @@ BACKEND = Backend(
     "iree",
     # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
     (functools.partial(build, flags=TILING), functools.partial(build, flags=())),
-    _load,
+    _Function,
 )
