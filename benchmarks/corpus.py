@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import eqsat
-from eqsat.targets.iree import runtime as iree
+from eqsat.targets.iree import backend as iree
 from eqsat.targets.profile import host_name
 from eqsat.tuning.timing import in_turn
 
@@ -72,18 +72,26 @@ class Model:
         return eqsat.optimize(module, validate=False, **options).module
 
     def compiled(self, jobs):
-        """Each (text, flags) as a binary. Compiling is slow, so they are kept."""
+        """Each (text, flags) as the path of a binary. Compiling is slow, so they are kept."""
 
         def name(text, flags):
             facts = host_name(), version("iree-base-compiler"), iree.FLAGS, flags
             digest = hashlib.sha256(repr(facts).encode() + text).hexdigest()
             return self._folder / f"{self.name}.{digest[:16]}.vmfb"
 
+        def compile_(path):
+            text, flags = missing[path]
+            source, draft = path.with_suffix(".mlir"), path.with_suffix(".draft")
+            source.write_bytes(text)
+            iree.compile_file(source, draft, flags)
+            source.unlink()
+            draft.replace(path)
+
         paths = [name(*job) for job in jobs]
         missing = {p: job for p, job in zip(paths, jobs, strict=True) if not p.exists()}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda p: p.write_bytes(iree.compile_(*missing[p])), missing))
-        return [path.read_bytes() for path in paths]
+            list(pool.map(compile_, missing))
+        return paths
 
     def checked(self, call):
         results = call()
@@ -95,7 +103,8 @@ class Model:
         return call
 
     def on_iree(self, binary):
-        return self.checked(iree.load(binary)("main", self.inputs))
+        run = iree.BACKEND.load(binary, "main", 1)
+        return self.checked(lambda: run(self.inputs))
 
     def on_numpy(self, module):
         with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from corpus import FOLDER, Model, mlir_opt
 
 import eqsat
 from eqsat.targets import TARGETS
-from eqsat.targets.iree import runtime as iree
+from eqsat.targets.iree import backend as iree
 
 
 class Logits(torch.nn.Module):

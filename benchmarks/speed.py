@@ -12,7 +12,7 @@ from page import DOCS, write
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eqsat
-from eqsat.targets.iree.runtime import TILING
+from eqsat.targets.iree.backend import TILING
 from eqsat.targets.profile import host_name
 from eqsat.tuning.timing import in_turn
 
@@ -83,7 +83,7 @@ def table(rows):
     mean = {
         c: statistics.geometric_mean(r[c] for r in rows.values())
         for c in columns
-        if "ms" not in c
+        if all(isinstance(r[c], float) for r in rows.values())
     }
     lines = [["Model", *columns], ["---"] * (1 + len(columns))]
     for name, row in (rows | {"geometric mean": mean}).items():

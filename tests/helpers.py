@@ -4,12 +4,14 @@ import itertools
 import re
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 import eqsat
+from eqsat.targets.iree import backend as iree
 
 ROOT = Path(__file__).parents[1]
 NETWORK = ROOT / "examples" / "network.mlir"
@@ -50,6 +52,15 @@ def optimized(text, **options):
 
 def run(text, *inputs):
     return eqsat.parse(text).run(*inputs)[0]
+
+
+def on_iree(text, inputs):
+    """The results of `main`, compiled as it stands with the manual's flags."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, binary = Path(folder, "m.mlir"), Path(folder, "m.vmfb")
+        source.write_text(str(text), encoding="utf-8")
+        iree.compile_file(source, binary)
+        return iree.BACKEND.load(binary, "main", 1)(inputs)
 
 
 def op_counts(text):

@@ -13,7 +13,11 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-NEEDS = {"models.md": ("torch", "iree"), "tutorial.md": ("torch",)}
+NEEDS = {
+    "README.md": ("torch", "iree"),
+    "models.md": ("torch", "iree"),
+    "tutorial.md": ("torch",),
+}
 
 
 def script_of(page):

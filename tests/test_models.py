@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import assert_close, op_counts
+from helpers import assert_close, on_iree, op_counts
 
 import eqsat
-from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.needs("torch")
 NAMES = ["residual", "generator", "upsampler", "mobile", "encoder"]
@@ -69,5 +68,5 @@ def test_lowered_source_matches_from_many_threads(name, dialect, tmp_path):
 def test_iree_compiles_the_output_and_matches(name, dialect):
     module, x, expected = optimized(name, dialect, "iree")
     assert not any(op.startswith("tosa.") for op in op_counts(module))
-    [actual] = iree.load(iree.compile_(str(module).encode()))("main", [x])()
+    [actual] = on_iree(module, [x])
     assert_close(np.asarray(actual), expected)

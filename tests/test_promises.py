@@ -52,6 +52,9 @@ def surface():
     yield from _members("alternative", rewrite.alternatives[0])
     yield from _members("egraph", result.egraph())
     yield from _members("node", result.egraph().nodes[0])
+    yield from _members(
+        "compiled", eqsat.compile(NETWORK, target="numpy", measure=False)
+    )
     yield from _members("builder", eqsat.Builder())
     yield from _members("equivalence", eqsat.equivalent(*[result.module] * 2))
     for command in runpy.run_path(str(ROOT / "docs/generate.py"))["commands"](parser()):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import weakref
 import functools
 import mmap
 import re
 import subprocess
 import threading
+import weakref
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
