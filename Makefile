@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz benchmarks docs
+.PHONY: demo test lint fuzz fuzz-iree benchmarks docs
 
-demo: .venv/eqsat
+demo: .venv/iree
 	$(BIN)/python examples/demo.py
 
 test: .venv/test
@@ -18,7 +18,11 @@ lint: .venv/test
 fuzz: .venv/test
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 10000
 
+fuzz-iree: .venv/test .venv/iree
+	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 1000 0 --iree
+
 benchmarks: .venv/benchmarks
+	$(BIN)/python benchmarks/compiled.py --write
 	$(BIN)/python benchmarks/speed.py --write
 	$(BIN)/python benchmarks/optimizer.py --write
 
@@ -32,6 +36,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
+.venv/iree .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/eqsat

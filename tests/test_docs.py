@@ -14,6 +14,7 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 NEEDS = {
+    "compiling.md": ("torch", "iree"),
     "README.md": ("torch", "iree"),
     "models.md": ("torch", "iree"),
     "tutorial.md": ("torch",),

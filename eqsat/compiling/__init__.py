@@ -19,13 +19,13 @@ import numpy as np
 
 from eqsat import files, progress
 from eqsat import rules as catalogue
-from eqsat.compiling.bench import Bench, Binary
+from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest
-from eqsat.compiling.module_source import ModuleSource
+from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
-from eqsat.compiling.source import Case, Source, is_tensor
+from eqsat.compiling.subject import Reference, Subject, is_tensor
 from eqsat.errors import Error
 from eqsat.module import Module, load
 from eqsat.pipeline.settings import amount, numerics_of
@@ -79,18 +79,18 @@ def compile(
     facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
     options["rules" if apply is None else "apply"] = chosen_rules
     with progress.shown():
-        source = _source(model, examples, keyword_examples, dynamic_shapes, function)
-        cases = [source.example(), *_own_cases(source, inputs)]
+        subject = _subject(model, examples, keyword_examples, dynamic_shapes, function)
+        references = [subject.example(), *_own_references(subject, inputs)]
         key = None
         # Nothing tells whether a user's own rule or target is still the same.
         if isinstance(target, str) and all(map(catalogue.is_built_in, chosen_rules)):
             facts += [target, profiles.rates_for(target, profile)]
             facts += [[rule.name for rule in chosen_rules]]
-            facts += [[x.shape for x in cases[0].inputs]]
-            key = key_of(facts, source.fingerprint())
+            facts += [[x.shape for x in references[0].inputs]]
+            key = key_of(facts, subject.fingerprint())
         folder = Path(tempfile.mkdtemp(prefix="eqsat-"))
         try:
-            bench = Bench(source, backend, threads, folder, cases)
+            bench = Bench(subject, backend, threads, folder, references)
             compiled = _compiled(bench, chosen, options, measure, key)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -108,37 +108,37 @@ def _compiled(
     measure: bool,
     key: str | None,
 ) -> Compiled:
-    source, backend, example = bench.source, bench.backend, bench.cases[0]
+    subject, backend, example = bench.subject, bench.backend, bench.references[0]
     cache, path = ProgramCache(backend.suffixes), bench.new_path()
-    finished = functools.partial(Compiled, source, backend, bench.threads)
+    finished = functools.partial(Compiled, subject, backend, bench.threads)
     if key and (known := cache.get(key, path)):
-        binary = bench.checked(Binary(path))
-        if not bench.fault(binary, known.limit):
+        program = bench.checked(Executable(path))
+        if not bench.fault(program, known.limit):
             return finished(
-                binary,
+                program,
                 known,
-                lambda: Optimizer(source, target, options, example)(
+                lambda: Optimizer(subject, target, options, example)(
                     known.left_out, known.tuned
                 ),
             )
-    optimizer = Optimizer(source, target, options, example)
-    bench.cases += source.others()
+    optimizer = Optimizer(subject, target, options, example)
+    bench.references += subject.others()
     # A back end rounds in its own way, so even exact numerics get the usual tolerance.
     limit = limit_for(
-        optimizer.module._program.entry(source.function),
+        optimizer.module._program.entry(subject.function),
         numerics_of("relaxed", options["tolerance"]),
     )
     pool = ThreadPoolExecutor(1)
     try:
-        result, binary, outcome = Contest(bench, optimizer, limit, pool).run(measure)
+        result, program, outcome = Contest(bench, optimizer, limit, pool).run(measure)
     finally:
         pool.shutdown(wait=False)
-    for file in binary.path.parent.iterdir():
-        if file.name.partition(".")[0] != binary.path.stem:
+    for file in program.path.parent.iterdir():
+        if file.name.partition(".")[0] != program.path.stem:
             file.unlink()
     if key:
-        cache.put(key, binary.path, outcome)
-    return finished(binary, outcome, lambda: result)
+        cache.put(key, program.path, outcome)
+    return finished(program, outcome, lambda: result)
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -171,13 +171,13 @@ def _threads(given: int | None) -> int:
     return given
 
 
-def _source(
+def _subject(
     model: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
     function: str | None,
-) -> Source:
+) -> Subject:
     if isinstance(model, Module | str | os.PathLike):
         if kwargs:
             raise Error(f"compile has no keyword {next(iter(kwargs))!r}")
@@ -185,7 +185,7 @@ def _source(
             raise Error(
                 "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
             )
-        return ModuleSource(
+        return ModuleSubject(
             model if isinstance(model, Module) else load(model), args, function
         )
     torch = sys.modules.get("torch")
@@ -196,15 +196,15 @@ def _source(
             "compile takes a torch.nn.Module, an ExportedProgram, an eqsat.Module or a"
             f" path, not {type(model).__name__}"
         )
-    from eqsat.compiling.torch_source import TorchSource
+    from eqsat.compiling.torch_subject import TorchSubject
 
     named = {} if function is None else {"function": function}
-    return TorchSource(model, args, {**kwargs, **named}, dynamic_shapes)
+    return TorchSubject(model, args, {**kwargs, **named}, dynamic_shapes)
 
 
-def _own_cases(source: Source, inputs: Any) -> list[Case]:
+def _own_references(subject: Subject, inputs: Any) -> list[Reference]:
     if isinstance(inputs, Mapping):
-        inputs = inputs.get(source.function)
+        inputs = inputs.get(subject.function)
     if isinstance(inputs, np.ndarray) or is_tensor(inputs):
         inputs = [inputs]
-    return [] if inputs is None else [source.case("the given inputs", inputs)]
+    return [] if inputs is None else [subject.reference("the given inputs", inputs)]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from eqsat.compiling.source import Case, Source
+from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Binary:
+class Executable:
     """A compiled program, and how it fared against the model."""
 
     path: Path
@@ -53,66 +53,70 @@ def _typed(run: Runner, dtypes: Sequence[np.dtype[np.generic]]) -> Runner:
 class Bench:
     def __init__(
         self,
-        source: Source,
+        subject: Subject,
         backend: Backend,
         threads: int,
         folder: Path,
-        cases: list[Case],
+        references: list[Reference],
     ) -> None:
-        """Programs are timed on the first of the `cases`, and checked on all."""
-        self.source, self.backend, self.threads = source, backend, threads
-        self.cases, self._folder, self._numbers = cases, folder, itertools.count()
+        """Programs are timed on the first of the `references`, and checked on all."""
+        self.subject, self.backend, self.threads = subject, backend, threads
+        self.references, self._folder, self._numbers = (
+            references,
+            folder,
+            itertools.count(),
+        )
 
     def new_path(self) -> Path:
         return self._folder / f"program{next(self._numbers)}{self.backend.suffixes[0]}"
 
-    def built(self, module: Module, build: Build | None = None) -> Binary:
+    def built(self, module: Module, build: Build | None = None) -> Executable:
         """Compile a module. It is yet to be `checked`."""
-        path, first = self.new_path(), self.cases[0]
+        path, first = self.new_path(), self.references[0]
         dtypes = {x.dtype for x in (*first.inputs, *(first.expected or ()))}
         try:
             (build or self.backend.builds[0])(module, path, dtypes)
         except Error as error:
-            return Binary(path, cause=str(error))
-        return Binary(path)
+            return Executable(path, cause=str(error))
+        return Executable(path)
 
-    def checked(self, binary: Binary) -> Binary:
-        """Run it on every case. One with no expected results takes this program's."""
-        if binary.cause:
-            return binary
+    def checked(self, program: Executable) -> Executable:
+        """Run it on every reference. One with no expected results takes this program's."""
+        if program.cause:
+            return program
         errors = {}
         try:
-            run = self.backend.load(binary.path, self.source.function, self.threads)
-            if self.cases[0].expected is not None:
-                run = _typed(run, [x.dtype for x in self.cases[0].expected])
-            for i, (label, inputs, expected) in enumerate(self.cases):
+            run = self.backend.load(program.path, self.subject.function, self.threads)
+            if self.references[0].expected is not None:
+                run = _typed(run, [x.dtype for x in self.references[0].expected])
+            for i, (label, inputs, expected) in enumerate(self.references):
                 _log.info("checking on %s: %s", self.backend.name, label)
                 found = run(inputs)
                 if expected is None:
-                    self.cases[i] = Case(label, inputs, found)
+                    self.references[i] = Reference(label, inputs, found)
                 # A relaxed rule may spread a NaN that comes in. An infinity may be a mask.
                 spreads = any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs)
                 errors[label] = error_between(found, expected or found, spreads=spreads)
         except Error as error:
-            return Binary(binary.path, cause=str(error))
+            return Executable(program.path, cause=str(error))
         worst = max(errors, key=errors.__getitem__)
-        return Binary(binary.path, run, errors[worst], worst)
+        return Executable(program.path, run, errors[worst], worst)
 
-    def fault(self, binary: Binary, limit: float) -> str:
+    def fault(self, program: Executable, limit: float) -> str:
         """What is wrong with a checked program, if anything is."""
-        if binary.run is None:
-            return binary.cause
-        if binary.error <= limit:
+        if program.run is None:
+            return program.cause
+        if program.error <= limit:
             return ""
-        size = f"by {binary.error:.1e}, above the tolerance of {limit:.1e}"
+        size = f"by {program.error:.1e}, above the tolerance of {limit:.1e}"
         return (
-            f"on {self.backend.name} it differs from {self.source.judge}"
-            f" {size if binary.error < math.inf else 'outright'}, for {binary.cause}"
+            f"on {self.backend.name} it differs from {self.subject.judge}"
+            f" {size if program.error < math.inf else 'outright'}, for {program.cause}"
         )
 
-    def timed(self, *binaries: Binary) -> list[float]:
+    def timed(self, *programs: Executable) -> list[float]:
         """The seconds of each, on the example."""
         _log.info("timing on %s", self.backend.name)
-        inputs = self.cases[0].inputs
-        calls = [functools.partial(b.run, inputs) for b in binaries if b.run]
+        inputs = self.references[0].inputs
+        calls = [functools.partial(b.run, inputs) for b in programs if b.run]
         return in_turn(calls, _SECONDS, _ROUNDS)

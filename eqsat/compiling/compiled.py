@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat import files
-from eqsat.compiling.bench import Binary
+from eqsat.compiling.bench import Executable
 from eqsat.compiling.outcome import Outcome
-from eqsat.compiling.source import Source
+from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
 from eqsat.report import duration
 from eqsat.targets.backend import Backend
@@ -33,16 +33,16 @@ class Compiled:
 
     def __init__(
         self,
-        source: Source,
+        subject: Subject,
         backend: Backend,
         threads: int,
-        binary: Binary,
+        program: Executable,
         outcome: Outcome,
         result: Callable[[], Result],
     ) -> None:
-        assert binary.run
-        self._source, self._backend, self._threads = source, backend, threads
-        self._run, self._path = binary.run, binary.path
+        assert program.run
+        self._subject, self._backend, self._threads = subject, backend, threads
+        self._run, self._path = program.run, program.path
         self._outcome, self._result = outcome, result
         before, after = outcome.before, outcome.after
         #: Measured, over the plain program on the same back end; None if that was not timed.
@@ -51,7 +51,7 @@ class Compiled:
         self.notes = [*outcome.faults, *outcome.notes]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._source.call(self._run, args, kwargs)
+        return self._subject.call(self._run, args, kwargs)
 
     @functools.cached_property
     def result(self) -> Result:
@@ -91,4 +91,4 @@ class Compiled:
         )
 
     def __repr__(self) -> str:
-        return f"<eqsat.compile of {self._source.name}\n{self}>"
+        return f"<eqsat.compile of {self._subject.name}\n{self}>"

@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from eqsat.bisection import culprit
-from eqsat.compiling.bench import Bench, Binary
+from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.optimizer import Optimizer
 from eqsat.compiling.outcome import Outcome
 from eqsat.errors import Error
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 class Entry(NamedTuple):
     result: Result
-    binary: Binary
+    program: Executable
     left_out: tuple[str, ...]
     tuned: bool = False
 
@@ -44,75 +44,79 @@ class Contest:
     ) -> None:
         self._bench, self._optimizer, self._pool = bench, optimizer, pool
         self._outcome = Outcome(limit=limit)
-        self._probed: dict[bytes, Binary] = {}
+        self._probed: dict[bytes, Executable] = {}
         self._effort = 0.0  #: the seconds that optimizing and compiling took
 
-    def run(self, measure: bool) -> tuple[Result, Binary, Outcome]:
+    def run(self, measure: bool) -> tuple[Result, Executable, Outcome]:
         bench, outcome = self._bench, self._outcome
         self._compile_plain = functools.cache(
             lambda: self._pool.submit(bench.built, self._optimizer.module)
         )
         if measure:
             self._compile_plain()  # beside the optimizer, which uses one core
-        judge = bench.source.judge
-        if any(case.expected is None for case in bench.cases):
+        judge = bench.subject.judge
+        if any(reference.expected is None for reference in bench.references):
             judge = f"the plain program on {bench.backend.name}"
             if self._plain.run is None:
-                raise Error(f"nothing can run {bench.source.name}: {self._plain.cause}")
+                raise Error(
+                    f"nothing can run {bench.subject.name}: {self._plain.cause}"
+                )
         entry = self._righted(self._entry(()))
-        outcome.is_plain = bool(self._fault(entry.binary))
+        outcome.is_plain = bool(self._fault(entry.program))
         if outcome.is_plain:
             self._retreat(entry)
         if measure:
             entry = self._fastest(entry)
-        binary = self._plain if outcome.is_plain else entry.binary
+        program = self._plain if outcome.is_plain else entry.program
         outcome.left_out, outcome.tuned = list(entry.left_out), entry.tuned
         outcome.check = (
-            f"checked on {bench.backend.name} against {judge}, for {len(bench.cases)}"
-            f" input{'s' * (len(bench.cases) > 1)}: error {binary.error:.1e}"
+            f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
+            f" input{'s' * (len(bench.references) > 1)}: error {program.error:.1e}"
         )
         outcome.summary = str(entry.result)
-        return entry.result, binary, outcome
+        return entry.result, program, outcome
 
-    def _fault(self, binary: Binary) -> str:
-        return self._bench.fault(binary, self._outcome.limit)
+    def _fault(self, program: Executable) -> str:
+        return self._bench.fault(program, self._outcome.limit)
 
     @functools.cached_property
-    def _plain(self) -> Binary:
+    def _plain(self) -> Executable:
         """The input itself, compiled in the first way that gets it right."""
         bench, outcome = self._bench, self._outcome
         _log.info("compiling the plain program with %s", bench.backend.name)
-        binary = bench.checked(self._compile_plain().result())
+        program = bench.checked(self._compile_plain().result())
         for build in bench.backend.builds[1:]:
-            if not binary.error <= _LEEWAY * outcome.limit:
-                binary = bench.checked(bench.built(self._optimizer.module, build))
-        if outcome.limit / 2 < binary.error <= _LEEWAY * outcome.limit:
-            outcome.limit = 2 * binary.error
+            if not program.error <= _LEEWAY * outcome.limit:
+                program = bench.checked(bench.built(self._optimizer.module, build))
+        if outcome.limit / 2 < program.error <= _LEEWAY * outcome.limit:
+            outcome.limit = 2 * program.error
             outcome.notes.append(
-                f"rounding alone moves the plain program's results by {binary.error:.1e},"
+                f"rounding alone moves the plain program's results by {program.error:.1e},"
                 " so twice that was allowed"
             )
-        return binary
+        return program
 
     def _entry(self, left_out: tuple[str, ...], tuned: bool = False) -> Entry:
         start = time.monotonic()
         result = self._optimizer(left_out, tuned)
-        binary = self._compiled(result)
+        program = self._compiled(result)
         self._effort = time.monotonic() - start
-        return Entry(result, binary, left_out, tuned)
+        return Entry(result, program, left_out, tuned)
 
-    def _compiled(self, result: Result) -> Binary:
+    def _compiled(self, result: Result) -> Executable:
         """Many choices of rules give one program, which is compiled once."""
         digest = hashlib.sha256()
         for chunk in result.module._document.written():
             digest.update(chunk)
         if digest.digest() not in self._probed:
             _log.info("compiling with %s", self._bench.backend.name)
-            binary = self._bench.checked(self._bench.built(result.module))
-            self._probed[digest.digest()] = binary
+            program = self._bench.checked(self._bench.built(result.module))
+            self._probed[digest.digest()] = program
         return self._probed[digest.digest()]
 
-    def _culprit(self, entry: Entry, fails: Callable[[Binary], object]) -> str | None:
+    def _culprit(
+        self, entry: Entry, fails: Callable[[Executable], object]
+    ) -> str | None:
         suspects = self._optimizer.suspects(entry.result, entry.left_out)
 
         def fails_with(some: Sequence[str]) -> bool:
@@ -125,28 +129,30 @@ class Contest:
 
     def _righted(self, entry: Entry) -> Entry:
         """Leave out rules until the back end gets the program right, if it ever does."""
-        while self._fault(entry.binary) and len(entry.left_out) < _MOST_CULPRITS:
+        while self._fault(entry.program) and len(entry.left_out) < _MOST_CULPRITS:
             # The plain program shows how far rounding alone moves this model's results.
             if (
-                entry.binary.error < math.inf
+                entry.program.error < math.inf
                 and self._plain
-                and not self._fault(entry.binary)
+                and not self._fault(entry.program)
             ):
                 break
             name = self._culprit(entry, self._fault)
             if name is None:
                 break
-            self._outcome.faults.append(f"left out {name}: {self._fault(entry.binary)}")
+            self._outcome.faults.append(
+                f"left out {name}: {self._fault(entry.program)}"
+            )
             entry = self._entry((*entry.left_out, name), entry.tuned)
         return entry
 
     def _retreat(self, entry: Entry) -> None:
         if fault := self._fault(self._plain):
             raise Error(
-                f"cannot compile {self._bench.source.name}, even without rewrites: {fault}"
+                f"cannot compile {self._bench.subject.name}, even without rewrites: {fault}"
             )
         self._outcome.faults.append(
-            f"left out all rewrites, and kept the plain program: {self._fault(entry.binary)}"
+            f"left out all rewrites, and kept the plain program: {self._fault(entry.program)}"
         )
 
     def _fastest(self, entry: Entry) -> Entry:
@@ -156,11 +162,11 @@ class Contest:
             return entry
         if fault := self._fault(self._plain):
             outcome.notes.append(f"the plain program was not timed: {fault}")
-            outcome.after = bench.timed(entry.binary)[0]
+            outcome.after = bench.timed(entry.program)[0]
             return entry
-        before, after = bench.timed(self._plain, entry.binary)
+        before, after = bench.timed(self._plain, entry.program)
         # Estimates are for one thread, and for an assumed size where it is dynamic.
-        late = bench.source.is_static and after > _SURPRISE * entry.result.cost_after
+        late = bench.subject.is_static and after > _SURPRISE * entry.result.cost_after
         if (late or after > before) and self._optimizer.can_tune:
             entry, before, after = self._with_measured_layers(entry, before, after)
         while after > _SLOWER * before and len(entry.left_out) < _MOST_CULPRITS:
@@ -168,7 +174,7 @@ class Contest:
             if found is None:
                 break
             entry = found
-            before, after = bench.timed(self._plain, entry.binary)
+            before, after = bench.timed(self._plain, entry.program)
         outcome.before, outcome.after = before, min(before, after)
         if after > before:
             outcome.is_plain = True
@@ -183,32 +189,32 @@ class Contest:
         self, entry: Entry, before: float, after: float
     ) -> tuple[Entry, float, float]:
         result = self._optimizer.with_measured_layers(entry.left_out)
-        binary = self._compiled(result) if result else entry.binary
-        if result is None or binary is entry.binary or self._fault(binary):
+        program = self._compiled(result) if result else entry.program
+        if result is None or program is entry.program or self._fault(program):
             return entry, before, after
-        before, old, new = self._bench.timed(self._plain, entry.binary, binary)
+        before, old, new = self._bench.timed(self._plain, entry.program, program)
         if new >= old:
             return entry, before, old
         self._outcome.notes.append(
             "some layers took far longer than estimated, so their other forms were"
             f" measured, which made the program {old / new:.2f} times as fast"
         )
-        return Entry(result, binary, entry.left_out, True), before, new
+        return Entry(result, program, entry.left_out, True), before, new
 
     def _without_slow_rule(self, entry: Entry, ratio: float) -> Entry | None:
         suspects = self._optimizer.suspects(entry.result, entry.left_out)
         if self._effort * math.log2(2 + len(suspects)) > _PATIENCE:
             return None
 
-        def is_slow(binary: Binary) -> bool:
-            if self._fault(binary):
+        def is_slow(program: Executable) -> bool:
+            if self._fault(program):
                 return True
-            before, after = self._bench.timed(self._plain, binary)
+            before, after = self._bench.timed(self._plain, program)
             return after / before > math.sqrt(ratio)
 
         name = self._culprit(entry, is_slow)
         found = self._entry((*entry.left_out, name), entry.tuned) if name else None
-        if found is None or self._fault(found.binary):
+        if found is None or self._fault(found.program):
             return None
         self._outcome.notes.append(
             f"left out {name}: with it the program took {ratio:.2f} times as long as the"

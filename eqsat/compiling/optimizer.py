@@ -9,7 +9,7 @@ from typing import Any
 
 import eqsat
 from eqsat import rules as catalogue
-from eqsat.compiling.source import Case, Source
+from eqsat.compiling.subject import Reference, Subject
 from eqsat.egraph.rule import Rule
 from eqsat.ir.value import Value
 from eqsat.targets.target import Target
@@ -26,14 +26,18 @@ def selected(target: Target, options: Mapping[str, Any]) -> list[Rule]:
 
 class Optimizer:
     def __init__(
-        self, source: Source, target: Target, options: Mapping[str, Any], example: Case
+        self,
+        subject: Subject,
+        target: Target,
+        options: Mapping[str, Any],
+        example: Reference,
     ) -> None:
-        self.module, self._target = source.module(), target
+        self.module, self._target = subject.module(), target
         self._rules = selected(target, options)
         self._key = "rules" if options.get("apply") is None else "apply"
         self._options: dict[str, Any] = {
             **options,
-            "inputs": {source.function: example.inputs},
+            "inputs": {subject.function: example.inputs},
         }
         self.can_tune = not options.get("tune") and self._key == "rules"
         self._tuner = functools.cache(lambda: Tuner(target, only_slow=True))

@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from eqsat.errors import Error
-from eqsat.formats.torch.structure import Structure
+from eqsat.formats.torch.nesting import Nesting
 from eqsat.formats.torch.tensors import as_array
 
 _log = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ class _Flat(torch.nn.Module):
 
     def forward(self, *arguments: Any) -> list[torch.Tensor]:
         trace = self._trace
-        trace.structure = Structure(trace.call(arguments))
-        return [_as_tensor(leaf) for leaf in trace.structure.leaves]
+        trace.nesting = Nesting(trace.call(arguments))
+        return [_as_tensor(leaf) for leaf in trace.nesting.leaves]
 
 
 def _as_tensor(leaf: Any) -> torch.Tensor:
@@ -72,7 +72,7 @@ def _as_tensor(leaf: Any) -> torch.Tensor:
 
 
 class Trace:
-    structure: Structure  #: of the model's result
+    nesting: Nesting  #: of the model's result
 
     def __init__(
         self,

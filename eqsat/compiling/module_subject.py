@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.compiling import variants
-from eqsat.compiling.source import Case, array_from, like_inputs
+from eqsat.compiling.subject import Reference, array_from, like_inputs
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.types import Array
 from eqsat.module import Module
@@ -17,7 +17,7 @@ from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.validation import samples
 
 
-class ModuleSource:
+class ModuleSubject:
     judge = "the input in NumPy"
 
     def __init__(
@@ -49,31 +49,31 @@ class ModuleSource:
             for x, type_ in zip(accept(self._entry, arrays), self._types, strict=True)
         ]
 
-    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+    def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         arrays = self._checked(inputs)
         try:
-            return Case(
+            return Reference(
                 label, arrays, self._module.run(*arrays, function=self.function)
             )
         except Unsupported:
-            return Case(label, arrays, None)
+            return Reference(label, arrays, None)
 
-    def _generated(self) -> Iterator[Case]:
+    def _generated(self) -> Iterator[Reference]:
         for inputs, outputs in samples(self._module._program, self.function):
             shapes = ", ".join(str(list(np.shape(x))) for x in inputs)
-            yield Case(
+            yield Reference(
                 f"random inputs of shape {shapes}", self._checked(inputs), outputs
             )
 
-    def example(self) -> Case:
+    def example(self) -> Reference:
         if self._example is None:
             try:
                 self._example = list(next(self._generated()).inputs)
             except Error as error:
                 raise Error(f"{self.name} needs example inputs: {error}") from None
-        return self.case("the example", self._example)
+        return self.reference("the example", self._example)
 
-    def others(self) -> Iterator[Case]:
+    def others(self) -> Iterator[Reference]:
         example, rng = self._example or [], np.random.default_rng(0)
         tries = {
             "the example, shuffled": [variants.shuffled(x, rng) for x in example],
@@ -82,8 +82,8 @@ class ModuleSource:
         for label, inputs in tries.items():
             with contextlib.suppress(Error):  # the function does not take these
                 # Without the evaluator, nothing tells whether new inputs are valid.
-                if (case := self.case(label, inputs)).expected is not None:
-                    yield case
+                if (reference := self.reference(label, inputs)).expected is not None:
+                    yield reference
         if not self.is_static:
             with contextlib.suppress(Error):
                 yield from self._generated()

@@ -13,7 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from eqsat.compiling import variants
-from eqsat.compiling.source import Case, array_from, is_tensor, like_inputs
+from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs
 from eqsat.errors import Error
 from eqsat.formats.torch import Mismatch
 from eqsat.formats.torch.inputs import Domain, Shapes
@@ -43,7 +43,7 @@ def _unchanged(model: torch.nn.Module) -> Iterator[None]:
                 x.data.copy_(before)
 
 
-class TorchSource:
+class TorchSubject:
     function, judge = "main", "PyTorch"
 
     def __init__(
@@ -89,29 +89,31 @@ class TorchSource:
         with _unchanged(self._trace.model):
             torch.default_generator.manual_seed(seed)
             result = self._trace.call(list(arguments.values()))
-        found = self._trace.structure.leaves_of(result)
+        found = self._trace.nesting.leaves_of(result)
         return [np.array(as_array(x) if is_tensor(x) else x) for x in found]
 
-    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+    def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         if len(inputs) != len(self._inputs):
             raise Error(
                 f"{self.name} takes {len(self._inputs)} tensors, not {len(inputs)}"
             )
         arrays = self._checked(inputs)
         try:
-            return Case(label, arrays, self._expected(arrays))
+            return Reference(label, arrays, self._expected(arrays))
         except Exception as error:
             raise Error(f"{self.name} fails in PyTorch on {label}: {error}") from error
 
-    def example(self) -> Case:
-        case = self.case("the example", [self._leaves[i] for i in self._inputs])
+    def example(self) -> Reference:
+        reference = self.reference(
+            "the example", [self._leaves[i] for i in self._inputs]
+        )
         if any(module.training for module in self._trace.model.modules()):
-            again = self._expected(case.inputs, seed=1)
-            if error_between(again, case.expected or ()):
+            again = self._expected(reference.inputs, seed=1)
+            if error_between(again, reference.expected or ()):
                 raise Error(f"{self.name} gives random results; call .eval() first")
-        return case
+        return reference
 
-    def others(self) -> Iterator[Case]:
+    def others(self) -> Iterator[Reference]:
         example, rng = [self._leaves[i] for i in self._inputs], np.random.default_rng(0)
         tries = {"the example, shuffled": [variants.shuffled(x, rng) for x in example]}
         for shapes in (_shapes(example), *self._domain.other_shapes(_shapes(example))):
@@ -120,7 +122,7 @@ class TorchSource:
             tries[label] = [variants.redrawn(x, shape, rng) for x, shape in pairs]
         for label, inputs in tries.items():
             with contextlib.suppress(Error):  # the model does not take these
-                yield self.case(label, inputs)
+                yield self.reference(label, inputs)
 
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = []
@@ -173,9 +175,7 @@ class TorchSource:
             if constant and (type(leaf) is not type(example) or leaf != example):
                 raise Error(f"{name} was compiled as {example!r}, but is {leaf!r:.80}")
         inputs = [leaves[i] for i in self._inputs]
-        structure = self._trace.structure
+        nesting = self._trace.nesting
         results = like_inputs(run(self._checked(inputs)), inputs or [torch.empty(0)])
-        pairs = zip(structure.leaves, results, strict=True)
-        return structure.around(
-            [x if is_tensor(leaf) else x.item() for leaf, x in pairs]
-        )
+        pairs = zip(nesting.leaves, results, strict=True)
+        return nesting.around([x if is_tensor(leaf) else x.item() for leaf, x in pairs])

@@ -24,7 +24,7 @@ def _parts(item: Any) -> list[Any]:
     return [getattr(item, name, None) for name in names]
 
 
-class Structure:
+class Nesting:
     """A traced result: tuples, dicts, dataclasses or any objects, nested at will."""
 
     def __init__(self, result: Any) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from eqsat.module import Module
 
 
-class Case(NamedTuple):
+class Reference(NamedTuple):
     """Inputs, and the results that the model itself gives for them."""
 
     label: str
@@ -23,7 +23,7 @@ class Case(NamedTuple):
     expected: Sequence[Array] | None  #: None where nothing can run the model
 
 
-class Source(Protocol):
+class Subject(Protocol):
     name: str
     function: str  #: the one to call in `module`
     judge: str  #: what gives the expected results, as messages call it
@@ -34,12 +34,12 @@ class Source(Protocol):
 
     def module(self) -> Module: ...
 
-    def example(self) -> Case: ...
+    def example(self) -> Reference: ...
 
-    def others(self) -> Iterable[Case]:
+    def others(self) -> Iterable[Reference]:
         """Inputs like the example, at other sizes too where some are dynamic."""
 
-    def case(self, label: str, inputs: Sequence[Any]) -> Case:
+    def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         """Inputs that the user gave, one for each of the function's."""
 
     def call(
