@@ -4,14 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_close, convolved, op_counts, optimized, random, run
+from helpers import assert_close, convolved, on_iree, op_counts, optimized, random, run
 
 import eqsat
 from eqsat import ops, rules
 from eqsat.builder import module_of
 from eqsat.checking.cases import Finder
 from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -68,7 +67,7 @@ def test_iree_does_not_fold_the_guard_away(activation):
     )
     after = optimized(builder.build(term(y)), target="iree")
     assert "512x256" not in after
-    [found] = iree.load(iree.compile_(after.encode()))("main", inputs)()
+    [found] = on_iree(after, inputs)
     assert_no_nan_is_lost(np.asarray(found), function(product))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from eqsat.errors import Unsupported
 from eqsat.extract.dialect import Dialect
 from eqsat.formats.mlir.edits import Edit, NewOp, Register
-from eqsat.formats.mlir.linalg.form import GENERIC, structured
 from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data, compact
 from eqsat.ir.types import F64, Array, Element, Type
@@ -35,15 +34,6 @@ class MlirDialect(Dialect):
     lazy: frozenset[str] = frozenset()
     #: Gives a tensor another type for the same bits, where the dialect has ops for that.
     retype: Callable[[Emitter, Register, MlirType], Register] | None = None
-
-    def can_write(self, value: Value) -> bool:
-        if (
-            value.op is structured
-            and value.form.name != GENERIC
-            and not value.form.syntax
-        ):
-            return False  # it was read with its name, but not with its attributes
-        return super().can_write(value)
 
 
 def number(value: Array, element: Element) -> str:

@@ -154,10 +154,17 @@ def _write(naming: Naming, e: Emitter, v: Value) -> Register:
     return WRITERS[v.op](e, v)
 
 
+class _Linalg(MlirDialect):
+    def can_write(self, value: Value) -> bool:
+        # An op that was read with its name, but not with its attributes, has no syntax.
+        is_named = value.op is structured and value.form.name != GENERIC
+        return (not is_named or bool(value.form.syntax)) and super().can_write(value)
+
+
 def dialect(name: str, lower: Callable[[Value], Value], naming: Naming) -> MlirDialect:
     write = functools.partial(_write, naming)
     lazy = frozenset({"empty"})
-    return MlirDialect(name, lower, write, write_constant, lazy, fuse=fuse)
+    return _Linalg(name, lower, write, write_constant, lazy, fuse=fuse)
 
 
 LINALG = dialect("Linalg", generics.lower, named.as_any_named)
