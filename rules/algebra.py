@@ -6,16 +6,20 @@ No rule erases a NaN or an infinity, so `x * 0` and `x - x` are left alone on fl
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 
+from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Function, rule, variables
 from eqsat.errors import require
 from eqsat.ir.types import Element
-from eqsat.ir.value import Value
+from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.arithmetic import add, cast, div, elementwise, mul, negate, power, sub
 from eqsat.ops.constants import array_of, is_finite, magnitude, scalar, splat_of
 from eqsat.ops.movement import unbroadcast
+from eqsat.ops.products import roomy
 
 f, x, y, a, b, wide, to = variables("f x y a b wide to")
 _IDEMPOTENT = (
@@ -39,6 +43,34 @@ def require_normal(c: Value) -> None:
         sizes = abs(array_of(unbroadcast(c)))
         tiny = c.element.limits.smallest_normal
         require(not np.any((sizes < tiny) & (sizes > 0)), "a constant would underflow")
+
+
+def require_room(x: Value) -> None:
+    """Decline where a new partial result of this type could overflow."""
+    require(roomy(x.element) is x.element, f"a new step might overflow {x.element}")
+
+
+def require_range(weights: Value, before: Value | None = None) -> None:
+    """Decline unless new weights, made from those `before`, keep their precision."""
+    require(is_finite(weights), "the weights might not be finite")
+    floor = 1e-20 if roomy(weights.element) is weights.element else 1e-2
+    least = min(floor, magnitude(before)) if before else floor
+    require(magnitude(weights) >= least, "the weights might underflow")
+
+
+def require_small(shift: Value) -> None:
+    """Decline a constant whose rounding would show, were it to cancel data near 1."""
+    most = min(64, Numerics().limit(shift.element) / shift.element.epsilon / 2)
+    require(magnitude(shift) <= most, "the shift may cancel the data")
+
+
+def _unwrapped(combine: Op[...], a: Value, b: Value) -> Value:
+    """Integers combined. TOSA does not let them wrap round."""
+    total = combine(a, b)
+    given = (array_of(unbroadcast(c)).astype(object) for c in (a, b))
+    exact = {add: operator.add, sub: operator.sub, mul: operator.mul}[combine](*given)
+    require(np.all(exact == array_of(unbroadcast(total))), "a constant would overflow")
+    return total
 
 
 @rule(mul(x, 1), name="drop-identity")
@@ -106,7 +138,7 @@ def subtract_as_add(x: Value, a: Value) -> Value:
     """Subtracting a constant is adding its negation."""
     require(a.is_constant, "the subtrahend is not constant")
     _require_real(x)
-    return add(x, negate(a) if a.element.is_float else sub(scalar(0, a), a))
+    return add(x, negate(a) if a.element.is_float else _unwrapped(sub, scalar(0, a), a))
 
 
 @rule(div(x, a), error=1)
@@ -133,23 +165,36 @@ def _require_constants(*constants: Value) -> None:
     require(all(map(is_finite, constants)), "a constant is not finite")
 
 
-def summed(a: Value, b: Value) -> Value:
-    """Two constants as one. Adding and subtracting a large one is a way to round."""
+def summed(a: Value, b: Value, noise: float = 0) -> Value:
+    """a and then b as one constant. `noise` is an error that is there anyway."""
     _require_constants(a, b)
+    if a.element.is_integer:
+        return _unwrapped(add, a, b)
     total = add(a, b)
     require(is_finite(total), "the sum would not be finite")
-    small = a.element.is_integer or magnitude(a) <= 64 * max(magnitude(total), 1)
-    require(small, "the constants nearly cancel")
+    # Adding and subtracting a large one is a way to round.
+    require(
+        magnitude(a) <= 64 * max(magnitude(total), 1), "the constants nearly cancel"
+    )
+    # Where a cancels the data, b is all that is left.
+    first, second, both = (
+        array_of(unbroadcast(c)).astype(float) for c in (a, b, total)
+    )
+    allowed = max(Numerics().limit(a.element) / 2 * magnitude(b), noise)
+    lost = abs(both - first - second).max(initial=0)
+    require(lost <= allowed, "the second constant would be lost in the first")
     return total
 
 
 def multiplied(a: Value, b: Value) -> Value:
     """Two constants as one."""
     _require_constants(a, b)
+    if a.element.is_integer:
+        return _unwrapped(mul, a, b)
     total = mul(a, b)
     require_normal(total)
     zeros = [array_of(unbroadcast(c)) == 0 for c in (total, a, b)]
-    lost = a.element.is_float and np.any(zeros[0] & ~zeros[1] & ~zeros[2])
+    lost = np.any(zeros[0] & ~zeros[1] & ~zeros[2])
     require(not lost, "a constant would underflow")
     return total
 
@@ -169,6 +214,7 @@ def merge_factors(x: Value, a: Value, b: Value) -> Value:
 
 @rule(add(mul(add(x, a), b), y), name="merge-constants", late=True, error=4)
 def merge_shifts(x: Value, a: Value, b: Value, y: Value) -> Value:
+    require(x.element.is_float, "the product may overflow where the input's does not")
     shift = multiplied(a, b)
-    require(x.element.is_integer or magnitude(shift) <= 64, "the shift may cancel x")
+    require_small(shift)
     return add(mul(x, b), summed(shift, y))

@@ -16,15 +16,13 @@ from eqsat.ops.movement import broadcast, reshape, transpose, view
 from eqsat.ops.products import (
     Pair,
     Window,
+    by_matmul,
     depthwise_conv,
     group_count,
     grouped_conv,
-    matmul,
     pad_image,
     patches,
     planes,
-    plus_bias,
-    widened,
 )
 
 x, w, bias, window, zero_points = variables("x w bias window zero_points")
@@ -32,7 +30,7 @@ _GROUPED = grouped_conv(x, w, bias, window, zero_points)
 
 
 def _as_matmuls(v: Value) -> Value:
-    (x, w, bias), groups = v.args, group_count(*v.args[:2])
+    (x, w, _), groups = v.args, group_count(*v.args[:2])
     require(0 not in (*v.shape, *w.shape), "it is empty")
     image = pad_image(x, v.window.padding, v.zero_points[0])
     # The same windows as for one group, with a loop over the groups before them.
@@ -46,10 +44,7 @@ def _as_matmuls(v: Value) -> Value:
     )
     a = reshape(columns, (groups, product(v.shape[:3]), depth))
     b = transpose(reshape(w, (groups, w.shape[0] // groups, depth)), (0, 2, 1))
-    if any(v.zero_points):
-        a, b = map(widened, (a, b), v.zero_points, [v.element] * 2)
-    sums = transpose(matmul(a, b, v.element), (1, 0, 2))
-    return plus_bias(reshape(sums, v.shape), bias)
+    return by_matmul(v, a, b, lambda sums: reshape(transpose(sums, (1, 0, 2)), v.shape))
 
 
 @rule(_GROUPED, error=2, late=True)

@@ -22,13 +22,14 @@ from eqsat.ops.movement import (
 from eqsat.ops.products import (
     Pair,
     Window,
+    by_matmul,
     conv,
     matmul,
     pad_image,
     patches,
-    plus_bias,
-    widened,
+    roomy,
 )
+from eqsat.rules.algebra import require_range
 
 x, y, z, w, v, bias, other = variables("x y z w v bias other")
 window, zero_points, widen, perm, to = variables("window zero_points widen perm to")
@@ -42,7 +43,8 @@ def conv_to_matmul(
     x: Value, w: Value, bias: Value, window: Window, zero_points: Pair
 ) -> Value:
     """A convolution is a matmul of its input's patches (im2col); 1x1, of its pixels."""
-    shape, depth = conv(x, w, bias, window, zero_points).shape, product(w.shape[1:])
+    whole = conv(x, w, bias, window, zero_points)
+    shape, depth = whole.shape, product(w.shape[1:])
     require(0 not in (*shape, depth), "it is empty")
     image = pad_image(x, window.padding, zero_points[0])
     if w.shape[1:3] == (1, 1):
@@ -51,16 +53,14 @@ def conv_to_matmul(
         columns = patches(image, w.shape[1:3], window)
     a = reshape(columns, (product(shape[:3]), depth))
     b = transpose(reshape(w, (shape[3], depth)), (1, 0))
-    if any(zero_points):
-        a, b = (
-            widened(a, zero_points[0], bias.element),
-            widened(b, zero_points[1], bias.element),
-        )
-    return plus_bias(reshape(matmul(a, b, bias.element), shape), bias)
+    return by_matmul(whole, a, b, lambda sums: reshape(sums, shape))
 
 
 def _regrouped(new: Value, old: Value, part: Value, *operands: Value) -> Value:
     """`new` in place of `old`, whose operands it multiplies by way of `part`."""
+    if roomy(part.element) is not part.element:
+        require(part.is_constant, f"the new product might overflow {part.element}")
+        require_range(part)
     # A product of constants costs nothing, and may be a step towards a longer one.
     return new if part.is_constant else near(new, old, *operands)
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from eqsat.egraph.rule import rule, variables
+import math
+
+from eqsat.egraph.rule import rule, sampled_by, variables
 from eqsat.errors import require
+from eqsat.ir.sizes import static
 from eqsat.ir.types import F32, F64, Element
 from eqsat.ir.value import Value, expand
 from eqsat.ops.arithmetic import add, cast, div, exp, maximum, mul, sub
 from eqsat.ops.constants import scalar, splat_of
 from eqsat.ops.reductions import reduce, softmax
+from eqsat.ops.sampling import Source
 
 x, y, axis, axes, scale, share, to = variables("x y axis axes scale share to")
 
@@ -44,12 +48,25 @@ _WIDE = cast(x, F64)
 _CENTRED = sub(_WIDE, mul(reduce(_WIDE, add, axes), share))
 
 
+def _variance(s: Source) -> Value:
+    x = cast(s.input(like=F32), F64)
+    axes = [s.axis(x)]
+    centred = sub(x, mul(reduce(x, add, axes), 1 / int(x.shape[axes[0]])))
+    return cast(mul(reduce(mul(centred, centred), add, axes), s.pick([0.5, 3])), F32)
+
+
+@sampled_by(_variance)
 @rule(cast(mul(reduce(mul(_CENTRED, _CENTRED), add, axes), scale), to), error=16)
 def narrow_variance(
     x: Value, axes: tuple[int, ...], share: Value, scale: Value, to: Element
 ) -> Value:
-    """A variance taken in two passes cancels nothing, so it needs no f64."""
+    """A variance needs no f64 once the error of the mean has been taken out too."""
     require(x.element is to is F32, "it is not from f32 to f32")
     require(splat_of(share) and splat_of(scale), "a factor is no constant number")
-    centred = sub(x, mul(reduce(x, add, axes), cast(share, to)))
-    return mul(reduce(mul(centred, centred), add, axes), cast(scale, to))
+    count = math.prod(static([x.shape[axis] for axis in axes]))
+    require(math.isclose(splat_of(share) * count, 1), "it subtracts no mean")
+    # Far from zero, the mean is off by a good part of the spread. What is left of it
+    # after the first step is small, and so is found to full precision.
+    for _ in range(2):
+        x = sub(x, mul(reduce(x, add, axes), cast(share, to)))
+    return mul(reduce(mul(x, x), add, axes), cast(scale, to))

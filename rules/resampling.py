@@ -26,7 +26,7 @@ from eqsat.ops.movement import (
     slice_axis,
     take,
 )
-from eqsat.ops.products import Pair, Window, conv, conv_transpose, pad_image
+from eqsat.ops.products import Pair, Window, conv, conv_transpose, pad_image, roomy
 from eqsat.ops.reductions import pool
 from eqsat.ops.resampling import (
     MAX_POSITIONS,
@@ -38,6 +38,7 @@ from eqsat.ops.resampling import (
     resize,
     takes,
 )
+from eqsat.rules.algebra import require_room
 
 x, w, bias, window, zero_points, parts, indices = variables(
     "x w bias window zero_points parts indices"
@@ -211,6 +212,7 @@ def conv_before_blend(
 ) -> Value:
     _require_pointwise(w, bias, window, axis)
     require(bias.element is x.element, "it widens")
+    require_room(x)
     return interpolate(conv(x, w, bias, window), axis, low, high, weight)
 
 
@@ -222,6 +224,7 @@ def conv_before_concat(
 ) -> Value:
     _require_pointwise(w, bias, window, 1)
     require(w.is_constant, "the weights would be cut at run time")
+    require_room(bias)
     ends = itertools.accumulate(int(part.shape[3]) for part in parts)
     filters = [
         slice_axis(w, 3, end - p.shape[3], p.shape[3])
@@ -253,6 +256,7 @@ def fold_upsampling(
     sh, sw = _factor(low, x.shape[1]), _factor(high, x.shape[2])
     flipped = pad_image(reverse(reverse(w, 1), 2), ((sh - 1, sh - 1), (sw - 1, sw - 1)))
     taps = pool(flipped, add, (1, sh, sw, 1), [1] * 4, [1] * 4)
+    require(roomy(w.element) is w.element or is_finite(taps), "the taps would overflow")
     rows, columns = (
         (a - k + 1, b - k + 1)
         for (a, b), k in zip(window.padding, static(w.shape[1:3]), strict=True)

@@ -6,7 +6,7 @@ from eqsat.egraph.rule import Rule, rule, variables
 from eqsat.errors import require
 from eqsat.ir.value import Op, Value
 from eqsat.ops.arithmetic import add, mul
-from eqsat.ops.constants import is_finite, magnitude, splat_of
+from eqsat.ops.constants import splat_of
 from eqsat.ops.movement import along
 from eqsat.ops.products import (
     Pair,
@@ -17,7 +17,7 @@ from eqsat.ops.products import (
     grouped_conv,
     matmul,
 )
-from eqsat.rules.algebra import multiplied, require_normal, summed
+from eqsat.rules.algebra import multiplied, require_normal, require_range, summed
 
 x, w, bias, c, window, zero_points = variables("x w bias c window zero_points")
 
@@ -36,11 +36,7 @@ def _scaled(w: Value, c: Value, axis: int) -> Value:
     require(splat_of(c) != 1, "the scale is 1")
     require_normal(c)
     scaled = mul(w, along(c, axis, w.rank))
-    require(is_finite(scaled), "the weights might not be finite")
-    floor = 1e-2 if w.element.name == "f16" else 1e-20
-    require(
-        magnitude(scaled) >= min(floor, magnitude(w)), "the weights might underflow"
-    )
+    require_range(scaled, w)
     return scaled
 
 
@@ -62,7 +58,9 @@ def _rules(kind: Op[...], axis: int) -> tuple[Rule, Rule]:
         """A shift for each channel goes into the bias."""
         _require_per_channel(c, kind(x, w, bias, window, zero_points))
         require(splat_of(c) != 0, "the shift is 0")
-        return kind(x, w, summed(bias, c), window, zero_points)
+        # A sum of products near 1 is rounded by some epsilons, whatever its bias.
+        bias = summed(bias, c, noise=32 * c.element.epsilon)
+        return kind(x, w, bias, window, zero_points)
 
     return fold_scale, fold_shift
 

@@ -7,6 +7,7 @@ from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
 from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import is_zero
 from eqsat.ops.movement import full, pad, reshape, reverse, transpose
 from eqsat.ops.products import (
     Pair,
@@ -15,6 +16,7 @@ from eqsat.ops.products import (
     conv_transpose,
     depth_to_space,
     pad_image,
+    roomy,
 )
 from eqsat.rules.slices import more_padding
 
@@ -38,6 +40,9 @@ def transpose_conv_to_conv(
         sides = (top + kh - 1, bottom + kh - 1), (left + kw - 1, right + kw - 1)
         if min(*sides[0], *sides[1]) >= 0:
             return conv(x, _flipped(w), bias, Window(padding=sides), zero_points)
+    element = bias.element
+    if not is_zero(bias):  # the sums may be out of range until it is added
+        x, w, bias = (ew.cast(t, roomy(t.element)) for t in (x, w, bias))
     h, v = -(-kh // sh), -(-kw // sw)
     w = pad_image(w, ((0, h * sh - kh), (0, v * sw - kw)), zero_points[1])
     phases = transpose(reshape(w, (f, h, sh, v, sw, c)), (2, 4, 0, 1, 3, 5))
@@ -46,7 +51,7 @@ def transpose_conv_to_conv(
     sums = conv(image, filters, full([1] * 4, 0, bias.element), Window(), zero_points)
     whole = depth_to_space(reshape(sums, (*sums.shape[:3], sh, sw, f)))
     sides = (top, bottom + kh - h * sh), (left, right + kw - v * sw)
-    return ew.add(pad_image(whole, sides), bias)
+    return ew.cast(ew.add(pad_image(whole, sides), bias), element)
 
 
 @rule(_TRANSPOSED, error=2, late=True)

@@ -6,8 +6,9 @@ from eqsat.egraph.rule import Rule, rule, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import cast
 from eqsat.ops.movement import reshape, slice_
-from eqsat.ops.products import Pair, Window, conv, matmul, pad_image
+from eqsat.ops.products import Pair, Window, conv, matmul, pad_image, roomy
 from eqsat.ops.winograd import (
     F_1_1,
     F_2_3,
@@ -57,6 +58,9 @@ def _winograd(tile: Tile) -> Rule:
         )
         (top, bottom), (left, last) = window.padding
 
+        # The transforms add up many elements, and scale them.
+        element = bias.element
+        x, w, bias = (cast(t, roomy(t.element)) for t in (x, w, bias))
         u = winograd_filter(w, (rows, columns))
         image = pad_image(x, ((top, bottom + below), (left, last + right)))
         v = winograd_input(image, (rows, columns))
@@ -71,7 +75,8 @@ def _winograd(tile: Tile) -> Rule:
                 for n, k in zip((below, right), bias.shape[1:3], strict=True)
             ]
             bias = pad_image(bias, ((0, extra[0]), (0, extra[1])))
-        return slice_(winograd_output(products, bias, (rows, columns)), [0] * 4, shape)
+        whole = winograd_output(products, bias, (rows, columns))
+        return cast(slice_(whole, [0] * 4, shape), element)
 
     return winograd
 

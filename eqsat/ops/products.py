@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from eqsat.errors import require
@@ -63,6 +63,11 @@ def sides(padding: Padding) -> tuple[list[int], list[int]]:
 
 def pad_image(x: Value, padding: Padding, number: float = 0) -> Value:
     return pad_or_crop(x, number, *sides(padding))
+
+
+def roomy(element: Element) -> Element:
+    """A type for partial results: f32 in place of a float that soon overflows."""
+    return F32 if element.is_float and float(element.limits.max) < 1e30 else element
 
 
 def widened(x: Value, zero_point: int, to: Element) -> Value:
@@ -314,6 +319,24 @@ def _(
     return ew.cast(plus_bias(image, ew.cast(bias, wide)), bias.element)
 
 
+@op
+def direct(
+    x: Value, w: Value, bias: Value, kind: Op[...], window: Window, zero_points: Pair
+) -> Type:
+    """A convolution that no rule sees, since its error must be that of a direct sum."""
+    return kind.type_rule(x, w, bias, window, zero_points)
+
+
+direct.declare(_PRODUCT)
+
+
+@direct.define
+def _(
+    x: Value, w: Value, bias: Value, kind: Op[...], window: Window, zero_points: Pair
+) -> Value:
+    return kind(x, w, bias, window, zero_points)
+
+
 def _sample_convolution(
     kind: Op[...], s: Source, x: Value | None, w: Value | None, bias: Value | None
 ) -> Arguments:
@@ -349,3 +372,16 @@ for _kind in (*CONVOLUTIONS, conv_transpose):
 def plus_bias(total: Value, bias: Value) -> Value:
     """`total + bias`, for a sum that began at +0 and so gains nothing from a zero."""
     return total if is_zero(bias) else ew.add(total, bias)
+
+
+def by_matmul(
+    v: Value, patches_: Value, filters: Value, arranged: Callable[[Value], Value]
+) -> Value:
+    """The convolution v, from the matmul of these, which `arranged` makes an image."""
+    bias = v.args[2]
+    # The sums may be out of range until the bias is added.
+    wide = v.element if is_zero(bias) else roomy(v.element)
+    if any(v.zero_points):
+        patches_, filters = map(widened, (patches_, filters), v.zero_points, [wide] * 2)
+    sums = arranged(matmul(patches_, filters, wide))
+    return ew.cast(plus_bias(sums, ew.cast(bias, wide)), v.element)

@@ -34,6 +34,14 @@ def _window(op: Operation) -> pr.Window:
     return pr.Window(op.attributes["stride"][-2:], dilations, padding)
 
 
+def _convolved(
+    op: Operation, kind: Op[...], x: Value, w: Value, bias: Value, zero_points: pr.Pair
+) -> Value:
+    if op.attributes.get("local_bound"):
+        return pr.direct(x, w, bias, kind, _window(op), zero_points)
+    return kind(x, w, bias, _window(op), zero_points)
+
+
 def _centered(x: Value, zero_point: Value, to: Element) -> tuple[Value, int]:
     """An operand and its zero point as a number; one known late is subtracted here."""
     if x.element.is_float:
@@ -57,7 +65,7 @@ def _conv(_: Scope, op: Operation, *operands: Value) -> Value:
     x, w, bias, zero_points = _operands(op, *operands)
     kind = pr.conv if op.name == "tosa.conv2d" else pr.conv_transpose
     x = mv.assume(x, (*x.shape[:3], w.shape[3]))
-    return kind(x, w, bias, _window(op), zero_points)
+    return _convolved(op, kind, x, w, bias, zero_points)
 
 
 @lifts("tosa.depthwise_conv2d", knows="acc_type dilation pad stride")
@@ -66,9 +74,9 @@ def _depthwise(_: Scope, op: Operation, *operands: Value) -> Value:
     kh, kw, c, m = w.shape
     x, w = mv.assume(x, (*x.shape[:3], c)), mv.reshape(w, (kh, kw, c * m))
     if m == 1:
-        return pr.depthwise_conv(x, w, bias, _window(op), zero_points)
+        return _convolved(op, pr.depthwise_conv, x, w, bias, zero_points)
     w = mv.reshape(mv.transpose(w, (2, 0, 1)), (c * m, kh, kw, 1))
-    return pr.grouped_conv(x, w, bias, _window(op), zero_points)
+    return _convolved(op, pr.grouped_conv, x, w, bias, zero_points)
 
 
 @lifts("tosa.conv3d", knows="acc_type dilation pad stride")
@@ -83,7 +91,7 @@ def _conv3d(_: Scope, op: Operation, *operands: Value) -> Value:
     planes = [mv.slice_axis(x, 1, i * gap, depth, step) for i in range(int(kd))]
     x = mv.reshape(mv.concat(planes, 4), (n * depth, h, v, kd * c))
     w = mv.reshape(mv.transpose(w, (0, 2, 3, 1, 4)), (f, kh, kw, kd * c))
-    total = pr.conv(x, w, bias, _window(op), zero_points)
+    total = _convolved(op, pr.conv, x, w, bias, zero_points)
     return mv.reshape(total, (n, depth, *total.shape[1:]))
 
 
