@@ -40,6 +40,8 @@ class Trait(enum.Flag):
     REARRANGES = enum.auto()
     #: It repeats its operand as a view, which takes no memory whatever its size.
     REPEATS = enum.auto()
+    #: It only gives its operand another type, so it is no op where the type stays.
+    RETYPES = enum.auto()
     #: It combines elements in any order, so the last bits of its result are open.
     SUMS = enum.auto()
     #: It is a matrix product, or a convolution of some kind.
@@ -283,6 +285,8 @@ class Op(Generic[P]):
         if value is None:
             arguments = self.arguments(args, attrs)
             type_ = self.type_rule(*arguments)
+            if Trait.RETYPES in self.traits and type_ == args[0].type:
+                return args[0]
             simpler = simplifier and simplifier(*arguments)
             if simpler is not None:
                 return simpler

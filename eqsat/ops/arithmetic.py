@@ -136,13 +136,7 @@ def conversion(name: str, numpy: str, **facts: Any) -> Op[[Value, Element]]:
         return x.type.with_element(to)
 
     declared = _entry(name, rule, numpy, **facts)
-    general = declared.simplifier
-    assert general
-
-    @declared.simplify
-    def _(x: Value, to: Element) -> Value | None:
-        return x if x.element is to else general(x, to)
-
+    declared.traits |= Trait.RETYPES
     return declared
 
 

@@ -81,7 +81,7 @@ def _reshaped(x: Value, to: Sequence[Dim]) -> str:
     return signature([operand], "".join(result))
 
 
-reshape.declare(Trait.REARRANGES, roles=_reshaped, shape="to")
+reshape.declare(Trait.REARRANGES | Trait.RETYPES, roles=_reshaped, shape="to")
 
 
 @reshape.sample
@@ -96,8 +96,6 @@ def _(s: Source, x: Value | None) -> Arguments:
 
 @reshape.simplify
 def _(x: Value, to: Sequence[Dim]) -> Value | None:
-    if x.shape == to:
-        return x
     if x.op is reshape and (x.is_constant or x.args[0].shape == to):
         return reshape(x.args[0], to)
     if x.op is broadcast:
@@ -150,18 +148,13 @@ def _renamed(x: Value, to: Sequence[Dim]) -> str:
     return apart_from(x.rank, [i for i, n in enumerate(x.shape) if n != to[i]])
 
 
-assume.declare(Trait.REARRANGES, roles=_renamed, shape="to")
+assume.declare(Trait.REARRANGES | Trait.RETYPES, roles=_renamed, shape="to")
 
 
 @assume.sample
 def _(s: Source, x: Value | None) -> Arguments:
     x = x or s.input()
     return x, x.shape
-
-
-@assume.simplify
-def _(x: Value, to: Sequence[Dim]) -> Value | None:
-    return x if x.shape == to else None
 
 
 @assume.numpy
@@ -183,7 +176,9 @@ def _stretched(x: Value, to: Sequence[Dim]) -> str:
     return apart_from(x.rank, unknown)
 
 
-broadcast.declare(Trait.REARRANGES | Trait.REPEATS, roles=_stretched, shape="to")
+broadcast.declare(
+    Trait.REARRANGES | Trait.REPEATS | Trait.RETYPES, roles=_stretched, shape="to"
+)
 
 
 @broadcast.sample
@@ -196,8 +191,6 @@ def _(s: Source, x: Value | None) -> Arguments:
 
 @broadcast.simplify
 def _(x: Value, to: Sequence[Dim]) -> Value | None:
-    if x.shape == to:
-        return x
     return broadcast(x.args[0], to) if x.op is broadcast else None
 
 
@@ -302,7 +295,7 @@ def _subscripts(whole: Shape, starts: Shape, sizes: Shape, steps: Shape) -> list
 @slice_.numpy
 def _(v: Value, x: str) -> str:
     parts = _subscripts(v.args[0].shape, v.starts, v.sizes, steps_of(v))
-    return f"{x}[{', '.join(parts)}]"
+    return f"{x}[{', '.join(parts) or '...'}]"
 
 
 def slice_axis(x: Value, axis: int, start: Dim, size: Dim, step: int = 1) -> Value:
