@@ -17,6 +17,7 @@ from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats.mlir.lift import Scope
 from eqsat.formats.mlir.program import Operation
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.module import Module
@@ -183,6 +184,7 @@ def shown_arrays(arrays: dict[str, Array]) -> str:
         )
 
 
+@exclusive()
 def equivalent(
     first: Module,
     second: Module,
@@ -191,7 +193,7 @@ def equivalent(
     tolerance: float | None = None,
 ) -> Equivalence:
     """Compare the public functions of two modules, by name; or their only ones."""
-    programs = first._program, second._program
+    programs = first._program.plain, second._program.plain
     public = [
         [
             n

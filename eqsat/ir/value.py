@@ -279,7 +279,8 @@ class Op(Generic[P]):
 
     def build(self, args: tuple[Value, ...], attrs: tuple[Any, ...]) -> Value:
         # The key holds the simplifier, or an unsimplified term would be handed to all.
-        simplifier = self.simplifier if _simplifying.get() else None
+        # With no operands it only spells a constant, which definitions count on.
+        simplifier = self.simplifier if _simplifying.get() or not args else None
         key = (self, args, attrs_key(attrs), simplifier)
         value = _terms.get(key)
         if value is None:

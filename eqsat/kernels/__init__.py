@@ -24,6 +24,7 @@ from eqsat.kernels.numbers import (
     wrap,
 )
 from eqsat.kernels.products import (
+    biased,
     conv,
     depthwise_conv,
     grouped_conv,
@@ -36,6 +37,7 @@ from eqsat.kernels.special import erf, erfc
 from eqsat.kernels.winograd import winograd_conv, winograd_input, winograd_output
 
 __all__ = [
+    "biased",
     "by_rows",
     "check",
     "clamp",

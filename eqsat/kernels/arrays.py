@@ -15,6 +15,8 @@ BLOCK_BYTES = 640 * 1024
 GEMM_ROWS = 192
 # Up to this many multiplications, OpenBLAS has kernels that pack neither operand.
 SMALL_GEMM = 1_000_000
+# The columns of weights that are stored together, for those kernels to read.
+PANEL = 64
 
 
 def widened(x: Array) -> Array:

@@ -42,7 +42,10 @@ def select(condition: Array, a: Array, b: Array) -> Array:
     return chosen.view(a.dtype)
 
 
-def leaky(x: Array, slope: Any, out: Array | None = None) -> Array:
+def leaky(
+    x: Array, slope: Any, signed_zero: bool = True, out: Array | None = None
+) -> Array:
     """Return `x` where it is positive and else `x * slope`, for slopes in (0, 1]."""
     scaled = by_rows(np.multiply, x, slope)
-    return np.maximum(x, scaled, out=scaled if out is None else out)
+    out = np.maximum(x, scaled, out=scaled if out is None else out)
+    return out if signed_zero else np.add(out, 0, out=out)

@@ -17,6 +17,7 @@ from eqsat.ir.types import Array
 from eqsat.targets.numpy.lowering import Program
 from eqsat.targets.numpy.lowering.program import TooManySteps
 from eqsat.validation.compare import error_between
+from eqsat.validation.evaluator import Evaluator
 from eqsat.validation.inputs import check_size, trials
 
 #: Loop iterations and calls, past which a function is not validated.
@@ -48,7 +49,8 @@ def outputs_of(
     kinds = [ssa.type.kind for ssa in program.entry(name).body.arguments]
     written = [i for i, kind in enumerate(kinds) if kind == "memref"]
     arguments = [np.array(x) if i in written else x for i, x in enumerate(inputs)]
-    return [*program.run(name, arguments, max_steps), *(arguments[i] for i in written)]
+    results = program.run(name, arguments, max_steps, Evaluator())
+    return [*results, *(arguments[i] for i in written)]
 
 
 def samples(program: Program, name: str) -> list[Sample]:
@@ -100,7 +102,7 @@ class Validator:
         numerics: Numerics,
         inputs: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        self._program, self._numerics = program, numerics
+        self._program, self._numerics = (program := program.plain), numerics
         self._samples: dict[str, list[Sample] | Error] = {}
         if inputs is not None and not isinstance(inputs, Mapping):
             inputs = {program.name_of(None): inputs}
@@ -126,7 +128,7 @@ class Validator:
         limit, worst = limit_for(self._program.entry(name), self._numerics), 0.0
         for inputs, expected in found:
             try:
-                actual = outputs_of(other, name, inputs)
+                actual = outputs_of(other.plain, name, inputs)
             except (Unsupported, TooManySteps) as error:
                 return Comparison(note=f"not validated: @{name}: {error}")
             except Error as error:
@@ -141,6 +143,3 @@ class Validator:
                 worst, f"validation failed: error {worst:.1e} is above {limit:.1e}"
             )
         return Comparison(worst)
-
-
-Verdict = Comparison

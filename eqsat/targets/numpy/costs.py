@@ -18,14 +18,36 @@ from eqsat.extract.work import (
     traffic,
     weights,
 )
+from eqsat.ir.sizes import is_static
 from eqsat.ir.value import Value
-from eqsat.kernels.arrays import BLOCK_BYTES, GEMM_ROWS
+from eqsat.kernels.arrays import BLOCK_BYTES, GEMM_ROWS, PANEL, SMALL_GEMM
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
+from eqsat.targets.numpy.ops import KERNELS, matmul_panels, winograd_conv
 
 NUMPY = Model(GENERIC)
+#: The rates are fitted with the kernels in use, so they hold most of a kernel's gain
+#: already. It gets only this edge over its definition.
+_EDGE = 0.02
+#: The elements that repay the Python in an elementwise kernel.
+_BREAK_EVEN = 1000
+
+
+def share(v: Value) -> float:
+    """What an op costs as a share of its definition. Below 1, its kernel is taken."""
+    if v.op not in KERNELS:
+        return 1 + 1e-7
+    if v.op is matmul_panels:
+        m, (k, width) = v.shape[-2], sizes(v.args[1].shape[-2:])
+        few_rows = isinstance(m, int) and 1 < m <= GEMM_ROWS
+        gains = few_rows and width == PANEL and min(m, 48) * k * width <= SMALL_GEMM
+    else:
+        gains = (
+            v.op is winograd_conv or not is_static(v.shape) or count(v) > _BREAK_EVEN
+        )
+    return 1 - _EDGE if gains else 1 + _EDGE
 
 
 def _sum(*parts: Work) -> Work:
@@ -171,3 +193,21 @@ def _conv(v: Value) -> Work:
 @NUMPY.of(pr.depthwise_conv)
 def _depthwise(v: Value) -> Work:
     return {**passing(2 * traffic(v)), "op": 20, "vector": 3 * multiplications(v)}
+
+
+@NUMPY.of(pr.grouped_conv)
+def _grouped(v: Value) -> Work:
+    """For each group, a copy of its patches and one product."""
+    (n, h, w, f), (_, kh, kw, c) = sizes(v.shape), sizes(v.args[1].shape)
+    groups, runs = pr.group_count(*v.args[:2]), n * h * w * kh * kw
+    padded = 2 * nbytes(v.args[0]) * (v.window.padding != pr.NO_PADDING)
+    copies = {
+        "patch": groups * runs * c * v.element.dtype.itemsize,
+        "run": groups * runs / 2,
+    }
+    rest = {
+        **passing(padded + nbytes(v)),
+        "op": 4 * groups,
+        "weight": weights(v.args[1]),
+    }
+    return _sum(rest, copies, _product(groups, n * h * w, kh * kw * c, f // groups))

@@ -14,5 +14,6 @@ TARGET = replace(
     base="numpy",
     dialect=write.NUMPY,
     model=costs.NUMPY,
+    share=costs.share,
     backend=backend.BACKEND,
 )

@@ -20,6 +20,8 @@ class Definition(NamedTuple):
 _IMPORTS = {
     "np": "import numpy as np",
     "ml_dtypes": "import ml_dtypes",
+    "io": "import io",
+    "base64": "import base64",
     "Path": "from pathlib import Path",
 }
 

@@ -1,12 +1,13 @@
 """Turns a function's ops into lines of Python whose operands are neutral terms.
 
 An op that is only a value adds no line: it is lifted, and its term is printed where a
-line first needs it. So dead terms vanish, and peepholes see across ops.
+line first needs it. So dead terms vanish, and rules see across ops.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -75,6 +76,11 @@ class Lowerer(Scope):
     origins: dict[Value, Operation] = field(default_factory=dict)
     callees: list[Operation] = field(default_factory=list)
     loops: list[str] = field(default_factory=list)  #: what `linalg.index` reads
+    has_sizes: bool = False  #: whether a line defines a dynamic size
+
+    @functools.cached_property
+    def used(self) -> set[Ssa]:
+        return {ssa for op in self.function.walk() for ssa in op.operands}
 
     def name(self, ssa: Ssa) -> str:
         """The variable of a value that statements set."""
@@ -109,6 +115,7 @@ class Lowerer(Scope):
     def _bind(self, symbol: Symbol, text: str, operand: Value | str) -> None:
         line = Line(f"{symbol} = {text}", [operand], self.op, binds=repr(symbol))
         self.lines.append(line)
+        self.has_sizes = True
 
     def declare(self, variables: Sequence[Ssa]) -> None:
         """Note that these variables have just been set, and read their sizes."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from types import CodeType
@@ -13,12 +14,14 @@ import numpy as np
 from eqsat import files
 from eqsat.errors import Error
 from eqsat.formats.mlir.program import Operation
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
+from eqsat.ir.value import unsimplified
 from eqsat.ops.constants import NAMESPACE
 from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.targets.numpy.lowering.lines import Located, Lowerer
-from eqsat.targets.numpy.lowering.printer import Printer, Text
+from eqsat.targets.numpy.lowering.printer import PlainPrinter, Printer, Text
 from eqsat.targets.numpy.lowering.symbols import SymbolTable
 
 
@@ -35,12 +38,20 @@ class _Compiled(NamedTuple):
 class Program:
     """A module as NumPy code. Each run starts from the globals' first contents."""
 
-    def __init__(self, root: Operation) -> None:
+    def __init__(self, root: Operation, plain: bool = False) -> None:
+        self._root, self._is_plain = root, plain
         self._symbols = SymbolTable(root)
         self._compiled: dict[Operation, _Compiled] = {}
-        self._lock = threading.Lock()
         #: Every function that has a body.
         self.functions = self._symbols.functions
+
+    @functools.cached_property
+    def plain(self) -> Program:
+        """The module as validation runs it: with no simplifier and no choice of kernels.
+
+        Only statements become code. Each term goes to the `evaluate` of a run.
+        """
+        return Program(self._root, plain=True)
 
     def entry(self, function: str | None) -> Operation:
         """The function of this name or, with none, the obvious one."""
@@ -67,7 +78,11 @@ class Program:
         return next(name for name, each in self.functions.items() if each is op)
 
     def run(
-        self, function: str | None, inputs: Sequence[Any], max_steps: int | None = None
+        self,
+        function: str | None,
+        inputs: Sequence[Any],
+        max_steps: int | None = None,
+        evaluate: Callable[..., Array] | None = None,
     ) -> list[Array]:
         """Evaluate a function. `max_steps` bounds loop iterations and calls."""
         op = self.entry(function)
@@ -81,7 +96,7 @@ class Program:
             if max_steps is not None and steps > max_steps:
                 raise TooManySteps(f"{op.location}: it takes over {max_steps} steps")
 
-        namespace: dict[str, Any] = {"tick": tick}
+        namespace: dict[str, Any] = {"tick": tick, "evaluate": evaluate}
         try:
             found = self._load(op, compiled, namespace)(*arguments)
             results = (
@@ -111,8 +126,8 @@ class Program:
         namespace: dict[str, Any],
     ) -> Callable[..., Any]:
         symbols = self._symbols
-        with self._lock:
-            namespace.update({**NAMESPACE, **symbols.weights})
+        with exclusive():
+            namespace.update({**NAMESPACE, **symbols.weights, "terms": symbols.terms})
             namespace.update({name: f for f, name in symbols.kernels.items()})
             first = dict(symbols.globals)
         for name, expression in first.items():
@@ -123,13 +138,19 @@ class Program:
 
     def save(self, path: files.PathLike) -> None:
         """Write source that runs without eqsat, and its weights beside it."""
+        source.save(path, self._texts(), self._symbols)
+
+    def source(self) -> str:
+        """The same source, with its weights inside."""
+        return source.with_weights(self._texts(), self._symbols)
+
+    def _texts(self) -> list[list[Text]]:
         compiled = self._reachable(list(self.functions.values()))
-        texts = [compiled[op].text for op in self.functions.values()]
-        source.save(path, texts, self._symbols)
+        return [compiled[op].text for op in self.functions.values()]
 
     def _reachable(self, functions: list[Operation]) -> dict[Operation, _Compiled]:
         found: dict[Operation, _Compiled] = {}
-        with self._lock:
+        with exclusive():
             for op in functions:
                 if op not in found:
                     if op not in self._compiled:
@@ -141,8 +162,9 @@ class Program:
     def _compile(self, op: Operation) -> _Compiled:
         lowerer = Lowerer(self._symbols, op, op)
         try:
-            control.function(lowerer)
-            text = Printer(lowerer).print()
+            with unsimplified() if self._is_plain else contextlib.nullcontext():
+                control.function(lowerer)
+                text = (PlainPrinter if self._is_plain else Printer)(lowerer).print()
             lines = "\n".join(line.source for line in text)
             code = compile(lines, f"<eqsat {op.id}>", "exec")
         except (RecursionError, SyntaxError, MemoryError) as error:

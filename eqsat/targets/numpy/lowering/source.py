@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import base64
 import builtins
 import inspect
+import io
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -29,8 +31,25 @@ np.empty(31 << 20, np.uint8)"""
 def save(
     path: files.PathLike, functions: Sequence[Sequence[Text]], symbols: SymbolTable
 ) -> None:
+    text = _text(functions, symbols, 'Path(__file__).with_suffix(".weights.npz")')
+    with files.replacing(path) as source:
+        source.write(text.encode())
+        with files.replacing(Path(path).with_suffix(".weights.npz")) as archive:
+            np.savez(archive, allow_pickle=False, **symbols.weights)
+
+
+def with_weights(functions: Sequence[Sequence[Text]], symbols: SymbolTable) -> str:
+    """Source that holds its own weights, for where no file can lie beside it."""
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **symbols.weights)
+    encoded = base64.b64encode(archive.getbuffer()).decode()
+    return _text(functions, symbols, f'io.BytesIO(base64.b64decode("{encoded}"))')
+
+
+def _text(
+    functions: Sequence[Sequence[Text]], symbols: SymbolTable, archive: str
+) -> str:
     parts = [_user_kernel(*entry) for entry in symbols.kernels.items()]
-    parts += [_constants(symbols), _RESERVE]
+    parts += [_constants(symbols, archive), _RESERVE]
     parts += [
         "\n".join(line.source for line in lines if line.source.strip() != TICK)
         for lines in functions
@@ -39,14 +58,10 @@ def save(
     imports = "\n".join(sorted({d.source for d in needed if d.is_import}))
     kernels = [d.source for d in needed if not d.is_import]
     sections = [f"{_HEADER}\n\n{imports}", *kernels, *filter(None, parts)]
-    text = _with_public_names("\n\n\n".join(sections), symbols)
-    with files.replacing(path) as source:
-        source.write(f"{text}\n".encode())
-        with files.replacing(Path(path).with_suffix(".weights.npz")) as archive:
-            np.savez(archive, allow_pickle=False, **symbols.weights)
+    return _with_public_names("\n\n\n".join(sections), symbols) + "\n"
 
 
-def _constants(symbols: SymbolTable) -> str:
+def _constants(symbols: SymbolTable, archive: str) -> str:
     lines = [
         # An .npz file holds the types of ml_dtypes as raw bytes.
         f'    {name} = weights["{name}"]'
@@ -54,8 +69,7 @@ def _constants(symbols: SymbolTable) -> str:
         for name, w in symbols.weights.items()
     ]
     if lines:
-        opened = 'np.load(Path(__file__).with_suffix(".weights.npz"))'
-        lines.insert(0, f"with {opened} as weights:")
+        lines.insert(0, f"with np.load({archive}) as weights:")
     return "\n".join([*lines, *(f"{k} = {v}" for k, v in symbols.globals.items())])
 
 

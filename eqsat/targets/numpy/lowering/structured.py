@@ -20,7 +20,9 @@ def _structured(b: Lowerer, op: Operation) -> None:
     except Unsupported:
         lifted = None
     terms = [term for term in lifted.results if term] if lifted else []
-    if lifted is None or len(terms) < len(outputs):
+    # A result that nothing reads needs no term, such as the argmax of a softmax.
+    results = zip(op.results or outputs, lifted.results if lifted else (), strict=False)
+    if lifted is None or any(v in b.used and not term for v, term in results):
         _loops(b, op)
     elif op.results:
         b.accept(op, lifted)

@@ -8,16 +8,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.program import Operation
 from eqsat.ir.data import compact
 from eqsat.ir.types import Array
+from eqsat.ir.value import Value
 from eqsat.targets.numpy.lowering import library
 
 #: The names that the lowering gives to values, sizes, weights and the like.
-_GENERATED = re.compile(r"(arg|[a-z]|block|kernel)\d+(_\d+)?|tick|state|weights")
+_GENERATED = re.compile(
+    r"(arg|[a-z]|block|kernel)\d+(_\d+)?|tick|state|weights|evaluate|terms"
+)
 
 
 def identifier(symbol: str) -> str:
@@ -32,22 +33,18 @@ class SymbolTable:
     """What the functions of one module share."""
 
     def __init__(self, root: Operation) -> None:
-        #: Each function with a body. Nested ones that share a name go by `outer::name`.
-        self.functions: dict[str, Operation] = {}
+        self.functions = root.functions()
         self.weights: dict[str, Array] = {}
         self.kernels: dict[Callable[..., Any], str] = {}  #: of ops that users declare
         self.globals: dict[str, str] = {}  #: the source of each one's first contents
+        self.terms: list[Value] = []  #: those that plain code hands to its evaluator
         self._tables: dict[Operation, dict[str, Operation]] = {}
-        paths = [(root, "")]
-        for module, path in paths:
-            table: dict[str, Operation] = {}
-            for op in (op for block in module.blocks for op in block.operations):
-                symbol = op.attributes.get("sym_name", "")
-                table[symbol], self._tables[op] = op, table
-                if op.name == "builtin.module":
-                    paths.append((op, f"{path}{symbol or op.id}::"))
-                elif op.name == "func.func" and op.blocks:
-                    self.functions[(symbol in self.functions) * path + symbol] = op
+        modules = [root]
+        for module in modules:
+            ops = [op for block in module.blocks for op in block.operations]
+            table = {op.attributes.get("sym_name", ""): op for op in ops}
+            self._tables |= dict.fromkeys(ops, table)
+            modules += (op for op in ops if op.name == "builtin.module")
         #: What each function is called in a saved file, and in code that kernels share.
         self.exported: dict[Operation, str] = {}
         self.names: dict[Operation, str] = {}
@@ -66,7 +63,7 @@ class SymbolTable:
     def weight(self, array: Array) -> str:
         """Source for a constant. Only one of each repeated element is stored."""
         small, name = compact(array), f"w{len(self.weights)}"
-        self.weights[name] = np.asarray(small, order="C").view()
+        self.weights[name] = small.view()
         self.weights[name].flags.writeable = False
         if small.shape == array.shape:
             return name
