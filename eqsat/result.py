@@ -132,6 +132,10 @@ class Result:
             lines.append(
                 f"stopped at the {self.stop_reason}, with the best program so far"
             )
+        if any(b.extraction and b.extraction.pruned for b in self._blocks):
+            lines.append(
+                "not every regrouping was tried, so there may be a cheaper one"
+            )
         if self._comparisons is None:
             lines.append("not validated: validation is off")
         elif self.module._document is self._original._document:

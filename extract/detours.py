@@ -20,21 +20,22 @@ MAX_DETOURS = 250
 
 
 @dataclass
-class _Guide:
+class Guide:
     cost: Callable[[Value], float | None]
     detours: float
+    ran_out: bool = False  #: whether a step was refused only for want of detours
 
 
-_guide: contextvars.ContextVar[_Guide] = contextvars.ContextVar("guide")
-_UNGUIDED = _Guide(GENERIC.priced(GENERIC_RATES), math.inf)
+_guide: contextvars.ContextVar[Guide] = contextvars.ContextVar("guide")
+_UNGUIDED = Guide(GENERIC.priced(GENERIC_RATES), math.inf)
 
 
 @contextlib.contextmanager
-def guided_by(cost: Callable[[Value], float]) -> Iterator[None]:
+def guided_by(cost: Callable[[Value], float]) -> Iterator[Guide]:
     """Within this, `near` prices terms so. Elsewhere it takes the portable costs."""
-    token = _guide.set(_Guide(cost, MAX_DETOURS))
+    token = _guide.set(Guide(cost, MAX_DETOURS))
     try:
-        yield
+        yield _guide.get()
     finally:
         _guide.reset(token)
 
@@ -48,6 +49,7 @@ def near(new: Value, old: Value, *operands: Value) -> Value:
     )
     if after >= before:
         require(after <= DETOUR * before, "the target finds it far dearer")
+        guide.ran_out |= not guide.detours
         require(guide.detours, "it gains nothing, and enough such steps were tried")
         guide.detours -= 1
     return new

@@ -43,7 +43,10 @@ class Extraction:
         self.graph, self.costs, self._settings = graph, costs, settings
         self._open = [node for node in graph.nodes if node.status is Status.OPEN]
         self._prices: dict[tuple[int, ...], float] = {}
-        with contextlib.closing(self._load()) as egraph, guided_by(costs.estimate):
+        with (
+            contextlib.closing(self._load()) as egraph,
+            guided_by(costs.estimate) as guide,
+        ):
             limits = settings.nodes_for(len(egraph.ids)), settings.saturation_deadline()
             early = [rule for rule in settings.rules if not rule.late]
             egraph.saturate(early, settings.numerics, *limits)
@@ -60,6 +63,8 @@ class Extraction:
             if not self._extract(egraph):
                 raise Unsupported(f"{costs.target.name} has no legal form of it")
         self.output = self._guarded()
+        #: Whether rules passed over steps that gain nothing, having tried their fill.
+        self.pruned = guide.ran_out
         if settings.is_late:  # extraction has ended greedily
             egraph.statistics.stop = "time limit"
         stopped = (s.query.rule.name for s in egraph.searches.values() if not s.enabled)

@@ -1,5 +1,7 @@
 """A failed validation costs the rule at fault, and no other."""
 
+import functools
+
 import numpy as np
 import pytest
 from helpers import assert_close, random
@@ -89,3 +91,13 @@ def test_a_fault_that_no_rule_causes_leaves_the_function_as_it_is(monkeypatch):
         "@main: dropped all rules: planted",
         "@main was left as it is: planted",
     ]
+
+
+@pytest.mark.parametrize("length", [4, 12])
+def test_the_summary_says_when_regroupings_were_passed_over(length):
+    b = eqsat.Builder()
+    chain = [b.input([16 + i % 5, 16 + (i + 1) % 5]) for i in range(length)]
+    result = eqsat.optimize(
+        b.build(functools.reduce(ops.matmul, chain)), validate=False
+    )
+    assert ("not every regrouping" in str(result)) == (length == 12)
