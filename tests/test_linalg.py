@@ -5,10 +5,9 @@ import re
 import numpy as np
 import oracle
 import pytest
-from helpers import ROOT, assert_close, optimized, random, tensor
+from helpers import ROOT, assert_close, on_iree, optimized, random, tensor
 
 import eqsat
-from eqsat.targets.iree import runtime as iree
 
 pytestmark = pytest.mark.needs("llvm")
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -354,8 +353,7 @@ def test_iree_compiles_a_lone_window_with_pixels_left_over_and_f64_weights():
         %r = arith.truncf %c : {wide} to tensor<300xf32>""",
         "300xf32",
     )
-    compiled = iree.compile_(optimized(f.text(), target="iree").encode())
-    found = iree.load(compiled)("main", f.inputs)()
+    found = on_iree(optimized(f.text(), target="iree"), f.inputs)
     expected = oracle.run_llvm(f.text(), "main", f.inputs)
     for actual, wanted in zip(found, expected, strict=True):
         assert_close(np.asarray(actual), wanted)

@@ -83,7 +83,13 @@ def run(args: Namespace) -> None:
 def lower(args: Namespace) -> None:
     _check(args.output)
     options.definitions(args)
-    options.module_at(args.input).lower(args.output)
+    module = options.module_at(args.input)
+    if args.output == "-":
+        source = module._program.source()
+        with _output("-") as file:
+            file.write(source.encode())
+    else:
+        module.lower(args.output)
 
 
 def calibrate(args: Namespace) -> None:

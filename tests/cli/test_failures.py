@@ -114,3 +114,17 @@ def test_run_writes_arrays_to_standard_output(capsysbinary):
     assert main(["run", "in.mlir", "--inputs", "x.npz", "-o", "-"]) == 0
     written = np.load(io.BytesIO(capsysbinary.readouterr().out))
     assert written["output0"].tolist() == [1, 4, 9, 16]
+
+
+def test_lower_writes_source_with_its_weights_to_standard_output(
+    capsysbinary, tmp_path
+):
+    weights = np.arange(500, dtype=np.float32)
+    text = TEXT.replace("4xf32", "500xf32").replace(
+        "[1.0, 2.0, 3.0, 4.0]", str(weights.tolist())
+    )
+    (tmp_path / "in.mlir").write_text(text)
+    assert main(["lower", "in.mlir", "-o", "-"]) == 0
+    assert os.listdir() == ["in.mlir"]
+    exec(capsysbinary.readouterr().out, namespace := {})
+    assert (namespace["main"](np.ones(500, np.float32)) == weights**2).all()

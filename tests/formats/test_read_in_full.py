@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DTYPES, op_counts, optimized, run, tensor
+from helpers import DTYPES, on_iree, op_counts, optimized, run, tensor
 from oracle import run_llvm
 
 import eqsat
@@ -16,7 +16,6 @@ from eqsat.formats.mlir.flags import _FLAGS
 from eqsat.formats.mlir.lift import LIFTS
 from eqsat.formats.mlir.parser import is_inherent
 from eqsat.formats.mlir.scope import _KNOWN
-from eqsat.targets.iree import runtime as iree
 
 TARGETS = ["portable", "linalg", "numpy", "iree"]
 
@@ -66,8 +65,8 @@ def test_a_constant_integer_power(element, n):
 @pytest.mark.needs("iree")
 def test_iree_raises_a_negative_base_to_any_integer_power():
     text = between_transposes("%y = math.fpowi %a, %b : f32, i32", "f32", "i32")
-    compiled = iree.compile_(optimized(text, target="iree").encode())
-    [found] = iree.load(compiled)("main", [BASES, EXPONENTS.reshape(4, 4)])()
+    after = optimized(text, target="iree")
+    [found] = on_iree(after, [BASES, EXPONENTS.reshape(4, 4)])
     expected = BASES.astype(np.float64) ** EXPONENTS.reshape(4, 4)
     np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-4, atol=1e-30)
 
@@ -86,11 +85,11 @@ def test_erfc_keeps_its_tail(target):
 @pytest.mark.needs("iree")
 def test_iree_which_lacks_erfc_keeps_its_tail_too():
     text = between_transposes("%y = math.erfc %a : f32", "f32")
-    compiled = iree.compile_(optimized(text, target="iree", validate=True).encode())
+    after = optimized(text, target="iree", validate=True)
     x = np.float32([-np.inf, np.inf, np.nan, 0, *np.linspace(-3, 8.9, 12)]).reshape(
         4, 4
     )
-    [found] = iree.load(compiled)("main", [x])()
+    [found] = on_iree(after, [x])
     np.testing.assert_allclose(np.asarray(found), np.vectorize(math.erfc)(x), rtol=1e-5)
 
 
