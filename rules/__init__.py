@@ -37,7 +37,9 @@ def _rules_in(namespace: Mapping[str, Any]) -> list[Rule]:
 def _families(package: str) -> list[Rule]:
     found = pkgutil.iter_modules(importlib.import_module(package).__path__)
     modules = (importlib.import_module(f"{package}.{m.name}") for m in found)
-    return [rule for module in modules for rule in _rules_in(vars(module))]
+    # Rules that a function makes in numbers are listed in a module's `MADE`.
+    lists = ([*_rules_in(vars(m)), *getattr(m, "MADE", ())] for m in modules)
+    return [rule for rules in lists for rule in rules]
 
 
 @functools.cache

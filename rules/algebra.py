@@ -98,6 +98,12 @@ def plus_zero(x: Value) -> Value:
     return x
 
 
+@rule(ew.and_(x, y), name="drop-identity")
+def and_true(x: Value, y: Value) -> Value:
+    require(x.element.kind == "bool" and splat_of(y), "the operand is not true")
+    return x
+
+
 @rule(mul(x, 0))
 def times_zero(x: Value) -> Value:
     """An integer times 0 is 0."""

@@ -128,7 +128,7 @@ class Instance:
             return self.bound.setdefault(wanted.name, made)  # type: ignore[no-any-return]
         if wanted is None or isinstance(wanted, Value):
             return made
-        require(wanted == int(wanted) or not made.element.is_integer, "no such integer")
+        require(wanted % 1 == 0 or not made.element.is_integer, "no such integer")
         return scalar(wanted, made)
 
 

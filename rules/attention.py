@@ -1,0 +1,128 @@
+"""Work on attention's scores, moved to its queries and its results, which are smaller."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from eqsat.egraph.rule import rule, sampled_by, variables
+from eqsat.errors import require
+from eqsat.ir.sizes import Shape, static
+from eqsat.ir.types import F32, F64, Element
+from eqsat.ir.value import Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.arithmetic import add, and_, cast, div, equal, exp, maximum, mul, select
+from eqsat.ops.constants import constant, splat_of
+from eqsat.ops.movement import reshape
+from eqsat.ops.products import matmul, roomy
+from eqsat.ops.reductions import reduce, softmax
+from eqsat.ops.sampling import Source
+from eqsat.rules.algebra import require_room
+
+x, y, c, axis, axes, to, wide = variables("x y c axis axes to wide")
+
+
+@rule(equal(cast(x, wide), c))
+def compare_narrow(x: Value, wide: Element, c: Value) -> Value:
+    """A float is compared with a number that its type holds, without being widened."""
+    number = splat_of(c)
+    floats = x.element.is_float and wide in (F32, F64) and x.element.bits < wide.bits
+    require(floats and number is not None, "it is no widened float and number")
+    narrow = constant(np.full(static(c.shape), number), x.element)
+    require(splat_of(narrow) == number, "the number would be rounded")
+    return equal(x, narrow)
+
+
+@rule(reduce(equal(x, -math.inf), and_, axes))
+def masked_by_maximum(x: Value, axes: tuple[int, ...]) -> Value:
+    """A row is all -inf if its maximum is, which a softmax takes anyway."""
+    return equal(reduce(x, maximum, axes), -math.inf)
+
+
+def _powers(x: Value, axis: int, safe: bool) -> tuple[Value, Value]:
+    """A softmax's numerators and its denominator. A `safe` row of -inf gives zeros."""
+    top = reduce(x, maximum, [axis])
+    powers = exp(ew.sub(x, maximum(top, float(x.element.limits.min)) if safe else top))
+    total = reduce(powers, add, [axis])
+    # Every other row holds exp(0).
+    return powers, maximum(total, 1) if safe else total
+
+
+def _safe_softmax(x: Value, axis: int, axes: tuple[int, ...]) -> Value:
+    """PyTorch's: a row that is masked throughout gives zeros, and not NaN."""
+    return select(equal(reduce(x, maximum, axes), -math.inf), 0, softmax(x, axis))
+
+
+def _scores(s: Source) -> Value:
+    return s.input(s.shape(3), s.pick([F32, F64]))
+
+
+@sampled_by(lambda s: _safe_softmax(_scores(s), 1, (1,)))
+@rule(_safe_softmax(x, axis, axes), error=2)
+def mask_by_rows(x: Value, axis: int, axes: tuple[int, ...]) -> Value:
+    """A softmax that spares masked rows needs to bound only its maximum and its sum."""
+    require(axes == (axis,), "the check is along another axis")
+    require_room(x)
+    powers, total = _powers(x, axis, safe=True)
+    return mul(powers, div(1, total))
+
+
+def _divided_last(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+    rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
+    require(rows, "the softmax is not along the rows of the matrix")
+    require_room(x)
+    powers, total = _powers(x, axis, safe)
+    return mul(matmul(reshape(powers, to), y), reshape(div(1, total), (*to[:-1], 1)))
+
+
+def _attention(safe: bool, flat: bool) -> Callable[[Source], Value]:
+    def sample(s: Source) -> Value:
+        x = _scores(s)
+        *batch, n = static(x.shape)
+        to = (math.prod(batch), n) if flat else (*batch, n)
+        weights = _safe_softmax(x, 2, (2,)) if safe else softmax(x, 2)
+        return matmul(reshape(weights, to), s.operand([*to[:-2], n, 3], x.element))
+
+    return sample
+
+
+@sampled_by(_attention(safe=False, flat=False))
+@rule(matmul(softmax(x, axis), y), error=4)
+def divide_last(x: Value, y: Value, axis: int) -> Value:
+    """A softmax's division comes after its product with the values."""
+    return _divided_last(x, y, axis, x.shape, safe=False)
+
+
+@sampled_by(_attention(safe=False, flat=True))
+@rule(matmul(reshape(softmax(x, axis), to), y), name="divide-last", error=4)
+def divide_heads_last(x: Value, y: Value, axis: int, to: Shape) -> Value:
+    return _divided_last(x, y, axis, to, safe=False)
+
+
+@sampled_by(_attention(safe=True, flat=False))
+@rule(matmul(_safe_softmax(x, axis, axes), y), name="divide-last", error=4)
+def divide_safely_last(x: Value, y: Value, axis: int, axes: tuple[int, ...]) -> Value:
+    require(axes == (axis,), "the check is along another axis")
+    return _divided_last(x, y, axis, x.shape, safe=True)
+
+
+@sampled_by(_attention(safe=True, flat=True))
+@rule(matmul(reshape(_safe_softmax(x, axis, axes), to), y), name="divide-last", error=4)
+def divide_heads_safely_last(
+    x: Value, y: Value, axis: int, axes: tuple[int, ...], to: Shape
+) -> Value:
+    require(axes == (axis,), "the check is along another axis")
+    return _divided_last(x, y, axis, to, safe=True)
+
+
+@rule(mul(matmul(x, y), c), error=2)
+def scale_first(x: Value, y: Value, c: Value) -> Value:
+    """One number that scales a product scales its left operand, and so its weights."""
+    require(not (x.is_constant or y.is_constant), "weights can take the number")
+    require(c.type.size == 1 and x.element.is_float, "the scale is no single float")
+    # Scaling up might overflow, and scaling far down lose the operand's precision.
+    least = 1e-6 if roomy(x.element) is x.element else 1 / 32
+    require(least <= abs(splat_of(c) or 0) < 1, "the scale is not a little below 1")
+    return matmul(mul(x, c), y)
