@@ -1,4 +1,4 @@
-"""Copies that are not needed: parts joined only to be cut again, and repeated keys."""
+"""Copies that are not needed: parts joined only to be cut again, and copies of keys."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ import numpy as np
 
 from eqsat.egraph.rule import each, rule, sampled_by, variables
 from eqsat.errors import require
+from eqsat.extract.work import count
 from eqsat.ir.sizes import Shape, static
-from eqsat.ir.types import Element
+from eqsat.ir.types import F32, F64, Element
 from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import mul
+from eqsat.ops.constants import scalar, splat_of
 from eqsat.ops.movement import (
+    Perm,
     broadcast,
     concat,
     replaced,
@@ -21,6 +25,7 @@ from eqsat.ops.movement import (
     reshape_groups,
     slice_,
     take,
+    transpose,
 )
 from eqsat.ops.products import matmul
 from eqsat.ops.regions import Span, cut, region_of
@@ -29,6 +34,7 @@ from eqsat.ops.sampling import Source, sample
 
 x, w, xs, axis, indices, widen = variables("x w xs axis indices widen")
 starts, sizes, steps, wide, to = variables("starts sizes steps wide to")
+scale, perm = variables("scale perm")
 
 
 @rule(slice_(concat([*xs], axis), starts, sizes, steps))
@@ -43,9 +49,9 @@ def slice_of_concat(
         # Differences are often static where the sizes themselves are not.
         if left != 0 and (start == 0 != length or start - length < 0):
             room = (length - start + step - 1) // step
-            count = left if room - left >= 0 else room
-            parts.append(cut(part, replaced(region, axis, Span(start, count, step))))
-            start, left = start + count * step, left - count
+            kept = left if room - left >= 0 else room
+            parts.append(cut(part, replaced(region, axis, Span(start, kept, step))))
+            start, left = start + kept * step, left - kept
         start -= length
     require(0 < len(parts) < len(xs), "it reaches every part")
     return concat(parts, axis)
@@ -118,9 +124,41 @@ def share_operand(
 ) -> Value:
     """Batches that have one right operand, as heads that share keys, are more rows."""
     require(x.rank == 3, "it has no batch")
-    count = int(w.shape[0])
-    group = len(indices) // count
-    in_turn = group and list(indices) == [i // group for i in range(count * group)]
+    shared = int(w.shape[0])
+    group = len(indices) // shared
+    in_turn = group and list(indices) == [i // group for i in range(shared * group)]
     require(in_turn, "it does not repeat each batch in turn")
-    rows = reshape(x, (count, group * x.shape[1], x.shape[2]))
+    rows = reshape(x, (shared, group * x.shape[1], x.shape[2]))
     return reshape(matmul(rows, w, widen), (*x.shape[:2], w.shape[2]))
+
+
+def _scale_left(x: Value, w: Value, scale: Value, to: Shape) -> Value:
+    number = splat_of(scale)
+    require(x.element in (F32, F64), "it is not in f32 or f64")
+    # A larger factor could hide an overflow, and a tiny one could flush x to 0.
+    require(number and 2**-16 <= abs(number) <= 1, "the factor is no moderate fraction")
+    require(mul(w, scale).shape == w.shape, "the factor broadcasts the operand")
+    require(count(x) < count(w), "the other operand is no smaller")
+    return matmul(mul(x, scalar(number, x)), reshape(w, to))
+
+
+@rule(matmul(x, mul(w, scale)), name="spare-operand", error=2)
+def scale_left(x: Value, w: Value, scale: Value) -> Value:
+    """A large right operand, such as a cache, is neither scaled nor transposed.
+
+    The small operand and the result are, so that the large one is only read, once.
+    """
+    return _scale_left(x, w, scale, w.shape)
+
+
+@rule(matmul(x, reshape(mul(w, scale), to)), name="spare-operand", error=2)
+def scale_left_of_reshape(x: Value, w: Value, scale: Value, to: Shape) -> Value:
+    return _scale_left(x, w, scale, to)
+
+
+@rule(matmul(x, transpose(w, perm), widen), name="spare-operand", error=1)
+def transpose_left(x: Value, w: Value, perm: Perm, widen: Element | None) -> Value:
+    require(perm in ((1, 0), (0, 2, 1)), "it moves the batch")
+    product = matmul(w, transpose(x, perm), widen)
+    require(count(x) + count(product) < count(w), "the others are no smaller")
+    return transpose(product, perm)

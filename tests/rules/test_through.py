@@ -184,7 +184,7 @@ def test_padding_and_broadcasts_sink_past_a_matmul():
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_a_shared_cache_is_neither_joined_nor_repeated(batch):
+def test_a_shared_cache_is_only_read(batch):
     q = random((batch, 6, 1, 16))
     past, new = (
         [random((batch, 2, n, 16), seed=i) for i in range(2)] for n in (255, 1)
@@ -196,16 +196,26 @@ def test_a_shared_cache_is_neither_joined_nor_repeated(batch):
         return ops.reshape(copies, (batch, 6, 256, 16))
 
     def attend(q, keys, values, key, value):
-        k = ops.transpose(repeated(keys, key), (0, 1, 3, 2))
+        k = ops.mul(ops.transpose(repeated(keys, key), (0, 1, 3, 2)), 0.25)
         k, q = ops.reshape(k, (6 * batch, 16, 256)), ops.reshape(q, (6 * batch, 1, 16))
         v = ops.reshape(repeated(values, value), (6 * batch, 256, 16))
         return ops.matmul(ops.softmax(ops.matmul(q, k), 2), v)
 
     result, (found,) = built(attend, q, *past, *new)
     k, v = (np.concatenate(p, 2).repeat(3, 1) for p in zip(past, new, strict=True))
-    assert_close(found, (softmax(q @ k.swapaxes(2, 3)) @ v).reshape(-1, 1, 16))
-    assert "256x16x" not in str(result.module) and "16x256x" not in str(result.module)
-    assert "3x255x16x" not in str(result.module)
+    assert_close(found, (softmax(q @ k.swapaxes(2, 3) / 4) @ v).reshape(-1, 1, 16))
+    text = str(result.module)
+    assert "256x16x" not in text and "16x256x" not in text and "16x255x" not in text
+    large = {
+        line.split()[2]
+        for line in text.splitlines()[1:]
+        if "255x16x" in line and " = " in line
+    }
+    assert large <= {
+        "tensor.collapse_shape",
+        "tensor.expand_shape",
+        "linalg.batch_matmul",
+    }
 
 
 @pytest.mark.parametrize("count", [2, 5, 100])
