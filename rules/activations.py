@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from eqsat.egraph.rule import Function, rule, variables
+from eqsat.egraph.rule import Function, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape
 from eqsat.ir.value import Value
@@ -21,8 +21,10 @@ from eqsat.ops.arithmetic import (
 from eqsat.ops.constants import splat_of
 from eqsat.ops.movement import pad
 from eqsat.ops.reductions import identity, pool
+from eqsat.ops.sampling import Source, sample
 
 f, x, y, c, low, high, value, test = variables("f x y c low high value test")
+first, last = variables("first last")
 window, strides, dilations, before, after = variables(
     "window strides dilations before after"
 )
@@ -80,86 +82,64 @@ def clamps_as_one(
     return clamp(x, maximum(before, low), minimum(after, high))
 
 
-def _scalars(*bounds: Value) -> None:
-    require(all(c.is_constant and c.type.size == 1 for c in bounds), "a bound varies")
-    for bound in bounds:
+def _bounded(f: Function, first: list[Value], last: list[Value]) -> None:
+    bounds_last = f.op is maximum or (f.op is clamp and not first)
+    require(bounds_last, "the op is no ReLU or clamp")
+    for bound in (*first, *last):
+        require(bound.is_constant and bound.type.size == 1, "a bound varies")
         _number(bound)
 
 
-def _padded_pool(
-    x: Value, value: Value, sides: tuple[Shape, Shape], *geometry: Shape
+def _activation(s: Source, padded: bool) -> Value:
+    x = s.input()
+    low, high = (s.number([1] * x.rank, x.element) for _ in range(2))
+    y = s.pick([maximum(x, low), maximum(low, x), clamp(x, low, high)])
+    y = pad(*sample(s, pad, [y, None])) if padded else y
+    return pool(y, maximum, *sample(s, pool, [y])[2:])
+
+
+_ACTIVATION = elementwise(f, *first, x, *last)
+
+
+@sampled_by(lambda s: _activation(s, padded=False))
+@rule(pool(_ACTIVATION, maximum, window, strides, dilations))
+def pool_first(
+    f: Function,
+    first: list[Value],
+    x: Value,
+    last: list[Value],
+    window: Shape,
+    strides: Shape,
+    dilations: Shape,
 ) -> Value:
-    window, _, dilations = geometry
+    """Max pooling before a ReLU or a clamp leaves those fewer elements."""
+    _bounded(f, first, last)
+    return f(*first, pool(x, maximum, window, strides, dilations), *last)  # type: ignore[arg-type]
+
+
+@sampled_by(lambda s: _activation(s, padded=True))
+@rule(
+    pool(pad(_ACTIVATION, value, before, after), maximum, window, strides, dilations),
+    name="pool-first",
+)
+def padded_pool_first(
+    f: Function,
+    first: list[Value],
+    x: Value,
+    last: list[Value],
+    value: Value,
+    before: Shape,
+    after: Shape,
+    window: Shape,
+    strides: Shape,
+    dilations: Shape,
+) -> Value:
+    _bounded(f, first, last)
     require(splat_of(value) == identity(maximum, x.element), "the padding may win")
-    narrow = all(p < k for side in sides for p, k in zip(side, window, strict=True))
+    narrow = all(p < k for p, k in zip(before + after, window * 2, strict=True))
     require(
         narrow and set(dilations) == {1} and 0 not in x.shape,
         "a window may hold only padding",
     )
-    return pool(pad(x, value, *sides), maximum, *geometry)  # type: ignore[arg-type]
-
-
-@rule(pool(maximum(x, low), maximum, window, strides, dilations), name="pool-first")
-def pool_before_relu(
-    x: Value, low: Value, window: Shape, strides: Shape, dilations: Shape
-) -> Value:
-    """Max pooling before a ReLU or a clamp leaves those fewer elements."""
-    _scalars(low)
-    return maximum(pool(x, maximum, window, strides, dilations), low)  # type: ignore[arg-type]
-
-
-@rule(pool(clamp(x, low, high), maximum, window, strides, dilations), name="pool-first")
-def pool_before_clamp(
-    x: Value, low: Value, high: Value, window: Shape, strides: Shape, dilations: Shape
-) -> Value:
-    _scalars(low, high)
-    return clamp(pool(x, maximum, window, strides, dilations), low, high)  # type: ignore[arg-type]
-
-
-@rule(
-    pool(
-        pad(maximum(x, low), value, before, after), maximum, window, strides, dilations
-    ),
-    name="pool-first",
-)
-def padded_pool_before_relu(
-    x: Value,
-    low: Value,
-    value: Value,
-    before: Shape,
-    after: Shape,
-    window: Shape,
-    strides: Shape,
-    dilations: Shape,
-) -> Value:
-    _scalars(low)
-    return maximum(
-        _padded_pool(x, value, (before, after), window, strides, dilations), low
-    )
-
-
-@rule(
-    pool(
-        pad(clamp(x, low, high), value, before, after),
-        maximum,
-        window,
-        strides,
-        dilations,
-    ),
-    name="pool-first",
-)
-def padded_pool_before_clamp(
-    x: Value,
-    low: Value,
-    high: Value,
-    value: Value,
-    before: Shape,
-    after: Shape,
-    window: Shape,
-    strides: Shape,
-    dilations: Shape,
-) -> Value:
-    _scalars(low, high)
-    return clamp(
-        _padded_pool(x, value, (before, after), window, strides, dilations), low, high
-    )
+    pooled = pool(pad(x, value, before, after), maximum, window, strides, dilations)  # type: ignore[arg-type]
+    return f(*first, pooled, *last)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eqsat.checking.choices import Choices, Record, varied
-from eqsat.checking.samplers import ELEMENTS, Source, sample
 from eqsat.egraph.matching import bindings, in_family, spreads
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.query import is_many
@@ -18,6 +17,7 @@ from eqsat.errors import Declined, Unsupported, require
 from eqsat.ir.types import Element
 from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable, postorder
 from eqsat.ops.constants import leaf, scalar
+from eqsat.ops.sampling import ELEMENTS, Source, sample
 
 #: Larger terms are slow to test, and show nothing more.
 MAX_ELEMENTS = 1 << 17
@@ -54,8 +54,9 @@ class Instance:
         if not rule.sampler:
             return [self.build(pattern) for pattern in rule.patterns]
         term = rule.sampler(self._source)
-        self.bound = next(bindings(rule.patterns[0], term), {})
-        require(self.bound, "it simplifies")
+        ways = list(bindings(rule.patterns[0], term))
+        require(ways, "it simplifies")
+        self.bound = self._source.pick(ways)
         return [term]
 
     def build(self, pattern: Pattern) -> Value:

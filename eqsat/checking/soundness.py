@@ -13,7 +13,7 @@ import numpy as np
 from eqsat.checking.cases import Case, Finder, Palette, attempt
 from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.prove import refute
-from eqsat.checking.values import evaluate, ordinary, sprinkled
+from eqsat.checking.values import evaluate, sprinkled
 from eqsat.egraph.numerics import narrowest
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error, Unsupported
@@ -22,6 +22,7 @@ from eqsat.ir.types import Array
 from eqsat.ir.value import WITH_ROLES, Op, Trait, Value, postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
+from eqsat.ops.sampling import ordinary
 from eqsat.validation.compare import error_between
 
 #: A rule that matches in none of this many attempts fails.
@@ -39,7 +40,7 @@ class Failure(NamedTuple):
 
 
 @dataclass
-class Finding:
+class Judgement:
     rule: Rule
     tested: int = 0
     proved: int = 0
@@ -133,42 +134,42 @@ def _scalar_form(case: Case) -> tuple[object, ...] | None:
     return (*((t.op, t.element) for t in terms), *map(repr, numbers))
 
 
-def _prove(finding: Finding, case: Case) -> None:
+def _prove(judgement: Judgement, case: Case) -> None:
     try:
-        if _rounding(finding.rule, case) is not None:
+        if _rounding(judgement.rule, case) is not None:
             raise Unsupported("it may round")
         inputs = refute(case.left, case.right)
     except Unsupported:
-        finding.unproved += 1
+        judgement.unproved += 1
         return
-    finding.proved += inputs is None
-    finding.unproved += inputs is not None
-    finding.failure = (inputs and compare(finding.rule, case, inputs)) or None
+    judgement.proved += inputs is None
+    judgement.unproved += inputs is not None
+    judgement.failure = (inputs and compare(judgement.rule, case, inputs)) or None
 
 
 def check(
     rule: Rule, examples: int = 60, seed: int = 0, ops: Sequence[Op[...]] = WITH_ROLES
-) -> Finding:
+) -> Judgement:
     """`ops` are those that a variable may stand for: by default, the user's too."""
-    finding, finder = Finding(rule), Finder(rule, seed, ATTEMPTS, ops=ops)
+    judgement, finder = Judgement(rule), Finder(rule, seed, ATTEMPTS, ops=ops)
     asked: set[object] = {None}
     try:
         for case in itertools.islice(finder, examples):
             if failure := _test(rule, case):
-                finding.failure = failure
+                judgement.failure = failure
             elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
                 asked.add(form)
-                _prove(finding, case)
-            if finding.failure:
-                finding.failure = _shrunk(rule, finding.failure, finder.palette)
-                finding.fault = "the two sides differ"
-                return finding
-            finding.tested += 1
+                _prove(judgement, case)
+            if judgement.failure:
+                judgement.failure = _shrunk(rule, judgement.failure, finder.palette)
+                judgement.fault = "the two sides differ"
+                return judgement
+            judgement.tested += 1
     except Error as error:
-        finding.fault = str(error)
-    if not (finding.tested or finding.fault):
+        judgement.fault = str(error)
+    if not (judgement.tested or judgement.fault):
         reasons = [reason.strip() for _, reason in finder.nearest if reason][-3:]
-        finding.fault = "it never matched" + "".join(
+        judgement.fault = "it never matched" + "".join(
             f"; declined: {r}" for r in reasons
         )
-    return finding
+    return judgement

@@ -10,7 +10,6 @@ import numpy as np
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of, computed
-from eqsat.ops.sampling import ordinary as ordinary
 
 
 def special_values(element: Element, extreme: bool = True) -> list[Any]:

@@ -63,7 +63,7 @@ def new(args: Namespace) -> None:
 
 
 def _counterexample(
-    verdict: soundness.Finding, failure: soundness.Failure, folder: Path
+    verdict: soundness.Judgement, failure: soundness.Failure, folder: Path
 ) -> str:
     """Save the left side as a case for `eqsat test`, and show it."""
     inputs = failure.case.inputs

@@ -263,8 +263,8 @@ PASSED = {
 def test_each_rule_is_sound_through_each_op(name):
     declared = {op.name: op for op in reversed(WITH_ROLES)}
     for op in PASSED[name].split():
-        finding = soundness.check(rules.select(name)[0], 4, ops=[declared[op]])
-        assert (op, finding.fault) == (op, "")
+        judgement = soundness.check(rules.select(name)[0], 4, ops=[declared[op]])
+        assert (op, judgement.fault) == (op, "")
 
 
 def test_every_slice_of_a_reshape_that_rises_keeps_its_elements():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
-from eqsat.formats.mlir.linalg import named
+from eqsat.formats.mlir.linalg import named, sampling  # noqa: F401
 from eqsat.formats.mlir.linalg.form import GENERIC, Form, structured
 from eqsat.ir.types import Type
 from eqsat.ir.value import Value

@@ -1,4 +1,4 @@
-"""Samplers for Linalg's structured ops."""
+"""The sampler of `structured`, which needs the writer that imports that op."""
 
 from __future__ import annotations
 
@@ -8,17 +8,12 @@ from eqsat.errors import Declined, require
 from eqsat.formats.mlir.linalg import generics, named
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.sizes import static
-from eqsat.ir.value import Op, Trait, Value, postorder
+from eqsat.ir.value import Op, Value, postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions
-from eqsat.ops.sampling import ELEMENTS, Arguments, Source, sample
-
-__all__ = ["ELEMENTS", "Source", "sample"]
-
-
-structured.declare(Trait.SUMS)
+from eqsat.ops.sampling import Arguments, Source, sample
 
 
 @structured.sample
