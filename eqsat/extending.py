@@ -10,7 +10,7 @@ from eqsat.errors import Error, Unsupported
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import LIFTS, Scope, lifts
 from eqsat.ir.types import Type
-from eqsat.ir.value import Op, Value
+from eqsat.ir.value import Op, Trait, Value
 from eqsat.targets import find_target
 from eqsat.targets.target import Target
 
@@ -44,7 +44,8 @@ def custom_op(
             raise Error(f"{declared.name}: annotate its operands as `Value`")
         declared.family, declared.mlir_name = name, name
         declared.kernel, declared.cost = numpy, cost
-        declared.declare(roles=roles)
+        # On other shapes and layouts, its NumPy function may sum in another order.
+        declared.declare(Trait.SUMS if roles else Trait.NONE, roles=roles)
 
         @lifts(name, knows=" ".join(declared.attr_names))
         def lift(_: Scope, op: Operation, *operands: Value) -> Value:

@@ -15,11 +15,11 @@ from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.prove import refute
 from eqsat.checking.values import evaluate, sprinkled
 from eqsat.egraph.numerics import narrowest
-from eqsat.egraph.rule import Rule
+from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.sizes import static
 from eqsat.ir.types import Array
-from eqsat.ir.value import WITH_ROLES, Op, Trait, Value, postorder
+from eqsat.ir.value import WITH_ROLES, Op, Pattern, Trait, Value, postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
 from eqsat.ops.sampling import ordinary
@@ -147,6 +147,26 @@ def _prove(judgement: Judgement, case: Case) -> None:
     judgement.failure = (inputs and compare(judgement.rule, case, inputs)) or None
 
 
+def _cases(
+    rule: Rule, finder: Finder, examples: int, seed: int
+) -> Iterator[tuple[Case, Palette]]:
+    """A rule for any op gets more cases on each user's op, whose roles may be wrong."""
+    finders, ops = [finder], finder.palette.ops
+    if any(map(_has_any_op, rule.patterns)):
+        # The roles may rightly allow no match, so do not look for long.
+        finders += [
+            Finder(rule, seed, ATTEMPTS // 50, ops=[op]) for op in ops if op.kernel
+        ]
+    for each in finders:
+        yield from ((case, each.palette) for case in itertools.islice(each, examples))
+
+
+def _has_any_op(item: object) -> bool:
+    return isinstance(item, Pattern) and (
+        item.family == ANY_FAMILY or any(map(_has_any_op, item.args))
+    )
+
+
 def check(
     rule: Rule, examples: int = 60, seed: int = 0, ops: Sequence[Op[...]] = WITH_ROLES
 ) -> Judgement:
@@ -154,14 +174,14 @@ def check(
     judgement, finder = Judgement(rule), Finder(rule, seed, ATTEMPTS, ops=ops)
     asked: set[object] = {None}
     try:
-        for case in itertools.islice(finder, examples):
+        for case, palette in _cases(rule, finder, examples, seed):
             if failure := _test(rule, case):
                 judgement.failure = failure
             elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
                 asked.add(form)
                 _prove(judgement, case)
             if judgement.failure:
-                judgement.failure = _shrunk(rule, judgement.failure, finder.palette)
+                judgement.failure = _shrunk(rule, judgement.failure, palette)
                 judgement.fault = "the two sides differ"
                 return judgement
             judgement.tested += 1

@@ -129,7 +129,7 @@ def comparison(name: str, numpy: str, **facts: Any) -> Op[[Operand, Operand]]:
 
 
 def conversion(name: str, numpy: str, **facts: Any) -> Op[[Value, Element]]:
-    """Its scalar op depends on both types: see `dialects.linalg.write_scalars`."""
+    """Its scalar op depends on both types: see `formats.mlir.linalg.write_scalars`."""
 
     def rule(x: Value, to: Element) -> Type:
         require(name != "bitcast" or x.element.bits == to.bits, "the widths differ")

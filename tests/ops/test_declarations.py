@@ -35,7 +35,9 @@ def unsimplified_terms(op, attempts):
     for _ in range(attempts):
         s = Source(rng.randrange)
         with unsimplified(), contextlib.suppress(eqsat.Error, ValueError, IndexError):
-            below = s.pick(LOOKED_FOR)
+            below = (
+                ops.broadcast if Trait.ELEMENTWISE in op.traits else s.pick(LOOKED_FOR)
+            )
             start = s.operand(s.shape(), s.element) if s.one_in(2) else None
             found.append(drawn(s, op, drawn(s, below, start) if below else start))
     return [t for t in found if t.op is op and 0 < t.type.size < 5000]
@@ -57,12 +59,10 @@ def assert_same(op, actual, expected):
 def test_every_simplifier_keeps_the_type_and_the_values():
     simplified = set()
     for op in (op for op in OWN if op.simplifier):
-        attempts = 25 if Trait.ELEMENTWISE in op.traits else 400
+        attempts = 40 if Trait.ELEMENTWISE in op.traits else 400
         for term in unsimplified_terms(op, attempts):
             simpler = op.simplifier(*op.arguments(term.args, term.attrs))
-            # From a float to a float, an unsigned cast has no meaning of its own.
-            undefined = op is ops.cast_unsigned and term.element.is_float
-            if simpler is not None and not (undefined and simpler in term.args):
+            if simpler is not None:
                 simplified.add(op.name)
                 assert simpler.type == term.type
                 values = evaluate([term, simpler], inputs_of(term))

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_close, op_counts, random
+from helpers import assert_close, command, op_counts, random
 
 import eqsat
 from eqsat import Type, Value, ops, require, rules, testing
@@ -93,6 +93,20 @@ def test_a_transpose_moves_through_a_users_op_unless_it_moves_a_whole_axis(perm,
         found, (np.sort(x.transpose(perm)) * scale.transpose(perm)).transpose(perm)
     )
     assert op_counts(result.module)["linalg.transpose"] == left
+
+
+def test_the_checker_refutes_a_users_wrong_roles(tmp_path):
+    source = """import numpy as np
+from eqsat import *
+(x,) = variables("x")
+@custom_op("demo.flip", numpy=lambda x: x[..., ::-1], roles="...->...")
+def flip(x: Value) -> Type:
+    return x.type
+flip_twice = rule(flip(flip(x)), name="flip-twice")(lambda x: x)
+"""
+    (tmp_path / "flip.py").write_text(source)
+    done = command("rules", "check", "raise-slice", "flip.py", cwd=tmp_path)
+    assert done.returncode == 1 and "FAILED  raise-slice" in done.stdout
 
 
 def attention_layer(x, ws, xp):
