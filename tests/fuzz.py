@@ -29,7 +29,7 @@ def _judged(trials, iree):
     """Each trial, the oracle that ran its input, and its faults."""
     before, after = ([(t.texts[i], t.program.inputs) for t in trials] for i in (0, 1))
     outcomes = runners.on_oracles(before if iree else before + after)
-    outcomes += iree(after) if iree else []
+    outcomes += iree([(t.output, t.program.inputs) for t in trials]) if iree else []
     tosa = [t for t in trials if all("tosa." in text for text in t.texts)]
     valid = iter(runners.valid_tosa([text for t in tosa for text in t.texts]))
     invalid = [
@@ -57,7 +57,8 @@ def fuzz(count, seed, report=print, iree=None, only=()):
             faults.append(f"{where}, {trial.options}: {problems[0]}")
             report(faults[-1], trial)
 
-    drawn = enumerate(itertools.islice(programs(seed, only), count))
+    suited = (p for p in programs(seed, only) if not iree or runners.suits_iree(p.text))
+    drawn = enumerate(itertools.islice(suited, count))
     while batch := list(itertools.islice(drawn, BATCH)):
         trials = []
         for number, program in batch:

@@ -43,6 +43,7 @@ class Node:
     #: The op as one term of its format, for that format's rules. The operands are
     #: leaves keyed by `Port`s, and the first attribute prints the op's name.
     spelling: Value | None = None
+    respelled: bool = False  #: whether a forced rule has changed its spelling
     dialect: str = ""  #: the one that a forced rule asks for
     used: bool = True  #: whether the source reads any of its results
     legal: bool = True  #: whether the target takes the op as it is

@@ -277,7 +277,7 @@ class Extraction:
                 )
             else:
                 node = replace(node, operands=tuple(equal[x] for x in node.operands))
-            nodes.append(replace(node, spelling=None) if node.spelling else node)
+            nodes.append(node)
         results, exports = (
             tuple(equal[x] for x in xs) for xs in (graph.results, graph.exports)
         )

@@ -143,9 +143,9 @@ class Forced:
             answers, operands = self.answers.get(node, []), now(node.operands)
             results = tuple(r and self._now.get(r, r) for r in node.results)
             spelling = node.spelling and self._now[node.spelling]
-            spelling = None if spelling is node.spelling else spelling
+            respelled = spelling is not node.spelling
             status: Status = Status.KEPT if node.status is Status.OPEN else node.status
-            if not spelling and (answers or not node.used):
+            if not respelled and (answers or not node.used):
                 status = Status.OPEN if answers else Status.PINNED
             earlier.update(operands)
             terms = postorder(filter(None, results), earlier, constants=False)
@@ -158,6 +158,7 @@ class Forced:
                     results=results,
                     terms=tuple(terms),
                     spelling=spelling,
+                    respelled=respelled,
                     dialect="linalg" * any(a.rule.linalg for a in answers),
                 )
             )

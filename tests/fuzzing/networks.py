@@ -2,20 +2,27 @@
 
 from eqsat import ops
 from eqsat.checking.values import sprinkled
+from eqsat.ops.products import grouped_conv
 from fuzzing.sketch import Sketch
 
 
 def convolution(s, x):
-    """A dense, depthwise or transposed convolution. On one row of pixels it is 1-D."""
+    """Dense, grouped, depthwise or transposed. On one row of pixels it is 1-D."""
     choice, (_, c, height, _) = s.rng.choice, x.shape
     k, stride = choice([1, 2, 3, 3, 3, 5]), choice([1, 1, 1, 2])
-    kind = choice([ops.conv] * 4 + [ops.conv_transpose, ops.depthwise_conv])
+    kind = choice(
+        [ops.conv] * 4 + [ops.conv_transpose, ops.depthwise_conv, grouped_conv]
+    )
     f = c if kind is ops.depthwise_conv else choice([c, s.rng.randint(1, 8)])
     side = -((k - 1) // 2) if kind is ops.conv_transpose else k // 2
     kh, step, top = (1, 1, 0) if height == 1 else (k, stride, side)
     window = ops.Window((step, stride), padding=((top, top), (side, side)))
     if kind is ops.depthwise_conv:
         w = s.weights(kh, k, c, terms=kh * k)
+    elif kind is grouped_conv:
+        groups = choice([n for n in range(min(c, 2), c + 1) if c % n == 0])
+        f = groups * choice([1, 2, 3, c // groups])
+        w = s.weights(f, kh, k, c // groups)
     else:
         w = s.weights(f, kh, k, c)
     y = kind(ops.transpose(x, (0, 2, 3, 1)), w, s.weights(1, 1, 1, f), window)

@@ -8,13 +8,15 @@ import itertools
 import multiprocessing
 import re
 import subprocess
+import tempfile
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import oracle
 
 import eqsat
-from eqsat.targets.iree import runtime
+from eqsat.targets.iree import backend
 
 REFERENCE, LLVM = "the reference model", "LLVM"
 _TENSOR = re.compile(r"tensor<[^<>]*(?:<\w+>)?>")
@@ -118,6 +120,12 @@ def valid_tosa(texts):
     return [f"@valid{i}(" in done.stdout for i in range(len(texts))]
 
 
+def suits_iree(text):
+    """IREE has no i48, few functions of f64, and no stand-in shows a rounding mode."""
+    functions = r"remf|a?(sin|cos|tan)|atan2|tanh|erfc?|cbrt|log2"
+    return not re.search(rf"i48|\.({functions}) .*f64|(up|down)ward", text)
+
+
 def _side_by_side(texts):
     """One module of these functions, which IREE compiles each as it would alone."""
     texts = [
@@ -134,41 +142,42 @@ def _side_by_side(texts):
     return "\n".join([*itertools.chain(*zip(*parts, strict=True)), resources])
 
 
-def _call_each(compiled, inputs):
-    bind = runtime.load(compiled)
-    try:
-        return [
-            [np.array(y.to_host()) for y in bind(f"f{i}", arrays)()]
-            for i, arrays in enumerate(inputs)
-        ]
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise oracle.OracleError(f"it fails as it runs: {error}") from None
+def _call_each(path, inputs):
+    return [backend.BACKEND.load(path, f"f{i}", 1)(x) for i, x in enumerate(inputs)]
 
 
 class Iree:
     """Compiles with the manual's flags, and runs in a process that may crash."""
 
     def __init__(self, cpu="host"):
-        self._flags = [*runtime.TILING, f"--iree-llvmcpu-target-cpu={cpu}"]
+        self._flags = [
+            *backend.TILING,
+            f"--iree-llvmcpu-target-cpu={cpu}",
+            "--mlir-disable-threading",
+        ]
         self._worker = None
 
     def __call__(self, cases):
         found = {}
         for wide in (False, True):
-            some = {i: c for i, c in enumerate(cases) if ("f64" in c[0]) == wide}
-            found |= zip(some, _by_halves(self._run, list(some.values())), strict=True)
+            alike = (i for i, (text, _) in enumerate(cases) if ("f64" in text) == wide)
+            # More at once would save little, and make a refusal dear to trace.
+            while some := list(itertools.islice(alike, 4)):
+                outcomes = _by_halves(self._run, [cases[i] for i in some])
+                found |= zip(some, outcomes, strict=True)
         return [{"IREE": found[i]} for i in range(len(cases))]
 
     def _run(self, cases):
-        text = _side_by_side([text for text, _ in cases])
-        wide = ["--iree-input-demote-f64-to-f32=false"] * ("f64" in cases[0][0])
-        compiled = runtime.compile_(text.encode(), [*self._flags, *wide])
+        texts, inputs = zip(*cases, strict=True)
+        wide = ["--iree-input-demote-f64-to-f32=false"] * ("f64" in texts[0])
         context = multiprocessing.get_context("spawn")
         self._worker = self._worker or ProcessPoolExecutor(1, context)
-        try:
-            return self._worker.submit(
-                _call_each, compiled, [x for _, x in cases]
-            ).result()
-        except BrokenExecutor:
-            self._worker = None
-            raise oracle.OracleError("it crashes as it runs") from None
+        with tempfile.TemporaryDirectory() as folder:
+            source, binary = Path(folder, "m.mlir"), Path(folder, "m.vmfb")
+            source.write_text(_side_by_side(texts))
+            backend.compile_file(source, binary, [*self._flags, *wide])
+            try:
+                return self._worker.submit(_call_each, binary, inputs).result()
+            except BrokenExecutor:
+                self._worker = None
+                raise oracle.OracleError("it crashes as it runs") from None

@@ -7,6 +7,7 @@ import numpy as np
 from eqsat import ops
 from eqsat.ops.constants import extent, iota
 from eqsat.ops.movement import slice_axis
+from eqsat.ops.scans import scan
 from fuzzing.sketch import Sketch
 
 INDEX, I64 = ops.element("index"), ops.element("i64")
@@ -41,6 +42,10 @@ def embedding(s, batch, length, width):
     if s.maybe():
         places = s.weights(1, s.arrays[-1].shape[1] + 3, width, terms=1)
         x = ops.add(x, slice_axis(places, 1, 0, x.shape[1]))
+    elif s.maybe(0.4):  # positions that skip the padding
+        used = ops.cast_unsigned(ops.not_equal(ids, 1), I64)
+        places = s.weights(s.arrays[-1].shape[1] + 1, width, terms=1)
+        x = ops.add(x, rows_of(places, ops.mul(scan(used, 1, ops.add), used)))
     return x
 
 

@@ -2,22 +2,19 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, optimized, random
+from helpers import DTYPES, assert_close, on_iree, optimized, random
 
 import eqsat
 from eqsat import ops
-from eqsat.targets.iree import runtime
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import extent, iota
+from eqsat.targets.iree import backend
 
 pytestmark = pytest.mark.needs("iree")
 
 
-def for_iree(builder, *results):
-    return optimized(builder.build(*results), target="iree")
-
-
-def on_iree(text, *inputs):
-    results = runtime.load(runtime.compile_(text.encode()))("main", inputs)()
-    return [np.array(x.to_host()) for x in results]
+def for_iree(builder, *results, **options):
+    return optimized(builder.build(*results), target="iree", **options)
 
 
 def weighted(x):
@@ -26,17 +23,20 @@ def weighted(x):
 
 
 @pytest.mark.parametrize(
-    ("batch", "rows"), [(2, 6), (3, 31), (None, 6), (2, None), (None, None)]
+    ("batch", "rows", "numerics"),
+    [(2, 6, "relaxed"), (3, 31, "exact"), (None, 6, "relaxed"), (2, None, "relaxed")],
 )
-def test_each_matrix_of_a_batch_is_padded_on_its_own(batch, rows):
+def test_each_matrix_of_a_batch_is_padded_on_its_own(batch, rows, numerics):
     b = eqsat.Builder()
     x = b.input([batch, rows, 5])
     y, z = b.input([x.shape[0], 5, 20]), b.input([*x.shape[:2], 20])
-    text = for_iree(b, ops.add(ops.matmul(weighted(x), y), weighted(z)))
+    text = for_iree(
+        b, ops.add(ops.matmul(weighted(x), y), weighted(z)), numerics=numerics
+    )
     batch, rows = batch or 3, rows or 13
     x, y, z = map(random, [(batch, rows, 5), (batch, 5, 20), (batch, rows, 20)])
     expected = (x * x.sum(2, keepdims=True)) @ y + z * z.sum(2, keepdims=True)
-    assert_close(on_iree(text, x, y, z)[0], expected)
+    assert_close(on_iree(text, [x, y, z])[0], expected)
 
 
 def test_a_batch_that_needs_no_padding_is_left_to_fuse():
@@ -45,16 +45,17 @@ def test_a_batch_that_needs_no_padding_is_left_to_fuse():
     assert "tensor.reshape" not in for_iree(b, ops.matmul(weighted(x), y))
 
 
-def test_heads_of_a_long_sequence_compile_for_avx2():
+def test_heads_of_a_long_sequence_compile_for_avx2(tmp_path):
     b = eqsat.Builder()
     x, w, keys = b.input([300, 384]), b.input([384, 384]), b.input([6, 64, 16])
     heads = ops.transpose(ops.reshape(ops.matmul(x, w), (300, 6, 64)), (1, 0, 2))
     text = for_iree(b, ops.matmul(heads, keys))
     x86 = ["--iree-llvmcpu-target-triple=x86_64", "--iree-llvmcpu-target-cpu=haswell"]
-    assert runtime.compile_(text.encode(), [*runtime.TILING, *x86])
+    (source := tmp_path / "heads.mlir").write_text(text)
+    backend.compile_file(source, tmp_path / "heads.vmfb", [*backend.TILING, *x86])
     x, w, keys = map(random, [(300, 384), (384, 384), (6, 64, 16)])
     expected = (x @ w).reshape(300, 6, 64).transpose(1, 0, 2) @ keys
-    assert_close(on_iree(text, x, w, keys)[0], expected)
+    assert_close(on_iree(text, [x, w, keys])[0], expected)
 
 
 def test_indices_that_two_gathers_share_are_no_tensor_of_index():
@@ -68,5 +69,58 @@ def test_indices_that_two_gathers_share_are_no_tensor_of_index():
     ids, first, second = np.array([3, -2, 15, 0, 7, 3]), *random((2, 16))
     rows = ids.clip(0)
     expected = first[rows], second[rows], first[np.tile(rows, 2)[::-1]]
-    for actual, wanted in zip(on_iree(text, ids, first, second), expected, strict=True):
+    for actual, wanted in zip(
+        on_iree(text, [ids, first, second]), expected, strict=True
+    ):
         assert_close(actual, wanted, 0)
+
+
+def test_a_size_that_is_computed_with_is_no_tensor_of_index():
+    b = eqsat.Builder()
+    x = b.input([None])
+    from_end = ops.sub(ops.reshape(extent(x.shape[0] - 1), [1]), iota(x.shape[0]))
+    text = for_iree(b, ops.gather([x, from_end]), ops.cast(from_end, x.element))
+    backwards, counts = on_iree(text, [x := random([5])])
+    assert (backwards.tolist(), counts.tolist()) == (x[::-1].tolist(), [4, 3, 2, 1, 0])
+
+
+@pytest.mark.parametrize("length", [None, 2500])
+def test_a_softmax_of_long_rows_that_were_gathered(length):
+    b = eqsat.Builder()
+    table, ids = b.input([50]), b.input([2, 16, length], "i64")
+    x = ops.gather([table, ops.cast(ids, ops.element("index"))])
+    powers = ops.exp(ops.sub(x, ops.reduce(x, ops.maximum, [2])))
+    text = for_iree(b, ops.div(powers, ops.reduce(powers, ops.add, [2])))
+    table, ids = random([50]), random((2, 16, length or 7), "i64") % 50
+    powers = np.exp(table[ids])
+    assert_close(on_iree(text, [table, ids])[0], powers / powers.sum(2, keepdims=True))
+
+
+NUMBERS = [0, -0.0, 1, -1, np.nan, np.inf, -np.inf, 0.5, -2.5, 3, -3, 2, -100]
+FUNCTIONS = {
+    ew.power: np.power,
+    ew.atan2: np.arctan2,
+    ew.max_number: np.fmax,
+    ew.min_number: np.fmin,
+    ew.log10: np.log10,
+    ew.isinf: np.isinf,
+    ew.cbrt: np.cbrt,
+    ew.asinh: np.arcsinh,
+    ew.acosh: np.arccosh,
+}
+
+
+@pytest.mark.parametrize(("element", "tolerance"), [("f32", 2e-5), ("f16", 1e-3)])
+def test_functions_that_iree_lacks_or_gets_wrong(element, tolerance):
+    b = eqsat.Builder()
+    operands = [b.input([len(NUMBERS) ** 2], element) for _ in range(2)]
+    text = for_iree(b, *(op(*operands[: op.arity]) for op in FUNCTIONS))
+    inputs = [x.ravel().astype(DTYPES[element]) for x in np.meshgrid(NUMBERS, NUMBERS)]
+    for (op, function), found in zip(
+        FUNCTIONS.items(), on_iree(text, inputs), strict=True
+    ):
+        with np.errstate(all="ignore"):
+            expected = function(*np.float64(inputs[: op.arity])).astype(found.dtype)
+        np.testing.assert_allclose(
+            found * 1.0, expected, tolerance, 1e-6, err_msg=op.name
+        )

@@ -8,6 +8,7 @@ from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir import memrefs
 from eqsat.formats.mlir.edits import Edit, Register
 from eqsat.formats.mlir.emitter import Emitter, MlirDialect
+from eqsat.formats.mlir.flags import stays_whole
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.mlir.program import Operation, Ssa
@@ -98,7 +99,7 @@ class Writer:
 
     def _legalize_node(self, node: Node) -> MlirDialect:
         """Bring a node's terms into ops that can be written, and give their dialect."""
-        asked = node.dialect or "linalg" * bool(node.spelling)
+        asked = node.dialect or "linalg" * node.respelled
         dialect = DIALECTS[asked] if asked and self._mixes else self._dialect
         if node.status is not Status.OPEN or node.label in memrefs.RESHAPES:
             for term in filter(None, node.results):
@@ -135,7 +136,7 @@ class Writer:
 
     def _require_defined(self, ssa: Ssa) -> None:
         node = self._producers.get(ssa)
-        if node and node not in self._listed:
+        if node and node not in self._listed and ssa not in self._e.edit.replacements:
             raise Unsupported(f"the result of {node} is needed before it is computed")
 
     def _keep(self, node: Node) -> None:
@@ -145,8 +146,8 @@ class Writer:
         for ssa in op.reads:
             self._provide(ssa)
         self._listed.add(node)
-        if node.spelling:
-            self._respell(node)
+        if term := self._respelled(node):
+            self._respell(op, term)
         else:
             e.edit.operations.append(op)
         for ssa, term in zip(op.results, node.results, strict=True):
@@ -160,10 +161,17 @@ class Writer:
             elif term.op is literal and plain:
                 e.registers.setdefault(term, e.existing(ssa))
 
-    def _respell(self, node: Node) -> None:
-        """Write an op's spelling in its place. On memrefs it has effects, and no result."""
-        op = node.tag
-        term = node.spelled([leaf(ssa, type_of(ssa)) for ssa in op.reads])
+    def _respelled(self, node: Node) -> Value | None:
+        """What to write for an op that stays, where a rule or the back end changes it."""
+        sealed = node.status is Status.SEALED and not stays_whole(node.tag)
+        if not (node.spelling and (node.respelled or sealed)):
+            return None
+        term = node.spelled([leaf(ssa, type_of(ssa)) for ssa in node.tag.reads])
+        mended = term if node.respelled else self._dialect.mend(term)
+        return mended if node.respelled or mended is not term else None
+
+    def _respell(self, op: Operation, term: Value) -> None:
+        """Write a term in an op's place. On memrefs it has effects, and no result."""
         self._legalize([term], self._e.dialect)
         if op.results:
             self._replace(op.results[0], self._legal[term])

@@ -11,26 +11,33 @@ from collections.abc import Sequence
 
 from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter
-from eqsat.formats.mlir.linalg.form import Form, Operand, argument, structured
+from eqsat.formats.mlir.linalg.form import (
+    Form,
+    Operand,
+    argument,
+    structured,
+    uses_index,
+)
 from eqsat.formats.mlir.linalg.write_tensors import size, writes
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.graph import kept
 from eqsat.ir.sizes import Dim, product
-from eqsat.ir.types import I64, INDEX, Type
+from eqsat.ir.types import I64, INDEX, Element, Type
 from eqsat.ir.value import Value, op, postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf
-from eqsat.targets.iree.special import without_erfc
+from eqsat.targets.iree.special import with_sound_functions
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
 def mend(term: Value) -> Value:
     """An equal term of the same type, which IREE compiles and gets right."""
-    term = without_erfc(term)
-    if any(x.element is INDEX and x.rank for x in (term, *term.args)):
+    term = with_sound_functions(term)
+    values = (term, *term.args)
+    if any(x.element is INDEX for x in values) and any(x.rank for x in values):
         return _without_index_tensors(term)
     return _fenced(term)
 
@@ -52,7 +59,9 @@ def _write_fence(e: Emitter, v: Value) -> Register:
 
 
 def _is_reshape(x: Value) -> bool:
-    return x.op is mv.reshape or (x.op is kept and x.node.label in _RESHAPES)
+    return x.op in (mv.reshape, mv.assume) or (
+        x.op is kept and x.node.label in _RESHAPES
+    )
 
 
 def _unshaped(x: Value) -> Value:
@@ -66,7 +75,7 @@ def _behind_fence(x: Value) -> Value:
     inner = _unshaped(x)
     if inner.is_constant or inner.op is fence:
         return x
-    if inner.shape == x.shape:  # MLIR drops a reshape that changes nothing
+    if inner.rank == x.rank:  # MLIR drops a reshape that changes nothing
         inner = mv.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
         inner = mv.reshape(x, (x.type.size,)) if inner is x else inner
     return fence(inner, x.shape)
@@ -101,7 +110,8 @@ def _fenced(v: Value) -> Value:
     if not _projects(v):
         return v
     inputs = range(v.form.inputs)
-    return _fencing(v, [i for i in inputs if _splits_product(v, i)])
+    risks = (_splits_product, _fills_stack)
+    return _fencing(v, [i for i in inputs if any(risk(v, i) for risk in risks)])
 
 
 def _fencing(v: Value, positions: Sequence[int]) -> Value:
@@ -188,8 +198,8 @@ def _splits_product(v: Value, position: int) -> bool:
 
 
 def _follows_product(x: Value, depth: int = 3) -> bool:
-    """Whether x is a matmul, or elementwise ops on one, which IREE fuses into it."""
-    if _is_product(x):
+    """Whether x may be a matmul, or elementwise ops on one, which IREE fuses into it."""
+    if x.op is leaf or _is_product(x):
         return True
     if not (depth and _projects(x)) or x.form.reductions:
         return False
@@ -197,42 +207,77 @@ def _follows_product(x: Value, depth: int = 3) -> bool:
     return any(_follows_product(_unshaped(y), depth - 1) for y in inputs)
 
 
+# Long rows on the stack.
+#
+# IREE fuses the passes of a softmax or a norm with the op before them. If that op gathers
+# or reads its position, as a causal mask does, IREE keeps 16 rows of its result on the
+# stack. It refuses rows that are too long for that, or of a dynamic length.
+
+_LONGEST_ROW = 1024
+
+
+def _fills_stack(v: Value, position: int) -> bool:
+    x, axes = v.args[position], v.form.maps[position].projection
+    row = product(
+        [n for n, i in zip(x.shape, axes, strict=True) if i in v.form.reductions]
+    )
+    return (not isinstance(row, int) or row > _LONGEST_ROW) and _reads_position(x)
+
+
+def _reads_position(x: Value) -> bool:
+    """Whether one of the elementwise ops that make x gathers, or reads a position."""
+    pending, seen = [_unshaped(x)], set[Value]()
+    while pending and len(seen) < 32:
+        v = pending.pop(0)
+        if v in seen or v.op is not structured or v.form.reductions:
+            continue
+        seen.add(v)
+        if uses_index(v.form.body) or len(v.args) > len(v.form.maps):
+            return True
+        pending += map(_unshaped, v.args[: v.form.inputs])
+    return False
+
+
 # Tensors of `index`.
 #
 # IREE refuses one between two dispatches. So each is made as i64 and converted by one
 # more op, which those that read it look through. That op is written only for a result.
 
-_TO_INDEX = ew.cast(argument(0, I64), INDEX)
 
-
-def _as_indices(x: Value) -> Value:
-    form = Form((AffineMap.identity(x.rank),) * 2, 1, (), (_TO_INDEX,))
-    type_ = Type(x.shape, INDEX)
+def _converted(x: Value, to: Element) -> Value:
+    if x.is_constant or x.element is to:
+        return ew.cast(x, to)
+    body, type_ = ew.cast(argument(0, x.element), to), Type(x.shape, to)
+    form = Form((AffineMap.identity(x.rank),) * 2, 1, (), (body,))
     return structured([x, empty(type_)], form, type_)
 
 
 def _as_integers(x: Value) -> Value:
     """x in i64, if it is a tensor of indices that is known in that type too."""
-    if x.element is not INDEX or not x.rank:
+    if x.element is not INDEX or (x.is_constant and not x.rank):
         return x
     if x.op is empty:
         return empty(Type(x.shape, I64))
     if x.is_constant:
         return ew.cast(x, I64)
-    return x.args[0] if x.op is structured and x is _as_indices(x.args[0]) else x
+    known = x.op is structured and x.args[0].element is I64
+    return x.args[0] if known and x is _converted(x.args[0], INDEX) else x
 
 
 def _without_index_tensors(v: Value) -> Value:
     operands = [_as_integers(x) for x in v.args]
     if v.op is structured and len(v.form.body) == 1:
+        if tuple(operands) == v.args:
+            return _fenced(v)
         made = _fenced(_over_integers(v, operands))
-    elif v.op in (kept, structured) or not operands:
+    elif v.op in (kept, structured) or not operands or v.element is not INDEX:
         return v
-    elif all(x.element is I64 for x in operands):
+    else:  # it moves elements, of which some may be sizes
+        operands = [x if x.rank else _converted(x, I64) for x in operands]
+        if any(x.element is not I64 for x in operands):
+            return v
         made = v.op.build(tuple(operands), v.attrs)
-    else:
-        return v
-    return made if made.element is v.element else _as_indices(made)
+    return made if made.element is v.element else _converted(made, INDEX)
 
 
 def _over_integers(v: Value, operands: Sequence[Value]) -> Value:
