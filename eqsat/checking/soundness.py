@@ -19,7 +19,7 @@ from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.sizes import static
 from eqsat.ir.types import Array
-from eqsat.ir.value import WITH_ROLES, Op, Pattern, Trait, Value, postorder
+from eqsat.ir.value import WITH_ROLES, Op, Pattern, Trait, Value, expand, postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
 from eqsat.ops.sampling import ordinary
@@ -56,7 +56,10 @@ def _rounding(rule: Rule, case: Case) -> float | None:
     if element and rule.error is not None:
         return (4 * rule.error + 16) * element.epsilon
     # The order of a sum is free, and NumPy takes it from the memory layout.
-    sums = any(Trait.SUMS in t.op.traits for t in terms)
+    defined = [expand(t) for t in terms if not (t.op.expression or t.is_constant)]
+    sums = any(
+        Trait.SUMS in t.op.traits for t in postorder([*terms, *filter(None, defined)])
+    )
     return 16 * element.epsilon if element and sums else None
 
 

@@ -45,7 +45,8 @@ def interpolate(
     )
 
 
-interpolate.declare(Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
+# At some sizes its kernel is a matrix product, which may round once and not twice.
+interpolate.declare(Trait.SUMS | Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
 
 
 @interpolate.sample
