@@ -49,7 +49,7 @@ def optimize(
     chosen = target if isinstance(target, Target) else find_target(target, profile)
     selected = catalogue.select(rules, target=chosen.base)
     settings = Settings(
-        selected if apply is None else catalogue.select(apply, selected, chosen.base),
+        selected if apply is None else catalogue.select(apply, also=selected),
         numerics_of(numerics, tolerance),
         apply is not None,
         amount("the node limit", node_limit),

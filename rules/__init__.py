@@ -1,7 +1,7 @@
 """The built-in rules, a file for each family, and the choice among all rules.
 
 A format or a target adds families in a `rules/` of its own folder, which is found as a
-plug-in is. By default, a target's rules are on for that target alone.
+plug-in is. Unless they are named, a target's rules are on for that target alone.
 """
 
 from __future__ import annotations
@@ -57,6 +57,10 @@ def owners() -> dict[Rule, str | None]:
 
 def built_in() -> tuple[Rule, ...]:
     return tuple(owners())
+
+
+def owned_by(target: str | None) -> list[Rule]:
+    return [rule for rule, owner in owners().items() if owner and owner == target]
 
 
 def is_built_in(rule: Rule) -> bool:
@@ -145,14 +149,15 @@ def select(
 ) -> list[Rule]:
     """Rules from names of rules or of families, `Rule`s, modules and Python files.
 
-    "default" names all that are on by default for the built-in `target`, and "-name"
-    leaves some out. A selection that only leaves rules out starts from the default.
+    "default" names all that are on by default, and "-name" leaves some out. A
+    selection that only leaves rules out starts from the default. The own rules of the
+    built-in `target` give its spellings, so they join any selection that is not empty.
     """
     items = ["default"] if selection is None else _items(selection)
     given = [_given(item) for item in items]
     known = [*installed(), *also, *(rule for rules in given for rule in rules or ())]
     off = [i[1:] for i in items if isinstance(i, str) and i.startswith("-")]
-    default = [r for r in installed() if owners().get(r) in (None, target)]
+    default = [r for r in installed() if not owners().get(r)]
 
     def named(name: str) -> list[Rule]:
         return default if name == "default" else _named(name, known)
@@ -161,5 +166,6 @@ def select(
     for item, rules in zip(items, given, strict=True):
         if rules is not None or not str(item).startswith("-"):
             chosen += named(str(item)) if rules is None else rules
+    chosen += owned_by(target) if chosen else []
     unwanted = {rule for name in off for rule in named(name)}
     return [rule for rule in dict.fromkeys(chosen) if rule not in unwanted]

@@ -48,11 +48,16 @@ def search_options(args: Namespace) -> dict[str, Any]:
     off = [f"-{name}" for names in args.disable for name in catalogue.names_in(names)]
     target = targets.get(args.target, args.target)
     base = target.base if isinstance(target, Target) else target
+    rules = catalogue.select([*named, *off] if named else [], loaded, base)
+    # The target's own rules would join again, were they only missing from the list.
+    still_off = [
+        f"-{r.name}" for r in catalogue.owned_by(base) if rules and r not in rules
+    ]
     return {
         "target": target,
         "numerics": args.numerics,
         "tolerance": args.tolerance,
-        "rules": catalogue.select([*named, *off] if named else [], loaded, base),
+        "rules": [*rules, *still_off],
         "profile": args.profile,
         "tune": args.tune,
         "node_limit": args.node_limit,

@@ -113,8 +113,9 @@ def check(args: Namespace) -> int:
 
 def why(args: Namespace) -> None:
     settings = options.search_options(args)
-    rules = catalogue.select(args.rule, also=settings["rules"])
-    if not any(rule in settings["rules"] for rule in rules):
+    on = [rule for rule in settings["rules"] if isinstance(rule, Rule)]
+    rules = catalogue.select(args.rule, also=on)
+    if not any(rule in on for rule in rules):
         raise Error(f"{args.rule} is not among the rules that are on")
     result = optimize(options.module_at(args.input), validate=False, **settings)
     say("\n".join(explain(result, rules)))

@@ -21,7 +21,7 @@ def selected(target: Target, options: Mapping[str, Any]) -> list[Rule]:
     rules = catalogue.select(options.get("rules"), target=target.base)
     if options.get("apply") is None:
         return rules
-    return catalogue.select(options["apply"], also=rules, target=target.base)
+    return catalogue.select(options["apply"], also=rules)
 
 
 class Optimizer:
