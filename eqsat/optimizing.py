@@ -132,7 +132,11 @@ class _Optimizer:
             document, lacking = document.lowered(target.keeps, target.passes)
         output, validator = Module(document), self._validator
         comparisons = {
-            name: validator.compare(name, output._program)
+            name: validator.compare(
+                name,
+                output._program,
+                [(b.graph, b.equal) for b in outcomes[name].blocks],
+            )
             if validator
             else Comparison()
             for name in changed

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from eqsat import rules
 from eqsat.checking.prove import refute
-from eqsat.checking.values import sprinkled
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.snapshot import Snapshot
@@ -22,14 +21,18 @@ from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.module import Module
 from eqsat.pipeline.settings import NODE_LIMIT, numerics_of
-from eqsat.targets.numpy.lowering import Program
-from eqsat.validation import limit_for, outputs_of, samples
-from eqsat.validation.compare import error_between
+from eqsat.validation.inputs import Trial
+from eqsat.validation.margin import Margin
+from eqsat.validation.reference import Difference, Reference
+from eqsat.validation.subject import Subject, limit_for
+
+#: The estimated seconds for which the first function is run on one input after another.
+_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Equivalence:
-    """True where the two agree. Printing it says how that is known."""
+    """True where the two were seen to agree. Printing it says how that is known."""
 
     agree: bool
     proved: bool
@@ -64,44 +67,47 @@ def results_of(
 
 
 class _Pair:
-    def __init__(
-        self,
-        programs: tuple[Program, Program],
-        names: tuple[str, str],
-        numerics: Numerics,
-    ) -> None:
-        self._sides = list(zip(programs, names, strict=True))
-        self._functions = [program.functions[name] for program, name in self._sides]
-        self._numerics, self._name = numerics, f"@{names[0]}"
-        self._limit = max(limit_for(f, numerics) for f in self._functions)
-        self._worst = 0.0
+    def __init__(self, first: Subject, second: Subject, numerics: Numerics) -> None:
+        self._first, self._second, self._numerics = first, second, numerics
+        self._functions = first.op, second.op
 
     def decide(self) -> Equivalence:
+        name = f"@{self._first.name}"
         first, second = (
             [v.type.text for v in f.body.arguments] for f in self._functions
         )
         if first != second:
-            return Equivalence(
-                False,
-                False,
-                f"{self._name}: the arguments differ: {first} and {second}",
-            )
+            reason = f"{name}: the arguments differ: {first} and {second}"
+            return Equivalence(False, False, reason)
         proof, hint = self._proof()
-        count = 0
+        proved = Equivalence(True, True, f"{name}: equivalent, proved {proof}")
         try:
-            for inputs in self._trials(hint):
-                if found := self._differs(inputs):
-                    return Equivalence(
-                        False, False, f"{self._name}: they differ\n{found}", inputs
-                    )
-                count += 1
+            reference = self._reference(hint)
+            found = reference.against(self._second)
         except Unsupported:
-            if not proof:
-                raise
+            if proof:
+                return proved
+            raise
+        if isinstance(found, Difference):
+            return Equivalence(
+                False, False, f"{name}: they differ\n{_shown(found)}", found.inputs
+            )
         if proof:
-            return Equivalence(True, True, f"{self._name}: equivalent, proved {proof}")
-        tested = f"only tested, on {count} sets of inputs (error {self._worst:.1e})"
-        return Equivalence(True, False, f"{self._name}: equivalent, {tested}")
+            return proved
+        if blind := reference.blind_spot(self._second):
+            return Equivalence(False, False, f"{name}: not validated: {blind}")
+        tested = f"only tested, on {len(reference)} sets of inputs (error {found:.1e})"
+        return Equivalence(True, False, f"{name}: equivalent, {tested}")
+
+    def _reference(self, hint: list[Array] | None) -> Reference:
+        limit = max(limit_for(f, self._numerics) for f in self._functions)
+        margin = Margin(self._numerics, limit, either_way=True)
+        reference = Reference(self._first, margin)
+        reference.generate(_SECONDS, self._second.outline.terms)
+        if hint and (self._numerics.exact or not limit):
+            with contextlib.suppress(Error):
+                reference.add(Trial(hint, bold=True))
+        return reference
 
     def _proof(self) -> tuple[str, list[Array] | None]:
         """How the two were proved equal; or else Z3's inputs, if it has any."""
@@ -132,48 +138,15 @@ class _Pair:
         same = all(classes[a] == classes[b] for a, b in zip(left, right, strict=True))
         return "by exact rules" * same, hint
 
-    def _trials(self, hint: list[Array] | None) -> Iterator[Sequence[Array]]:
-        plain = [sample.inputs for sample in samples(*self._sides[0])]
-        yield from plain
-        elements = [v.type.element for v in self._functions[0].body.arguments]
-        rng = np.random.default_rng(0)
-        for _ in range(8 if sum(x.size for x in plain[0]) < 1 << 16 else 0):
-            # Special integers would index out of range and divide by zero.
-            yield [
-                sprinkled(x, e, rng, not self._limit) if e and e.is_float else x
-                for x, e in zip(plain[0], elements, strict=True)
-            ]
-        if hint and (self._numerics.exact or not self._limit):
-            yield hint
 
-    def _differs(self, inputs: Sequence[Array]) -> str:
-        outputs = []
-        for side in self._sides:
-            try:
-                outputs.append(outputs_of(*side, inputs))
-            except Unsupported:
-                raise
-            except Error as cause:
-                return f"only the second fails: {cause}" if outputs else ""
-        first, second = outputs
-        if len(first) != len(second):
-            return f"they give {len(first)} and {len(second)} results"
-        spreads = not self._numerics.exact and not all(
-            np.isfinite(x).all() for x in inputs
-        )
-        for i, (a, b) in enumerate(zip(first, second, strict=True)):
-            error = error_between(
-                [b], [a], self._numerics.exact and not self._limit, spreads
-            )
-            if spreads and np.isfinite(a).all() == np.isfinite(b).all():
-                error = min(error, error_between([a], [b], spreads=True))
-            if error > self._limit:
-                shown = {f"input{j}": x for j, x in enumerate(inputs)}
-                return shown_arrays(
-                    shown | {f"first's output{i}": a, f"second's output{i}": b}
-                )
-            self._worst = max(self._worst, error)
-        return ""
+def _shown(found: Difference) -> str:
+    if not found.outputs:
+        return f"only the second fails: {found.cause}"
+    i, first, second = found.outputs
+    shown = {f"input{j}": x for j, x in enumerate(found.inputs)}
+    return shown_arrays(
+        shown | {f"first's output{i}": first, f"second's output{i}": second}
+    )
 
 
 def shown_arrays(arrays: dict[str, Array]) -> str:
@@ -193,7 +166,7 @@ def equivalent(
     tolerance: float | None = None,
 ) -> Equivalence:
     """Compare the public functions of two modules, by name; or their only ones."""
-    programs = first._program.plain, second._program.plain
+    programs = first._program, second._program
     public = [
         [
             n
@@ -210,9 +183,8 @@ def equivalent(
         return Equivalence(False, False, f"only one of them has @{lone[0]}")
     verdicts = []
     for names in pairs:
-        verdicts.append(
-            _Pair(programs, names, numerics_of(numerics, tolerance)).decide()
-        )
+        one, other = map(Subject, programs, names)
+        verdicts.append(_Pair(one, other, numerics_of(numerics, tolerance)).decide())
         if not verdicts[-1]:
             return verdicts[-1]
     return Equivalence(

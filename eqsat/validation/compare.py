@@ -9,6 +9,9 @@ import numpy as np
 
 from eqsat.ir.types import Array
 
+#: Values near the largest float would excuse any error in the rest.
+_HUGE = 1e30
+
 
 def error_between(
     actual: Sequence[Array],
@@ -29,6 +32,7 @@ def error_between(
     return max((_error(*pair, bitwise, spreads, floor) for pair in pairs), default=0.0)
 
 
+@np.errstate(all="ignore")
 def _error(
     actual: Array, expected: Array, bitwise: bool, spreads: bool, floor: float
 ) -> float:
@@ -36,21 +40,40 @@ def _error(
         return math.inf
     if expected.dtype.kind in "biu":
         return 0.0 if np.array_equal(actual, expected) else math.inf
-    with np.errstate(all="ignore"):
-        got, want = _reals(actual), _reals(expected)
-        finite, still = np.isfinite(want), np.isfinite(got)
-        if spreads:
-            wrong = still[~finite].any()
-        else:
-            same = np.array_equal(got[~finite], want[~finite], equal_nan=True)
-            wrong = np.logical_not(same and still[finite].all())
-        got, want = got[finite & still], want[finite & still]
-        if wrong or (bitwise and (np.signbit(got) != np.signbit(want)).any()):
-            return math.inf
-        # Values near the largest float would excuse any error in the rest.
-        sizes, difference = np.abs(want), np.abs(got - want)
-        scale = np.maximum(sizes, max(sizes[sizes < 1e30].max(initial=0), floor))
-        return float(np.where(difference == 0, 0, difference / scale).max(initial=0))
+    if expected.dtype in (np.float32, np.float64) and expected.size and not bitwise:
+        # Most results are finite and of a modest size, and then one scale serves all.
+        difference = float(np.abs(actual - expected).max())
+        scale = max(float(expected.max()), -float(expected.min()), floor)
+        if difference < math.inf and 0 < scale < _HUGE:
+            return difference / scale
+    return float(
+        errors_between(actual, expected, bitwise, spreads, floor).max(initial=0)
+    )
+
+
+@np.errstate(all="ignore")
+def errors_between(
+    actual: Array,
+    expected: Array,
+    bitwise: bool = False,
+    spreads: bool = False,
+    floor: float = 0,
+) -> Array:
+    """The error of each element of one result, of the right shape and type."""
+    if expected.dtype.kind in "biu":
+        return np.where(actual == expected, 0, np.inf).ravel()
+    got, want = _reals(actual), _reals(expected)
+    finite, still = np.isfinite(want), np.isfinite(got)
+    both, same = finite & still, (got == want) | (np.isnan(got) & np.isnan(want))
+    wrong = still & ~finite if spreads else ~(both | same)
+    if bitwise:
+        wrong |= both & (np.signbit(got) != np.signbit(want))
+    sizes = np.abs(want)
+    scale = np.maximum(
+        sizes, max(sizes.max(initial=0, where=both & (sizes < _HUGE)), floor)
+    )
+    errors = np.where(both & ~same, np.abs(got - want) / scale, 0)
+    return np.where(wrong, np.inf, errors)
 
 
 def _reals(x: Array) -> Array:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import collections
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from eqsat.errors import Declined, Unsupported
+from eqsat.errors import Declined, Error, Unsupported
 from eqsat.ir.data import compact
 from eqsat.ir.exclusive import exclusive
+from eqsat.ir.sizes import resolve
 from eqsat.ir.types import Array
 from eqsat.ir.value import Trait, Value, expand, postorder, unsimplified
 from eqsat.ops.constants import NAMESPACE, array_of
@@ -24,6 +26,7 @@ class Evaluator:
 
     def __init__(self) -> None:
         self._code: dict[Value, CodeType] = {}
+        self._definitions: dict[Value, Value] = {}
 
     def __call__(self, term: Value, operands: Sequence[Array], sizes: Sizes) -> Array:
         op = term.op
@@ -31,7 +34,9 @@ class Evaluator:
             return np.asarray(op.kernel(*op.arguments(operands, term.attrs)))
         if not op.expression:
             known = dict(zip(term.args, operands, strict=True))
-            return self.of(_definition(term), known, sizes)
+            if term not in self._definitions:
+                self._definitions[term] = _definition(term)
+            return self.of(self._definitions[term], known, sizes)
         if Trait.ELEMENTWISE not in op.traits or not term.rank:
             return self._expression(term, operands, sizes)
         # What only repeats along an axis is computed once.
@@ -41,15 +46,28 @@ class Evaluator:
 
     def of(self, root: Value, known: Mapping[Value, Array], sizes: Sizes) -> Array:
         """The elements of a term, given those of some terms under it."""
-        own: dict[Value, Array] = {}
+        terms, arrays = postorder([root], known, constants=False), dict(known)
+        uses = collections.Counter(a for term in terms for a in term.args)
+        for term in terms:
+            arrays[term] = self.checked(term, arrays, sizes)
+            release(term.args, uses, arrays)
+        return arrays[root] if root in arrays else array_of(root)
 
-        def array(term: Value) -> Array:
-            source = own if term in own else known
-            return source[term] if term in source else array_of(term)
-
-        for term in postorder([root], known, constants=False):
-            own[term] = self(term, [*map(array, term.args)], sizes)
-        return array(root)
+    def checked(self, term: Value, known: Mapping[Value, Array], sizes: Sizes) -> Array:
+        """One term on known operands. It is an `Error` if they do not suit it."""
+        try:
+            operands = [known[a] if a in known else array_of(a) for a in term.args]
+            found = self(term, operands, sizes)
+        except Error:
+            raise
+        except Exception as error:  # a user's op may raise anything
+            raise Error(f"{term.op} failed: {error or type(error).__name__}") from error
+        # NumPy cuts a slice short where it leaves its operand.
+        if found.shape != tuple(
+            resolve(n, lambda s: sizes[repr(s)]) for n in term.shape
+        ):
+            raise Error(f"{term.op} failed: it gives the shape {found.shape}")
+        return found
 
     def _expression(
         self, term: Value, operands: Sequence[Array], sizes: Sizes
@@ -63,6 +81,16 @@ class Evaluator:
         code = self._code[term]
         names |= {n: sizes[n] for n in code.co_names if n[0] == "n" and n in sizes}
         return np.asarray(eval(code, NAMESPACE, names))
+
+
+def release(
+    terms: Iterable[Value], uses: dict[Value, int], arrays: dict[Value, Array]
+) -> None:
+    """Count a use of each term, and drop the arrays that have none left."""
+    for term in terms:
+        uses[term] -= 1
+        if not uses[term]:
+            arrays.pop(term, None)
 
 
 def _definition(term: Value) -> Value:

@@ -5,27 +5,27 @@ from __future__ import annotations
 import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat import files
-from eqsat.errors import Error
+from eqsat.errors import Error, Unsupported
 from eqsat.formats.mlir.program import Operation
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
-from eqsat.ir.value import unsimplified
+from eqsat.ir.value import Value, postorder, unsimplified
 from eqsat.ops.constants import NAMESPACE
 from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401
 from eqsat.targets.numpy.lowering.arguments import accept
-from eqsat.targets.numpy.lowering.lines import Located, Lowerer
+from eqsat.targets.numpy.lowering.lines import TICK, Line, Located, Lowerer
 from eqsat.targets.numpy.lowering.printer import PlainPrinter, Printer, Text
 from eqsat.targets.numpy.lowering.symbols import SymbolTable
 
 
-class TooManySteps(Error):
+class TooManySteps(Unsupported):
     """A run passed its `max_steps`."""
 
 
@@ -33,6 +33,15 @@ class _Compiled(NamedTuple):
     text: list[Text]
     code: CodeType
     callees: list[Operation]
+    lines: list[Line]
+
+
+class Outline(NamedTuple):
+    """What a function computes, with all that it calls."""
+
+    terms: list[Value]  #: operands first
+    results: Sequence[Value]  #: none if it returns in several places
+    steered: bool  #: whether it has loops, calls or dynamic sizes
 
 
 class Program:
@@ -114,6 +123,18 @@ class Program:
         finally:
             namespace.clear()
 
+    def outline(self, function: str | None) -> Outline:
+        compiled = list(self._reachable([self.entry(function)]).values())
+        lines = [line for each in compiled for line in _walk(each.lines)]
+        roots = [v for line in lines for v in line.operands if isinstance(v, Value)]
+        exits = [x for x in _walk(compiled[0].lines) if x.origin.name == "func.return"]
+        returned = exits[0].operands if len(exits) == 1 else ()
+        return Outline(
+            postorder(roots, constants=False),
+            [v for v in returned if isinstance(v, Value)],
+            any(line.binds or line.text == TICK for line in lines),
+        )
+
     def callable(self, function: str | None) -> Callable[..., Any]:
         """A function as saved source would have it, with no checks around it."""
         op = self.entry(function)
@@ -174,7 +195,13 @@ class Program:
             ) from error
         except (ArithmeticError, IndexError, ValueError) as error:  # in a constant
             raise Error(f"{lowerer.op.location}: {lowerer.op.name}: {error}") from error
-        return _Compiled(text, code, lowerer.callees)
+        return _Compiled(text, code, lowerer.callees, lowerer.lines)
+
+
+def _walk(lines: Sequence[Line]) -> Iterator[Line]:
+    for line in lines:
+        yield line
+        yield from _walk(line.body or ())
 
 
 def _result_types(function: Operation) -> list[str]:
