@@ -6,7 +6,7 @@ from eqsat.egraph.rule import rule, variables
 from eqsat.errors import require
 from eqsat.extract.detours import near
 from eqsat.ir.data import SMALL
-from eqsat.ir.sizes import Shape, product, static
+from eqsat.ir.sizes import Shape, product
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value, postorder
 from eqsat.ops.constants import array_of
@@ -110,16 +110,13 @@ def _sources(w: Value) -> set[Value]:
 def _merged(w: Value, v: Value, axis: int) -> Value:
     """Two constants side by side. Each set of them is merged in one order only."""
     require(w.is_constant and v.is_constant, "the weights are not constant")
+    # A small constant is kept as its bits, so its forms could not be told from others.
+    require(min(w.type.size, v.type.size) > SMALL, "the weights are too small to trace")
     parts = [*(w.args if w.op is concat and w.axis == axis else [w]), v]
-    # A small constant is only its elements, so there the widths tell its parts.
-    last, (ahead, width) = parts[-2], static([w.shape[axis], v.shape[axis]])
-    small = w.type.size <= SMALL and ahead > width > 0
-    count = 1 + -(-ahead // width) if small else len(parts)
-    require(count <= MAX_MERGED and v.op is not concat, "enough are merged")
+    require(len(parts) <= MAX_MERGED and v.op is not concat, "enough are merged")
     require(_sources(w).isdisjoint(_sources(v)), "they are forms of the same weights")
-    last = slice_axis(w, axis, ahead - width, width) if small else last
-    before, after = (array_of(part).flat[:16].tobytes() for part in (last, v))
-    require(before < after, "they are merged in the other order")
+    last, new = (array_of(part).flat[:16].tobytes() for part in parts[-2:])
+    require(last < new, "they are merged in the other order")
     return concat(parts, axis)
 
 
