@@ -152,3 +152,28 @@ def test_bounds_and_quotients_of_sizes_hold(a, b, extents):
     assert value(smaller(a, b)) == min(value(a), value(b))
     if value(b):
         assert a * b // b == a
+
+
+@pytest.mark.needs("llvm")
+def test_rows_that_are_split_into_two_dynamic_axes_run_on_llvm():
+    text = """func.func @main(%x: tensor<?x?x4xf32>) -> tensor<?x?x4xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c4 = arith.constant 4 : index
+      %b = tensor.dim %x, %c0 : tensor<?x?x4xf32>
+      %s = tensor.dim %x, %c1 : tensor<?x?x4xf32>
+      %c = tensor.cast %x : tensor<?x?x4xf32> to tensor<?x1x4xf32>
+      %rows = tensor.collapse_shape %c [[0], [1, 2]] : tensor<?x1x4xf32> into tensor<?x4xf32>
+      %w = arith.constant dense<0.5> : tensor<4x4xf32>
+      %zero = arith.constant 0.0 : f32
+      %e = tensor.empty(%b) : tensor<?x4xf32>
+      %z = linalg.fill ins(%zero : f32) outs(%e : tensor<?x4xf32>) -> tensor<?x4xf32>
+      %y = linalg.matmul ins(%rows, %w : tensor<?x4xf32>, tensor<4x4xf32>) outs(%z : tensor<?x4xf32>) -> tensor<?x4xf32>
+      %shape = tensor.from_elements %b, %s, %c4 : tensor<3xindex>
+      %t = tensor.reshape %y(%shape) : (tensor<?x4xf32>, tensor<3xindex>) -> tensor<?x?x4xf32>
+      %r = math.tanh %t : tensor<?x?x4xf32>
+      return %r : tensor<?x?x4xf32>
+    }"""
+    x = random((3, 5, 4))
+    [found] = oracle.run_llvm(optimized(text), "main", [x])
+    assert_close(found, np.tanh(x @ np.full((4, 4), 0.5, "f")))

@@ -127,6 +127,8 @@ def _regrouped(e: Emitter, x: Register, have: Type, to: Shape) -> Register | Non
     if len(to) < have.rank and (groups := reassociation(have.shape, to)) is not None:
         return e.emit(f"tensor.collapse_shape {x} {groups} : {types}", result)
     if len(to) > have.rank and (groups := reassociation(to, have.shape)) is not None:
+        if any(sum(not is_static([to[i]]) for i in run) > 1 for run in groups):
+            return None  # upstream crashes on such an expansion of a memref
         shape = f"output_shape {_mixed(e, to)}"
         return e.emit(f"tensor.expand_shape {x} {groups} {shape} : {types}", result)
     return None
