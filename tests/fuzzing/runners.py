@@ -98,12 +98,14 @@ def _suits_reference(text, inputs):
 
 def on_oracles(cases):
     """For each case, the outcome on each oracle that was asked; the last one counts."""
-    cases = dict(enumerate(cases))
+    # An output that is its input need not run again.
+    keys = [(text, id(inputs)) for text, inputs in cases]
+    cases = dict(zip(keys, cases, strict=True))
     suited = {i: case for i, case in cases.items() if _suits_reference(*case)}
     first = _on_oracle(oracle.run_reference, suited)
     rest = {i: c for i, c in cases.items() if not isinstance(first.get(i), list)}
     found = {REFERENCE: first, LLVM: _on_oracle(oracle.run_llvm, rest)}
-    return [{name: each[i] for name, each in found.items() if i in each} for i in cases]
+    return [{name: each[i] for name, each in found.items() if i in each} for i in keys]
 
 
 def valid_tosa(texts):

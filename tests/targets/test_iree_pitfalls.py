@@ -58,6 +58,26 @@ def test_heads_of_a_long_sequence_compile_for_avx2(tmp_path):
     assert_close(on_iree(text, [x, w, keys])[0], expected)
 
 
+def test_heads_of_a_dynamic_length_that_are_scaled_and_joined():
+    b = eqsat.Builder()
+    x, w = b.input([2, None, 16]), b.input([32, 9])
+    z = b.input([2, x.shape[1], x.shape[1]])
+    heads = ops.transpose(ops.mul(x, ops.reduce(z, ops.add, [2])), (1, 0, 2))
+    text = for_iree(b, ops.matmul(ops.reshape(heads, (x.shape[1], 32)), w))
+    x, w, z = map(random, [(2, 19, 16), (32, 9), (2, 19, 19)])
+    heads = (x * z.sum(2, keepdims=True)).transpose(1, 0, 2)
+    assert_close(on_iree(text, [x, w, z])[0], heads.reshape(19, 32) @ w)
+
+
+def test_a_mask_of_booleans_on_a_matmul():
+    b = eqsat.Builder()
+    x, y, mask = b.input([8, 20]), b.input([20, 8]), b.input([8, 8], "i1")
+    scores = ops.matmul(x, y)
+    text = for_iree(b, ops.select(mask, scores, ops.scalar(-9, scores)))
+    x, y, mask = random((8, 20)), random((20, 8)), np.tri(8, dtype=bool)
+    assert_close(on_iree(text, [x, y, mask])[0], np.where(mask, x @ y, -9))
+
+
 def test_indices_that_two_gathers_share_are_no_tensor_of_index():
     b = eqsat.Builder()
     ids, first, second = b.input([6], "i64"), b.input([16]), b.input([16])

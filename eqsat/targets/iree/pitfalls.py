@@ -22,8 +22,8 @@ from eqsat.formats.mlir.linalg.write_tensors import size, writes
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.graph import kept
-from eqsat.ir.sizes import Dim, product
-from eqsat.ir.types import I64, INDEX, Element, Type
+from eqsat.ir.sizes import Dim, is_static, product
+from eqsat.ir.types import I1, I64, INDEX, Element, Type
 from eqsat.ir.value import Value, op, postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
@@ -73,7 +73,7 @@ def _unshaped(x: Value) -> Value:
 
 def _behind_fence(x: Value) -> Value:
     inner = _unshaped(x)
-    if inner.is_constant or inner.op is fence:
+    if inner.is_constant or inner.op is fence or not x.rank:
         return x
     if inner.rank == x.rank:  # MLIR drops a reshape that changes nothing
         inner = mv.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
@@ -106,11 +106,13 @@ def _is_product(v: Value) -> bool:
 
 def _fenced(v: Value) -> Value:
     if _is_product(v):
-        return _packed_rightly(v)
+        made = _packed_rightly(_fencing(v, [i for i in (0, 1) if _joins_heads(v, i)]))
+        # The users of an op that stays whole do not see what it is.
+        return _behind_fence(made) if v.origin is True else made
     if not _projects(v):
         return v
     inputs = range(v.form.inputs)
-    risks = (_splits_product, _fills_stack)
+    risks = (_splits_product, _masks_product, _fills_stack)
     return _fencing(v, [i for i in inputs if any(risk(v, i) for risk in risks)])
 
 
@@ -198,13 +200,26 @@ def _splits_product(v: Value, position: int) -> bool:
 
 
 def _follows_product(x: Value, depth: int = 3) -> bool:
-    """Whether x may be a matmul, or elementwise ops on one, which IREE fuses into it."""
-    if x.op is leaf or _is_product(x):
+    """Whether x is a matmul, or elementwise ops on one, which IREE fuses into it."""
+    if _is_product(x):
         return True
     if not (depth and _projects(x)) or x.form.reductions:
         return False
     inputs = (y for y in x.args[: x.form.inputs] if y.type.size == x.type.size)
     return any(_follows_product(_unshaped(y), depth - 1) for y in inputs)
+
+
+def _joins_heads(v: Value, position: int) -> bool:
+    """IREE would pack as it joins them, in a buffer that it cannot place if it is dynamic."""
+    x, made = v.args[position], _unshaped(v.args[position])
+    joined = made.op is structured and made.shape[-1:] != x.shape[-1:]
+    return joined and not is_static(x.shape)
+
+
+def _masks_product(v: Value, position: int) -> bool:
+    """IREE would pack the mask like the matmul's result, and cannot pack i1."""
+    masks = (x for x in v.args[: v.form.inputs] if x.element is I1 and x.rank)
+    return any(masks) and _follows_product(_unshaped(v.args[position]))
 
 
 # Long rows on the stack.
