@@ -13,7 +13,6 @@ import numpy as np
 from eqsat.checking.cases import Case, Finder, Palette, attempt
 from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.prove import refute
-from eqsat.checking.values import evaluate, sprinkled
 from eqsat.egraph.numerics import narrowest
 from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
@@ -21,9 +20,11 @@ from eqsat.ir.sizes import static
 from eqsat.ir.types import Array
 from eqsat.ir.value import WITH_ROLES, Op, Pattern, Trait, Value, expand, postorder
 from eqsat.ops.arithmetic import KINDS
-from eqsat.ops.constants import splat_of
+from eqsat.ops.constants import array_of, splat_of
 from eqsat.ops.sampling import ordinary
 from eqsat.validation.compare import error_between
+from eqsat.validation.evaluator import Evaluator
+from eqsat.validation.families import sprinkled
 
 #: A rule that matches in none of this many attempts fails.
 ATTEMPTS = 150_000
@@ -61,6 +62,15 @@ def _rounding(rule: Rule, case: Case) -> float | None:
         Trait.SUMS in t.op.traits for t in postorder([*terms, *filter(None, defined)])
     )
     return 16 * element.epsilon if element and sums else None
+
+
+def evaluate(roots: Sequence[Value], inputs: Inputs) -> dict[Value, Array]:
+    """The elements of each term under `roots`, exactly as the terms are written."""
+    known, evaluator = dict(inputs), Evaluator()
+    with np.errstate(all="ignore"):
+        for term in postorder(roots, known, constants=False):
+            known[term] = evaluator.of(term, known, {})
+    return known | {root: array_of(root) for root in roots if root.is_constant}
 
 
 def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:

@@ -8,7 +8,6 @@ import eqsat
 from eqsat import ops, rules
 from eqsat.builder import module_of
 from eqsat.checking.cases import Finder
-from eqsat.checking.values import sprinkled
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.mlir.tosa.write import TOSA
@@ -16,6 +15,7 @@ from eqsat.ir.value import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample
+from eqsat.validation.families import sprinkled
 from fuzzing.sketch import Program, written
 
 ELEMENTS = [
