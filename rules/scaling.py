@@ -30,6 +30,7 @@ from eqsat.ops.products import (
     filter_size,
     grouped_conv,
     matmul,
+    roomy,
 )
 from eqsat.rules.algebra import (
     multiplied,
@@ -100,7 +101,10 @@ def matmul_scale(x: Value, w: Value, c: Value) -> Value:
 
 @rule(mul(add(matmul(x, w), bias), c), name="fold-scale", error=2)
 def linear_scale(x: Value, w: Value, bias: Value, c: Value) -> Value:
-    return add(matmul_scale.function(x, w, c), multiplied(bias, c))
+    shift = multiplied(bias, c)
+    if roomy(c.element) is not c.element:  # the sums might only fit with the bias
+        require_small(shift)
+    return add(matmul_scale.function(x, w, c), shift)
 
 
 def _moved(move: Op[...] | None, x: Value, c: Value, how: Any) -> tuple[Value, Value]:

@@ -103,3 +103,26 @@ def test_a_multiplier_stays_in_tosa_when_a_scale_folds_into_it():
     assert not {"tosa.mul", "tosa.tile"} & set(op_counts(written))
     before, after = (oracle.run_reference(t, "main", [x])[0] for t in (text, written))
     assert_close(after, before)
+
+
+@pytest.mark.needs("llvm")
+@pytest.mark.parametrize(
+    ("name", "image", "filters", "result"),
+    [
+        ("conv_2d_ngchw_fgchw", (1, 3, 2, 5, 5), (4, 3, 2, 3, 3), (1, 3, 4, 3, 3)),
+        ("conv_2d_nhwgc_gfhwc", (2, 5, 5, 3, 2), (3, 4, 3, 3, 2), (2, 3, 3, 3, 4)),
+        ("depthwise_conv_2d_nhwc_hwcm", (1, 5, 5, 3), (3, 3, 3, 2), (1, 3, 3, 3, 2)),
+        ("depthwise_conv_1d_nwc_wcm", (2, 7, 3), (3, 3, 2), (2, 5, 3, 2)),
+        ("conv_1d_ncw_fcw", (2, 3, 7), (4, 3, 3), (2, 4, 5)),
+    ],
+)
+def test_every_layout_is_read_as_a_convolution(name, image, filters, result):
+    x, w, out = map(tensor, (image, filters, result))
+    text = f"""func.func @main(%x: {x}, %w: {w}, %b: {out}) -> {out} {{
+  %y = linalg.{name} ins(%x, %w : {x}, {w}) outs(%b : {out}) -> {out}
+  return %y : {out}
+}}"""
+    inputs = [random(shape) for shape in (image, filters, result)]
+    written = optimized(text, apply="groups-to-matmul,conv-to-matmul")
+    assert "conv" not in written
+    assert_close(run(written, *inputs), oracle.run_llvm(text, "main", inputs)[0])

@@ -112,7 +112,7 @@ class _BlockReader(Scope):
             self._spelling(op, results),
             used=not self._used.isdisjoint(op.results),
             legal=legal,
-            faithful=not (lifted and lifted.assumes_zero),
+            faithful=not (lifted and lifted.repaired),
             label=op.name,
             location=op.location,
             types=tuple(v.type.text for v in op.results),

@@ -32,8 +32,9 @@ class Lifted:
     checks: Sequence[tuple[Value, str]] = ()
     #: False where the op fixes the order of a float sum and the terms do not.
     exact: bool = True
-    #: Whether the terms assume zeros in a `tensor.empty` that the op reads.
-    assumes_zero: bool = False
+    #: Whether the terms give a meaning to what MLIR leaves undefined, such as the
+    #: contents of a `tensor.empty`. Then the op itself is not their equal.
+    repaired: bool = False
     #: Whether the op says more than its terms do, and so must stay where it can.
     whole: bool = False
 

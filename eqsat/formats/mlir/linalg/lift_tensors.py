@@ -62,7 +62,7 @@ def _collapse(_: Scope, op: Operation, x: Value) -> Value | Lifted:
         [source] = x.args
         if any(n == 1 != m for n, m in zip(x.shape, source.shape, strict=True)):
             joined = mv.reshape(source, _inferred(shape, source.type.size))
-            return Lifted([joined], assumes_zero=True)
+            return Lifted([joined], repaired=True)
     return mv.reshape(x, shape)
 
 
@@ -175,7 +175,7 @@ def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Lifted:
     )
     kept = [n - a - b for n, a, b in zip(x.shape, before, after, strict=True)]
     if any(isinstance(n, int) and n < 0 for n in kept):
-        return Lifted([border], assumes_zero=True)
+        return Lifted([border], repaired=True)
     x = mv.slice_(x, before, kept)
     low, high = (
         [p + cut for p, cut in zip(*side, strict=True)]
@@ -185,7 +185,7 @@ def _pad(scope: Scope, op: Operation, x: Value, *_: Value) -> Lifted:
         padded = mv.pad(x, mv.reshape(mv.unbroadcast(border), ()), low, high)
     else:
         padded = mv.insert(border, x, low)
-    return Lifted([padded], assumes_zero=any(before + after))
+    return Lifted([padded], repaired=any(before + after))
 
 
 @lifts("tensor.concat", knows="dim")
@@ -324,4 +324,4 @@ def _output_transform(_: Scope, op: Operation, y: Value, out: Value) -> Lifted:
     shape = winograd.winograd_output(y, mv.full([1] * 4, 0, y.element), tiles).shape
     init = mv.full(shape, 0, out.element) if out.op is empty else mv.assume(out, shape)
     result = winograd.winograd_output(y, mv.unbroadcast(init), tiles)
-    return Lifted([result], exact=False, assumes_zero=out.op is empty)
+    return Lifted([result], exact=False, repaired=out.op is empty)
