@@ -1,4 +1,4 @@
-"""The operands on which an op is defined. Elsewhere, two equal programs may differ."""
+"""The operands and sizes on which ops are defined. Elsewhere, equal programs may differ."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.ir.sizes import Dim, Symbol, resolve
+from eqsat.ir.sizes import Dim, Size, Symbol, resolve, symbols
 from eqsat.ir.types import Array
 from eqsat.ir.value import Trait, Value
 from eqsat.ops import arithmetic as ew
@@ -15,6 +15,8 @@ from eqsat.ops import movement as mv
 from eqsat.ops.constants import leaf
 
 _SHIFTS = ew.shift_left, ew.shift_right, ew.shift_right_unsigned
+#: How far one assumed size may depend on others that come later.
+_ROUNDS = 3
 
 
 class Domain(NamedTuple):
@@ -49,6 +51,30 @@ def holds(domain: Domain, x: Array, size: Callable[[Symbol], int]) -> bool:
     numbers = abs(numbers) if domain.either_sign else np.trunc(numbers)
     high = float(resolve(domain.high, size))
     return bool(np.all((numbers >= float(domain.low)) & (numbers < high)))
+
+
+def fitting_sizes(terms: Sequence[Value], size: int) -> Callable[[Symbol], int]:
+    """This size for each dynamic axis, but where the terms assume it to equal another.
+
+    So a mask is as long as the cache and the new tokens together.
+    """
+    assumed = (term for term in terms if term.op is mv.assume)
+    pairs = {
+        p: None for t in assumed for p in zip(t.args[0].shape, t.shape, strict=True)
+    }
+    found: dict[Dim, int] = {}
+
+    def value(symbol: Symbol) -> int:
+        return found.get(Size.of(symbol), size)
+
+    for _ in range(_ROUNDS):
+        for pair in pairs:
+            small, large = sorted(pair, key=lambda n: resolve(n, value))
+            for own, other in ((small, large), (large, small)):
+                if any(own == Size.of(symbol) for symbol in symbols(own)):
+                    found[own] = max(resolve(other, value), 0)
+                    break
+    return value
 
 
 def integer_domains(terms: Sequence[Value]) -> dict[Value, list[Domain]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from eqsat.ir.types import INDEX, OPAQUE, Array
 from eqsat.ir.value import Value
 from eqsat.ops.constants import array_of
 from eqsat.validation import families
-from eqsat.validation.domains import integer_domains
+from eqsat.validation.domains import fitting_sizes, integer_domains
 from eqsat.validation.families import Draw, Family
 from eqsat.validation.probe import Probe
 
@@ -43,7 +44,7 @@ class Trial(NamedTuple):
     """One set of inputs."""
 
     arrays: Sequence[Any]
-    size: int = _SIZES[0]  #: of every dynamic axis
+    size: int = _SIZES[0]  #: of each dynamic axis that nothing ties to another
     #: Whether it was made to find faults, and may be far from any real data.
     bold: bool = False
 
@@ -84,6 +85,7 @@ class Inputs:
             if x not in self.leaves
             for d in found
         ]
+        self._sizes = functools.cache(functools.partial(fitting_sizes, self.terms))
         self._suited: list[_Recipe] = []
         self._errors: list[Error] = []
         self._speculates = False
@@ -161,7 +163,7 @@ class Inputs:
 
     def _recipes(self, usual: _Recipe) -> Iterator[_Recipe]:
         floats, integers = self._constants()
-        counts = [resolve(x.type.size, lambda _: usual.size) for x in self.leaves]
+        counts = [resolve(x.type.size, self._sizes(usual.size)) for x in self.leaves]
         fewest = max(min(counts, default=1), 1)
         groups = _by_magnitude(floats) if self._has("float", "complex") else []
         near = [(families.beside_floats(g), 5 * len(g)) for g in groups]
@@ -212,7 +214,7 @@ class Inputs:
         found = self._domains.get(x) or self._elsewhere
         if not found or x.element.kind != "int":
             return None
-        high = min(resolve(d.high, lambda _: size) for d in found)
+        high = min(resolve(d.high, self._sizes(size)) for d in found)
         low = max(d.low for d in found)
         return range(low, max(min(high, 1 << x.element.bits - 1), low + 1))
 
@@ -227,7 +229,7 @@ class Inputs:
     def _array(self, x: Value, recipe: _Recipe, rng: np.random.Generator) -> Array:
         if x.type == OPAQUE:
             raise Unsupported("an input is not numbers")
-        shape = [resolve(n, lambda _: recipe.size) for n in x.shape]
+        shape = [resolve(n, self._sizes(recipe.size)) for n in x.shape]
         if math.prod(shape) > MAX_ELEMENTS:
             raise Unsupported(f"{x.type} is too large to validate")
         draw, kind = Draw(rng, math.prod(shape), x.element, recipe.turn), x.element.kind

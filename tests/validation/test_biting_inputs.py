@@ -7,7 +7,7 @@ from helpers import random
 import eqsat
 from eqsat import ops
 from eqsat.egraph.numerics import Numerics
-from eqsat.validation import Validator
+from eqsat.validation import Validator, samples
 
 I8, I16, I32, I64 = map(ops.element, ("i8", "i16", "i32", "i64"))
 F32, INDEX = ops.element("f32"), ops.element("index")
@@ -161,3 +161,25 @@ def test_winograd_is_kept_where_data_cancels():
     result = eqsat.optimize(module, apply="winograd-f4x3")
     assert result.validated and result.error < 1e-4
     assert eqsat.equivalent(module, result.module)
+
+
+def test_dynamic_sizes_that_depend_on_each_other():
+    t = "tensor<?xf32>"
+    text = f"""func.func @main(%cache: {t}, %new: tensor<5xf32>, %mask: {t}) -> {t} {{
+      %all = tensor.concat dim(0) %cache, %new : ({t}, tensor<5xf32>) -> {t}
+      %sum = linalg.add ins(%all, %mask : {t}, {t}) outs(%mask : {t}) -> {t}
+      %b = arith.negf %sum : {t}
+      %c = arith.negf %b : {t}
+      return %c : {t}
+    }}"""
+    result = eqsat.optimize(eqsat.parse(text))
+    assert result.validated and "negf" not in str(result.module)
+
+
+def test_indices_and_divisors_stay_where_their_ops_are_defined():
+    b = eqsat.Builder()
+    index, divisor = b.input([64], "i32"), b.input([64], "i32")
+    module = b.build(lookup(100)(index), ops.div(index, divisor))
+    [((rows, divisors), _)] = samples(module._program, "main")
+    assert rows.min() >= 0 and rows.max() == 99 and len(set(rows)) == 64
+    assert divisors.all()
