@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from eqsat.egraph.rule import rule, variables
+from eqsat.egraph.symbols import Slot
 from eqsat.errors import require
 from eqsat.extract.detours import near
 from eqsat.ir.data import SMALL
 from eqsat.ir.sizes import Shape, product
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value, postorder
-from eqsat.ops.constants import array_of
+from eqsat.ops.constants import array_of, leaf
 from eqsat.ops.movement import (
     Perm,
     broadcast,
@@ -62,7 +63,13 @@ def _regrouped(new: Value, old: Value, part: Value, *operands: Value) -> Value:
         require(part.is_constant, f"the new product might overflow {part.element}")
         require_range(part)
     # A product of constants costs nothing, and may be a step towards a longer one.
-    return new if part.is_constant else near(new, old, *operands)
+    if part.is_constant:
+        return new
+    # Matrices of one shape cost the same in any grouping, and one answer would serve a
+    # whole chain. Only a product of two arguments is tried, in case it is shared.
+    computed = any(v.op is leaf and isinstance(v.key, Slot) for v in part.args)
+    require(not computed or len({v.type for v in operands}) > 1, "nothing would change")
+    return near(new, old, *operands)
 
 
 @rule(matmul(matmul(x, y), z), name="reorder-matmuls", error=4, sums_factors=True)

@@ -79,3 +79,11 @@ def test_the_target_decides_which_regroupings_are_near():
     target = eqsat.custom_target("wide", costs={ops.matmul: by_rows})
     module, _ = searched(b.build(ops.matmul(ops.matmul(x, y), z)), target=target)
     assert "-> tensor<64x64xf32>" in str(module)
+
+
+def test_a_chain_of_square_matrices_is_not_tried_in_every_grouping():
+    b = eqsat.Builder()
+    xs = [b.input([8, 8]) for _ in range(30)]
+    module, matches = searched(b.build(functools.reduce(ops.matmul, xs + xs[-2:])))
+    assert matches < 2_000
+    assert op_counts(module)["linalg.matmul"] == 30  # the last pair is shared
