@@ -25,10 +25,13 @@ def test_tuning_takes_the_form_that_measured_fastest_and_remembers(
 ):
     measured = []
 
-    def measure(_, layers, keep, forms_of):
+    def measure(target, layers, keep, forms_of):
         for layer in layers:
             measured.append(layer)
-            keep(layer, {name: 1 if name == fastest else 2 for name in layer.forms()})
+            keep(
+                layer,
+                {name: 1 if name == fastest else 2 for name in layer.forms(target)},
+            )
 
     monkeypatch.setattr(tune, "measure", measure)
     assert chosen(tune=True) == chosen(tune=True) == {fastest}

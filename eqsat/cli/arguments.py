@@ -208,7 +208,7 @@ def _programs(commands: Any) -> None:
         "-o",
         "--output",
         metavar="Y.npz",
-        help="gets output0, ...; by default they are printed",
+        help="gets output0, ...; - is standard output; by default they are printed",
     )
     run.add_argument(
         "--function", metavar="NAME", help="needed where there are several"
@@ -228,7 +228,7 @@ def _programs(commands: Any) -> None:
         "--output",
         required=True,
         metavar="FILE.py",
-        help="the weights go to FILE.weights.npz",
+        help="the weights go to FILE.weights.npz; - is standard output, with the weights inside",
     )
     _load_rules(lower)
 

@@ -19,9 +19,8 @@ from eqsat.tuning.tune import TUNED_OPS, Tuner
 def selected(target: Target, options: Mapping[str, Any]) -> list[Rule]:
     """The rules that the options put to work."""
     rules = catalogue.select(options.get("rules"), target=target.base)
-    if options.get("apply") is None:
-        return rules
-    return catalogue.select(options["apply"], also=rules)
+    forced = options.get("apply")
+    return rules if forced is None else catalogue.select(forced, also=rules)
 
 
 class Optimizer:
@@ -33,8 +32,8 @@ class Optimizer:
         example: Reference,
     ) -> None:
         self.module, self._target = subject.module(), target
-        self._rules = selected(target, options)
         self._key = "rules" if options.get("apply") is None else "apply"
+        self._rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {
             **options,
             "inputs": {subject.function: example.inputs},
@@ -56,7 +55,14 @@ class Optimizer:
             self._tuner().target if tuned else replace(self._target, cost=self._cost)
         )
         rules = [rule for rule in self._rules if rule.name not in left_out]
-        options: dict[str, Any] = {self._key: rules, "target": target, **overrides}
+        # The target's own rules join any selection that does not leave them out.
+        own = catalogue.owned_by(self._target.base) if rules else []
+        off = [f"-{rule.name}" for rule in own if rule not in rules]
+        options: dict[str, Any] = {
+            self._key: [*rules, *off],
+            "target": target,
+            **overrides,
+        }
         return eqsat.optimize(self.module, **self._options | options)
 
     def with_measured_layers(self, left_out: Collection[str]) -> eqsat.Result | None:

@@ -17,7 +17,7 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
-from eqsat.ir.value import Trait, Value, expand, op, postorder
+from eqsat.ir.value import Trait, Value, op, postorder
 
 #: What an op's NumPy expression may name.
 NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}
@@ -130,14 +130,17 @@ def computed(term: Value, operands: Sequence[Array]) -> Array:
             operands = [compact(array) for array in operands]
         names = {f"x{i}": array for i, array in enumerate(operands)}
         found = eval(_compiled(op_.expression(term, *names)), NAMESPACE, names)
-    elif term.is_constant and (definition := expand(term)):
-        found = array_of(definition)
     elif op_.definition:
-        literals = [
-            literal(Data.of(a, x.element))
+        literals = (
+            x if x.is_constant else literal(Data.of(a, x.element))
             for a, x in zip(operands, term.args, strict=True)
-        ]
-        found = array_of(op_.definition(*op_.arguments(literals, term.attrs)))
+        )
+        definition = op_.definition(*op_.arguments(list(literals), term.attrs))
+        known: dict[Value, Array] = {}  # of its terms that never fold, such as `empty`
+        for each in postorder([definition], constants=False):
+            parts = [known[a] if a in known else array_of(a) for a in each.args]
+            known[each] = computed(each, parts)
+        found = known[definition] if known else array_of(definition)
     else:
         raise Unsupported(f"{op_.name} has no meaning in NumPy")
     return np.broadcast_to(found, static(term.shape))

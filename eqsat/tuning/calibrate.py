@@ -62,18 +62,18 @@ def sample_layers(count: int, seed: int = 0) -> list[Layer]:
 
 
 def collect(target: str, layers: Sequence[Layer]) -> list[Sample]:
-    model, samples = MODELS[target], []
+    model, chosen, samples = MODELS[target], find_target(target), []
 
     def keep(layer: Layer, times: dict[str, float]) -> None:
         sample: Sample = {}
-        for name, form in layer.forms().items():
+        for name, form in layer.forms(chosen).items():
             work: Counter[str] = Counter()
             for term in priced_terms(form, model):
                 work.update(model(term))
             sample |= {name: (work, times[name])} if name in times else {}
         samples.append(sample)
 
-    measure(find_target(target), layers, keep)
+    measure(chosen, layers, keep)
     return [sample for sample in samples if sample]
 
 

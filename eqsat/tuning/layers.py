@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import math
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +17,11 @@ import numpy as np
 
 from eqsat import rules
 from eqsat.builder import Builder, module_of
+from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
-from eqsat.ir.value import Op, Pattern, Value, expand, postorder
+from eqsat.ir.value import Op, Value, Variable, expand, postorder
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
@@ -40,8 +42,8 @@ class Layer(NamedTuple):
     filters: tuple[int, ...]
     window: pr.Window
 
-    def forms(self) -> dict[str, Value]:
-        """The layer as it is, and as each late rule writes it."""
+    def forms(self, target: Target) -> dict[str, Value]:
+        """The layer as it is and as each late rule writes it, in the target's own forms."""
         rng = np.random.default_rng(0)
         x = Builder().input(self.image)
         w, bias = (
@@ -49,18 +51,47 @@ class Layer(NamedTuple):
             for s in (self.filters, (1, 1, 1, self.filters[0]))
         )
         direct = self.op(x, w, bias, self.window)
+        late = [r for r in rules.built_in() if r.late and not rules.owners().get(r)]
         found = {"direct": direct} if self.op is pr.conv else {}
-        for rule in rules.built_in():
-            pattern = rule.patterns[0]
-            plain = len(rule.patterns) == 1 and not any(
-                isinstance(a, Pattern) for a in pattern.args
+        found |= _rewritten(direct, late)
+        return {
+            n: _respelled(maximum(f, scalar(0, f)), target) for n, f in found.items()
+        }
+
+
+def _rewritten(term: Value, among: Iterable[Rule]) -> dict[str, Value]:
+    """What each rule whose pattern is one op over variables makes of a term."""
+    found = {}
+    for rule in among:
+        pattern, *others = rule.patterns
+        parts = list(
+            zip(
+                (*pattern.args, *pattern.attrs), (*term.args, *term.attrs), strict=False
             )
-            if rule.late and plain and pattern.op is self.op:
-                names = [variable.name for variable in (*pattern.args, *pattern.attrs)]
-                bound = dict(zip(names, (*direct.args, *direct.attrs), strict=True))
-                with contextlib.suppress(Declined):
-                    [found[rule.name]] = rule.rewrite(bound, [direct.type])
-        return {name: maximum(form, scalar(0, form)) for name, form in found.items()}
+        )
+        fits = all(
+            isinstance(wanted, Variable) or wanted is given for wanted, given in parts
+        )
+        if pattern.op is term.op and fits and not others:
+            bound = {v.name: given for v, given in parts if isinstance(v, Variable)}
+            with contextlib.suppress(Declined):
+                [found[rule.name]] = rule.rewrite(bound, [term.type])
+    return found
+
+
+def estimate(form: Value, target: Target) -> float:
+    return math.fsum(target.cost(t) or 0 for t in priced_terms(form, target.cost))
+
+
+def _respelled(form: Value, target: Target) -> Value:
+    """Each op of a form as the cheapest of the target's own rules has it."""
+    own = rules.owned_by(target.base)
+    built: dict[Value, Value] = {}
+    for term in postorder([form], constants=False):
+        again = term.op.build(tuple(built.get(a, a) for a in term.args), term.attrs)
+        options = [again, *_rewritten(again, own).values()]
+        built[term] = min(options, key=lambda option: estimate(option, target))
+    return built[form]
 
 
 def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
@@ -110,7 +141,7 @@ def measure(
     target: Target,
     layers: Sequence[Layer],
     keep: Callable[[Layer, dict[str, float]], None],
-    forms_of: Callable[[Layer], dict[str, Value]] = Layer.forms,
+    forms_of: Callable[[Layer, Target], dict[str, Value]] = Layer.forms,
 ) -> None:
     """Time the forms of each layer on one thread, and hand the seconds to `keep`."""
     # Having freed this, glibc reuses buffers as it does within a whole model.
@@ -125,7 +156,7 @@ def measure(
             < BATCH_BYTES
         ):
             layer = pending.pop(0)
-            batch[layer] = forms_of(layer)
+            batch[layer] = forms_of(layer, target)
         names = [(layer, name) for layer, forms in batch.items() for name in forms]
         calls = dict(
             zip(

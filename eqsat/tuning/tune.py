@@ -9,12 +9,12 @@ from dataclasses import replace
 from eqsat.errors import Error
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
-from eqsat.ir.value import Value
+from eqsat.ir.value import Trait, Value
 from eqsat.ops import products as pr
 from eqsat.targets import MODELS, profile
 from eqsat.targets.target import Target
 from eqsat.tuning.cache import Cache
-from eqsat.tuning.layers import Layer, measure, priced_terms
+from eqsat.tuning.layers import Layer, estimate, measure, priced_terms
 
 #: Another form must beat the one that the model chose by this factor, to outweigh noise.
 MARGIN = 1.15
@@ -25,7 +25,7 @@ _FAR, _CALL = 2, 2e-4
 
 def _signature(term: Value) -> Hashable:
     """What a product's time depends on. How its input is padded is left out."""
-    geometry = term.window[:2] if term.op is not pr.matmul else ()
+    geometry = getattr(term, "window", ())[:2]
     return term.op, term.type, term.args[1].type, geometry
 
 
@@ -51,14 +51,14 @@ class Tuner:
 
     def cost(self, term: Value) -> float | None:
         estimate = self._target.cost(term)
-        if estimate is None or term.op not in (pr.conv, pr.matmul):
+        if estimate is None or Trait.PRODUCT not in term.op.traits:
             return estimate
         return estimate * self.factors.get(_signature(term), 1)
 
     def prepare(self, terms: Iterable[Value]) -> None:
         layers = list(self._new_layers(terms))
         if self._only_slow:
-            usual = self._times(layers, "usual form of ", self._usual)
+            usual = self._times(layers, "usual form of ", _usual)
             layers = [layer for layer in layers if self._is_slow(layer, usual[layer])]
         for layer, times in self._times(layers, "", Layer.forms).items():
             self._learn(layer, times)
@@ -79,7 +79,7 @@ class Tuner:
         self,
         layers: Sequence[Layer],
         prefix: str,
-        forms_of: Callable[[Layer], dict[str, Value]],
+        forms_of: Callable[[Layer, Target], dict[str, Value]],
     ) -> dict[Layer, dict[str, float]]:
         known = {x: self._cache.get(self._machine, prefix + _key(x)) for x in layers}
 
@@ -91,22 +91,15 @@ class Tuner:
         measure(self._target, missing, keep, forms_of)
         return {layer: times or {} for layer, times in known.items()}
 
-    def _estimate(self, form: Value) -> float:
-        cost = self._target.cost
-        return math.fsum(cost(term) or 0 for term in priced_terms(form, cost))
-
-    def _usual(self, layer: Layer) -> dict[str, Value]:
-        return dict([min(layer.forms().items(), key=lambda f: self._estimate(f[1]))])
-
     def _is_slow(self, layer: Layer, times: dict[str, float]) -> bool:
-        [(name, form)] = self._usual(layer).items()
-        return times.get(name, math.inf) > _FAR * self._estimate(form) + _CALL
+        [(name, form)] = _usual(layer, self._target).items()
+        return times.get(name, math.inf) > _FAR * estimate(form, self._target) + _CALL
 
     def _learn(self, layer: Layer, times: dict[str, float]) -> None:
         cost = self._target.cost
         forms = {
             name: priced_terms(form, cost)
-            for name, form in layer.forms().items()
+            for name, form in layer.forms(self._target).items()
             if name in times
         }
         totals = {
@@ -117,7 +110,7 @@ class Tuner:
             return
         usual = min(totals, key=totals.__getitem__)
         products = {
-            name: next(t for t in terms if t.op in (pr.conv, pr.matmul))
+            name: next(t for t in terms if Trait.PRODUCT in t.op.traits)
             for name, terms in forms.items()
         }
         own = {name: cost(product) or 1 for name, product in products.items()}
@@ -130,8 +123,15 @@ class Tuner:
         )
         for name, product in products.items():
             factor = 1 + (unit * taken[name] - totals[name]) / own[name]
-            if layer.op is pr.conv or product.op is pr.matmul:
+            if layer.op is pr.conv or product.op is not pr.conv:
                 self.factors.setdefault(_signature(product), factor)
+
+
+def _usual(layer: Layer, target: Target) -> dict[str, Value]:
+    """The form that the cost model would choose."""
+    return dict(
+        [min(layer.forms(target).items(), key=lambda f: estimate(f[1], target))]
+    )
 
 
 def _key(layer: Layer) -> str:

@@ -212,3 +212,16 @@ def test_it_saves_the_back_ends_own_file(torch, tmp_path):
     assert_close(main(x.numpy()), model(x).detach().numpy())
     with pytest.raises(eqsat.Error, match=r"a program for NumPy ends in \.py"):
         fast.save(tmp_path / "linear.vmfb")
+
+
+@pytest.mark.needs("iree")
+def test_an_input_that_the_program_updates_is_not_written_to(torch):
+    def forward(_, cache, row):
+        return torch.slice_scatter(cache, row, 0, 7, 8), row + 1
+
+    model, cache = model_of(torch, forward), torch.zeros(512, 256)
+    fast = eqsat.compile(model, cache, cache[:1], threads=1, measure=False)
+    for _ in range(5):
+        row = torch.randn(1, 256)
+        same(fast(cache, row)[0], model(cache, row)[0])
+        assert not cache.any()

@@ -163,9 +163,12 @@ def test_the_plain_program_is_kept_where_it_is_faster(clock):
 
 
 def test_a_layer_far_above_its_estimate_has_its_forms_measured(monkeypatch, clock):
-    def measure(_, layers, keep, forms_of):
+    def measure(target, layers, keep, forms_of):
         for each in layers:
-            keep(each, {n: 1e3 if "winograd" in n else 1e-5 for n in forms_of(each)})
+            keep(
+                each,
+                {n: 1e3 if "winograd" in n else 1e-5 for n in forms_of(each, target)},
+            )
 
     monkeypatch.setattr(tune, "measure", measure)
     clock |= {"winograd": 0.5, "np.divide": 1}

@@ -30,6 +30,9 @@ FLAGS = (
 TILING = ("--iree-opt-data-tiling",)
 #: IREE reads an input where it is, if it starts at a multiple of this many bytes.
 _ALIGNMENT = 64
+#: It also writes its result over an input that an op updates. So an input is copied,
+#: unless it has this many bytes and this many calls have shown that it is only read.
+_LARGE, _TRIALS = 1 << 18, 3
 _flags_lock = threading.Lock()
 
 
@@ -107,14 +110,19 @@ class _Function:
             raise Error(f"IREE compiles only public functions, and @{name} is not")
         declaration = self._function.reflection["iree.abi.declaration"]
         self._inputs = re.findall(r"%input\d+: (\w+)", declaration)
+        #: For each input, the calls that left its copy as it was; -1 once one did not.
+        self._unharmed = [0] * len(self._inputs)
         self._outputs = re.findall(r"%output\d+: (\w+)", declaration)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         given = self._runtime.VmVariantList(len(inputs))
         found = self._runtime.VmVariantList(len(self._outputs))
-        for x, kind in zip(inputs, self._inputs, strict=True):
+        copies = {}
+        for i, (x, kind) in enumerate(zip(inputs, self._inputs, strict=True)):
             if kind == "tensor":
-                given.push_ref(self._view(x))
+                view, shared = self._view(x, self._unharmed[i] >= _TRIALS)
+                given.push_ref(view)
+                copies |= {} if shared or x.nbytes < _LARGE else {i: view}
             elif x.dtype.kind in "biu":
                 given.push_int(int(x))
             else:
@@ -124,19 +132,27 @@ class _Function:
                 self._context.invoke(self._function, given, found)
         except (RuntimeError, ValueError, IndexError) as error:
             raise Error(f"IREE failed to run it: {str(error)[:300]}") from None
+        for i, view in copies.items():
+            if 0 <= self._unharmed[i] < _TRIALS:
+                same = self._host(view).tobytes() == inputs[i].tobytes()
+                self._unharmed[i] = self._unharmed[i] + 1 if same else -1
         return [self._array(found, i, kind) for i, kind in enumerate(self._outputs)]
 
-    def _view(self, x: Array) -> Any:
+    def _view(self, x: Array, may_share: bool) -> tuple[Any, bool]:
+        """A buffer for IREE, and whether it is the memory of x itself."""
         runtime, allocator = self._runtime, self._device.allocator
         element = runtime.dtypes.map_dtype_to_hal_element_type(x.dtype)
         memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
         usage = runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING
         data = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-        if data.size and data.flags.writeable and not data.ctypes.data % _ALIGNMENT:
+        shared = (
+            may_share and data.flags.writeable and not data.ctypes.data % _ALIGNMENT
+        )
+        if shared and data.size:
             buffer = allocator.import_host_allocation(data, memory, usage)
         else:
             buffer = allocator.allocate_buffer_copy(memory, usage, self._device, data)
-        return runtime.HalBufferView(buffer, x.shape, element)
+        return runtime.HalBufferView(buffer, x.shape, element), shared
 
     def _array(self, found: Any, position: int, kind: str) -> Array:
         runtime = self._runtime
@@ -144,7 +160,10 @@ class _Function:
             return np.asarray(found.get_variant(position))
         view = found.get_as_object(position, runtime.HalBufferView)
         # The buffer may be an input, or a constant in the file.
-        return np.array(runtime.DeviceArray(self._device, view).to_host())
+        return np.array(self._host(view))
+
+    def _host(self, view: Any) -> Any:
+        return self._runtime.DeviceArray(self._device, view).to_host()
 
 
 BACKEND = Backend(

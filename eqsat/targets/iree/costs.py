@@ -22,11 +22,14 @@ from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
-from eqsat.ops.arithmetic import KINDS
-from eqsat.targets.iree.dialect import divisor, padded_sizes, unpacked_batches
+from eqsat.ops.arithmetic import KINDS, add
+from eqsat.targets.iree import ops as own
+from eqsat.targets.iree.ops import divisor
 
 IREE = Model(GENERIC)
 _LANES = 16
+#: The bytes that stay in the nearest cache.
+_NEAR = 1 << 16
 
 
 def _whole(size: int, tile: int) -> int:
@@ -78,27 +81,37 @@ def _resampled(v: Value) -> Work:
     return {**passing(traffic(v)), "shuffle": 2 * taps * count(v) / lanes}
 
 
-@IREE.of(resampling.resize, reductions.softmax)
+@IREE.of(resampling.resize, reductions.softmax, pr.conv_transpose)
+@IREE.of(pr.overlap_add, pr.depth_to_space, own.conv_by_groups, own.padded_conv)
+@IREE.of(winograd.winograd_input, winograd.winograd_output)
 def _by_definition(_: Value) -> None:
     return None
 
 
-@IREE.of(reductions.reduce, reductions.pool)
+@IREE.of(reductions.reduce)
 def _reduced(v: Value) -> Work:
-    taps = math.prod(v.window) if v.op is reductions.pool else 0
-    across = v.op is reductions.pool and v.window[-1] > 1  # then no axis is a vector
-    return {**passing(traffic(v)), "shuffle" if across else "vector": taps * count(v)}
+    """IREE joins leading axes into one long reduction, and then does not vectorize it."""
+    axes = [i for i in v.axes if v.args[0].shape[i] != 1]
+    joined = len(axes) > 1 and any(n != 1 for n in v.shape[axes[-1] :])
+    slow = {"op": len(axes), "scalar multiply": count(v.args[0])} if joined else {}
+    return {**passing(traffic(v)), **slow}
 
 
-@IREE.of(pr.overlap_add, pr.depth_to_space)
+@IREE.of(reductions.pool)
+def _pooled(v: Value) -> Work:
+    kind = "shuffle" if v.window[-1] > 1 else "vector"  # then no axis is a vector
+    return {**passing(traffic(v)), kind: math.prod(v.window) * count(v)}
+
+
+@IREE.of(own.gathered_overlap_add)
 def _overlapped(v: Value) -> Work:
     lanes = divisor(sizes(v.shape)[-1] or 1, _LANES)
     return {**passing(traffic(v)), "shuffle": 4 * count(v.args[0]) / lanes}
 
 
-@IREE.of(winograd.winograd_input, winograd.winograd_output)
+@IREE.of(own.unrolled_input, own.unrolled_output)
 def _transformed(v: Value) -> Work:
-    tiled = v if v.op is winograd.winograd_input else v.args[0]
+    tiled = v if v.op is own.unrolled_input else v.args[0]
     return {
         "op": 2,
         "transform": nbytes(tiled),
@@ -107,6 +120,14 @@ def _transformed(v: Value) -> Work:
 
 
 @IREE.of(structured)
+def _written(v: Value) -> Work | None:
+    """The ops of this target cost the same when they are read again, as generics."""
+    if v.form.maps == own.UNPACKED_MAPS and v.form.body[0].op is add:
+        *batches, k, n = sizes(v.args[1].shape)
+        return _plain_product(v, math.prod(batches), k, n)
+    return _mixed(v)
+
+
 def _mixed(v: Value) -> Work | None:
     """Half of a transform as it is written: planes times the columns of a matrix."""
     form: Form = v.form
@@ -131,13 +152,8 @@ def _mixed(v: Value) -> Work | None:
     }
 
 
-def _product(batch: int, m: int, k: int, n: int, item: int, packed: bool) -> Work:
+def _packed(batch: int, m: int, k: int, n: int, item: int) -> Work:
     moved = batch * m * (k + n) * item
-    if not packed:
-        return {
-            **passing(moved),
-            "plain multiply": batch * _whole(m, 4) * k * _whole(n, _LANES),
-        }
     rows = m if m == 1 else _whole(m, min(_LANES, 1 << (m - 1).bit_length()))
     return {
         **passing(moved),
@@ -149,17 +165,33 @@ def _product(batch: int, m: int, k: int, n: int, item: int, packed: bool) -> Wor
 
 @IREE.of(pr.matmul)
 def _matmul(v: Value) -> Work:
-    *batch, m, k = sizes(v.args[0].shape)
-    b, item = v.args[1], v.element.dtype.itemsize
-    work = dict(
-        _product(
-            math.prod(batch), m, k, sizes(b.shape)[-1], item, not unpacked_batches(v)
-        )
-    )
+    (*batch, m, k), b = sizes(v.args[0].shape), v.args[1]
+    item = v.element.dtype.itemsize
+    work = _packed(math.prod(batch), m, k, sizes(b.shape)[-1], item)
     return {
         **work,
         "weight": weights(b),
-        "pack": work.get("pack", 0) + 2 * nbytes(b) * (not b.is_constant),
+        "pack": work["pack"] + 2 * nbytes(b) * (not b.is_constant),
+    }
+
+
+@IREE.of(own.unpacked_matmul)
+def _unpacked(v: Value) -> Work:
+    (k, n), batch = sizes(v.args[1].shape[-2:]), math.prod(own.batch_axes(v.args[0]))
+    return _plain_product(v, batch, k, n)
+
+
+def _plain_product(v: Value, batch: int, k: int, n: int) -> Work:
+    m, item = count(v) // max(batch * n, 1), v.element.dtype.itemsize
+    # IREE's tiles are 8 rows by 16 columns by 4 steps, and what is left over is scalar.
+    spare = k % 4 * n + k * (n % 8) * (n > _LANES)
+    return {
+        **passing(batch * m * (k + n) * item),
+        "plain multiply": batch * _whole(m, 4) * k * _whole(n, _LANES),
+        "scalar multiply": batch * m * spare,
+        "weight": batch * k * n * item,
+        # Each tile of rows reads the weights again, and not in their order.
+        "filter reread": batch * -(-m // 8) * max(k * n * item - _NEAR, 0),
     }
 
 
@@ -168,15 +200,15 @@ def _conv(v: Value) -> Work:
     (n, h, w, f), (_, kh, kw, c) = sizes(v.shape), sizes(v.args[1].shape)
     x, filters, _ = v.args
     if (kh, kw) == (1, 1):
-        work = _product(1, n * h * w, c, f, v.element.dtype.itemsize, True)
-        sliced = nbytes(x) / math.prod(v.window.strides) * (v.window.strides != (1, 1))
-        return {**work, "byte": work["byte"] + sliced, "weight": weights(filters)}
+        work = _packed(1, n * h * w, c, f, v.element.dtype.itemsize)
+        # A matmul whose rows have a stride is not vectorized.
+        scalar = multiplications(v) * (v.window.strides != (1, 1))
+        return {**work, "weight": weights(filters), "scalar multiply": scalar}
     copied = 2 * nbytes(x) * (v.window.padding != pr.NO_PADDING)
     work = {**passing(copied + nbytes(x) + nbytes(v)), "weight": weights(filters)}
     if 1 in (kh, kw, c, h, w, f) or v.element.name != "f32":
         # Without its axes of size 1 it is no convolution to IREE, and is not vectorized.
         return {**work, "scalar multiply": multiplications(v)}
-    w, f = padded_sizes(w, f) if filters.is_constant else (w, f)
     tiles = n * h * w / divisor(w or 1, 8)
     return {
         **work,
@@ -191,8 +223,3 @@ def _conv(v: Value) -> Work:
 def _depthwise(v: Value) -> Work:
     copied = 2 * nbytes(v.args[0]) * (v.window.padding != pr.NO_PADDING)
     return {**passing(copied + traffic(v)), "vector": multiplications(v)}
-
-
-@IREE.of(pr.conv_transpose)
-def _transposed(_: Value) -> None:
-    return None
