@@ -53,28 +53,35 @@ def holds(domain: Domain, x: Array, size: Callable[[Symbol], int]) -> bool:
     return bool(np.all((numbers >= float(domain.low)) & (numbers < high)))
 
 
-def fitting_sizes(terms: Sequence[Value], size: int) -> Callable[[Symbol], int]:
+def fitting_sizes(
+    leaves: Sequence[Value], terms: Sequence[Value], size: int
+) -> Callable[[Symbol], int]:
     """This size for each dynamic axis, but where the terms assume it to equal another.
 
     So a mask is as long as the cache and the new tokens together.
     """
+    found = {s: size for x in leaves for n in x.shape for s in symbols(n)}
     assumed = (term for term in terms if term.op is mv.assume)
-    pairs = {
-        p: None for t in assumed for p in zip(t.args[0].shape, t.shape, strict=True)
-    }
-    found: dict[Dim, int] = {}
+    pairs = dict.fromkeys(
+        pair
+        for term in assumed
+        for pair in zip(term.args[0].shape, term.shape, strict=True)
+        if found.keys() >= {*symbols(pair[0]), *symbols(pair[1])}
+    )
 
-    def value(symbol: Symbol) -> int:
-        return found.get(Size.of(symbol), size)
+    def value(n: Dim) -> int:
+        return resolve(n, found.__getitem__)
 
     for _ in range(_ROUNDS):
         for pair in pairs:
-            small, large = sorted(pair, key=lambda n: resolve(n, value))
+            small, large = sorted(pair, key=value)
             for own, other in ((small, large), (large, small)):
-                if any(own == Size.of(symbol) for symbol in symbols(own)):
-                    found[own] = max(resolve(other, value), 0)
+                symbol = next(symbols(own), None)
+                if symbol and own == Size.of(symbol) and symbol not in symbols(other):
+                    found[symbol] = max(value(other), 0)
                     break
-    return value
+    solved = found if all(value(a) == value(b) for a, b in pairs) else {}
+    return lambda symbol: solved.get(symbol, size)
 
 
 def integer_domains(terms: Sequence[Value]) -> dict[Value, list[Domain]]:

@@ -85,7 +85,9 @@ class Inputs:
             if x not in self.leaves
             for d in found
         ]
-        self._sizes = functools.cache(functools.partial(fitting_sizes, self.terms))
+        self._sizes = functools.cache(
+            functools.partial(fitting_sizes, self.leaves, self.terms)
+        )
         self._suited: list[_Recipe] = []
         self._errors: list[Error] = []
         self._speculates = False
