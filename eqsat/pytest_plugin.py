@@ -44,7 +44,10 @@ class MlirCase(pytest.Item):
             "target": option.eqsat_target,
             "rules": ["default", *map(Path, option.eqsat_rules)],
         }
-        if problems := faults(self.path, settings)[0]:
+        problems, notes = faults(self.path, settings)
+        for note in notes:
+            self.warn(pytest.PytestWarning(note))
+        if problems:
             pytest.fail("\n".join(problems), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -42,7 +42,8 @@ def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str
     try:
         data, printed = files.read(case), []
         for module in parts(data, str(case)):
-            printed.append(str(optimize(module, validate=False, **settings).module))
+            result = optimize(module, validate=False, **settings)
+            printed.append(str(result.module))
             [written] = parts(printed[-1].encode(), f"{case}, optimized")
             if case.with_suffix(".npz").exists():
                 problems += _against_arrays(
@@ -50,14 +51,13 @@ def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str
                 )
                 continue
             validator = Validator(module._program, numerics)
-            verdicts = {
-                name: validator.compare(name, written._program)
-                for name in module._program.functions
-            }
-            problems += [
-                f"@{name}: {v.fault}" for name, v in verdicts.items() if v.fault
-            ]
-            notes += [v.note for v in verdicts.values() if v.note]
+            for name in module._program.functions:
+                own = [
+                    (b.graph, b.equal) for b in result._blocks if b.graph.name == name
+                ]
+                found = validator.compare(name, written._program, own)
+                problems += [f"@{name}: {found.fault}"] * bool(found.fault)
+                notes += filter(None, [found.note])
         problems += _lines(
             case, data.decode(errors="replace"), "// -----\n".join(printed)
         )

@@ -119,10 +119,12 @@ class Validator:
             if isinstance(reference, Error):
                 raise Unsupported(reference)
             found = reference.against(other)
+            if not isinstance(found, Difference) and (
+                why := reference.blind_spot(other)
+            ):
+                raise Unsupported(why)
         except Unsupported as error:
             return Comparison(note=f"not validated: @{name}: {error}")
         if isinstance(found, Difference):
             return Comparison(found.error, f"validation failed: {found.cause}")
-        if blind := reference.blind_spot(other):
-            return Comparison(note=f"not validated: @{name}: {blind}")
         return Comparison(found)

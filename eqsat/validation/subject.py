@@ -71,6 +71,12 @@ class Subject:
 
     @functools.cached_property
     def outline(self) -> Outline:
+        """What it computes. Raises `Unsupported` if it cannot be run."""
+        for op in self.op.walk():
+            for ssa in (*op.operands, *op.results):
+                if math.prod(n or 1 for n in ssa.type.shape or ()) > MAX_ELEMENTS:
+                    reason = f"{ssa.type} is too large to validate"
+                    raise Unsupported(f"{op.location}: {reason}")
         return self._program.outline(self.name)
 
     def run(self, inputs: Sequence[Any], evaluate: Evaluator) -> list[Array]:
@@ -78,11 +84,6 @@ class Subject:
 
     def inputs(self, bitwise: bool = False, also: Sequence[Value] = ()) -> Inputs:
         """Inputs that suit it, and that lie near the constants of `also` too."""
-        for op in self.op.walk():
-            for ssa in (*op.operands, *op.results):
-                if math.prod(n or 1 for n in ssa.type.shape or ()) > MAX_ELEMENTS:
-                    reason = f"{ssa.type} is too large to validate"
-                    raise Unsupported(f"{op.location}: {reason}")
         terms, _, steered = self.outline
         for ssa in self.op.body.arguments:
             if ssa.type.element is None or ssa.type.kind == "other":

@@ -5,6 +5,7 @@ import pytest
 
 import eqsat
 from eqsat import ops, rule, variables
+from eqsat.testing.harness import faults
 
 x, low, high = variables("x low high")
 T = "tensor<4x16xf32>"
@@ -12,7 +13,8 @@ T = "tensor<4x16xf32>"
 
 @rule(ops.sin(x))
 def sine_is_small(x):
-    return x
+    """Wrong, but right about NaN and infinities, which no later op would hide."""
+    return ops.sub(x, x)
 
 
 @rule(ops.minimum(ops.maximum(x, low), high))
@@ -42,6 +44,7 @@ def test_a_wrong_rule_behind_an_output_that_never_varies(name):
     module = program(lambda x: HIDING[name](ops.sin(x)))
     result = eqsat.optimize(module, rules=["default", sine_is_small])
     assert "dropped sine-is-small" in str(result) and "math.sin" in str(result.module)
+    assert "where sin was rewritten" in str(result)
     assert "transpose" not in str(result.module)
     assert not result.validated and "tests nothing" in str(result)
 
@@ -135,3 +138,42 @@ def test_a_softmax_whose_argmax_is_unused_takes_no_loop():
       return %c : {vector}
     }}"""
     assert eqsat.optimize(eqsat.parse(text)).validated
+
+
+def test_the_harness_sees_behind_an_output_that_never_varies(tmp_path):
+    program(lambda x: HIDING["zero"](ops.sin(x))).save(case := tmp_path / "case.mlir")
+    [problem], _ = faults(case, {"rules": [sine_is_small]})
+    assert "where sin was rewritten" in problem
+    problems, [note] = faults(case, {})
+    assert not problems and "tests nothing" in note
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"""%shape = arith.constant dense<[4, 16]> : tensor<2xi64>
+        %r = tensor.reshape %c(%shape) : ({T}, tensor<2xi64>) -> {T}""",
+        f"""%zero = arith.constant 0.0 : f32
+        %r = tensor.pad %c low[-1, 2] high[1, -2] {{
+          ^bb0(%y: index, %x: index): tensor.yield %zero : f32
+        }} : {T} to {T}""",
+        f"""%r = tensor.gather %c[%i] gather_dims([0]) : ({T}, tensor<4x1xindex>) -> {T}""",
+        f"""%start = arith.constant dense<0.0> : tensor<4xf32>
+        %r, %last = "tm_tensor.scan"(%c, %a, %start) <{{dimension = 1 : i64, inclusive = true,
+            operandSegmentSizes = array<i32: 1, 2>}}> ({{
+          ^bb0(%x: f32, %y: f32):
+            %sum = arith.addf %x, %y : f32
+            "tm_tensor.yield"(%sum) : (f32) -> ()
+        }}) : ({T}, {T}, tensor<4xf32>) -> ({T}, tensor<4xf32>)""",
+    ],
+    ids=["reshape", "negative padding", "gather", "scan"],
+)
+def test_what_exported_models_hold_is_validated(body):
+    text = f"""func.func @main(%a: {T}, %i: tensor<4x1xindex>) -> {T} {{
+      %b = arith.negf %a : {T}
+      %c = arith.negf %b : {T}
+      {body}
+      return %r : {T}
+    }}"""
+    result = eqsat.optimize(eqsat.parse(text))
+    assert result.validated and "negf" not in str(result.module)
