@@ -98,15 +98,8 @@ def check(args: Namespace) -> int:
             if wrong.failure:
                 say(_counterexample(wrong, wrong.failure, Path(args.output)))
         elif not args.quiet:
-            tested, proved = (
-                sum(v.tested for v in verdicts),
-                sum(v.proved for v in verdicts),
-            )
-            whole = all(v.proved and not v.unproved for v in verdicts)
-            proofs = f", and Z3 on {proved} choices of types and constants" * bool(
-                proved
-            )
-            say(f"{'proved' if whole else 'tested'}  {name}: {tested} matches{proofs}")
+            tested = sum(v.tested for v in verdicts)
+            say(f"tested  {name}: {tested} matches")
     say(f"{len(groups) - failed} passed, {failed} failed")
     return int(bool(failed))
 
