@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import DTYPES, assert_close, on_iree, optimized, random
+from helpers import DTYPES, assert_close, convolved, on_iree, optimized, random
 
 import eqsat
 from eqsat import ops
@@ -67,6 +67,39 @@ def test_heads_of_a_dynamic_length_that_are_scaled_and_joined():
     x, w, z = map(random, [(2, 19, 16), (32, 9), (2, 19, 19)])
     heads = (x * z.sum(2, keepdims=True)).transpose(1, 0, 2)
     assert_close(on_iree(text, [x, w, z])[0], heads.reshape(19, 32) @ w)
+
+
+@pytest.mark.parametrize("shape", [(17, None), (1, 6)])
+def test_a_matmul_of_rows_that_were_normalized(shape):
+    b = eqsat.Builder()
+    x = b.input([1, *shape])
+    w, y = b.input([1, x.shape[2], x.shape[2]]), ops.tanh(x)
+    text = for_iree(b, ops.add(ops.matmul(weighted(y), w), y))
+    x, w = random((1, shape[0], 6)), random((1, 6, 6))
+    y = np.tanh(x)
+    assert_close(on_iree(text, [x, w])[0], y * y.sum(2, keepdims=True) @ w + y)
+
+
+def test_a_gather_from_every_other_element():
+    b = eqsat.Builder()
+    x, ids = b.input([6, 6]), b.input([36], "i64")
+    at = ops.cast(ids, ops.element("index"))
+    text = for_iree(b, ops.gather([ops.slice_(x, (0, 0), (3, 3), (2, 2)), at, at]))
+    x, ids = random((6, 6)), np.arange(36) % 3
+    assert_close(on_iree(text, [x, ids])[0], x[2 * ids, 2 * ids], 0)
+
+
+def test_the_image_of_a_convolution_is_transposed_apart_from_it():
+    b = eqsat.Builder()
+    x, w = b.input([1, 3, 16, 16]), b.input([16, 3, 3, 3])
+    image, bias = ops.transpose(x, (0, 2, 3, 1)), b.constant(np.zeros((1, 1, 1, 16)))
+    y = ops.conv(image, w, bias, ops.Window((2, 2)))
+    text = for_iree(b, y, rules="fuse-transposes")
+    assert "tensor.reshape" in text
+    x, w = random((1, 3, 16, 16)), random((16, 3, 3, 3))
+    assert_close(
+        on_iree(text, [x, w])[0], convolved(x.transpose(0, 2, 3, 1), w, (2, 2))
+    )
 
 
 def test_a_mask_of_booleans_on_a_matmul():

@@ -7,7 +7,7 @@ since they are no choice: no cost may prefer the form that goes wrong.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter
@@ -15,6 +15,7 @@ from eqsat.formats.mlir.linalg.form import (
     Form,
     Operand,
     argument,
+    operands_in,
     structured,
     uses_index,
 )
@@ -31,6 +32,8 @@ from eqsat.ops.constants import empty, leaf
 from eqsat.targets.iree.special import with_sound_functions
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
+#: How far up a chain of elementwise ops to look.
+_MOST_FUSED = 16
 
 
 def mend(term: Value) -> Value:
@@ -104,21 +107,56 @@ def _is_product(v: Value) -> bool:
     return v.form.body[0].op is ew.add and len(left & right & out) < 2 and left != right
 
 
+def _makers(x: Value) -> list[Value]:
+    """The ops that IREE may fuse with x: elementwise ones, and the sums that they read."""
+    pending, found = [_unshaped(x)], list[Value]()
+    while pending and len(found) < _MOST_FUSED:
+        v = pending.pop(0)
+        if v.op is structured and v not in found:
+            found.append(v)
+            inputs = () if v.form.reductions else v.args[: v.form.inputs]
+            pending += map(_unshaped, inputs)
+    return found
+
+
 def _fenced(v: Value) -> Value:
-    if _is_product(v):
-        made = _packed_rightly(_fencing(v, [i for i in (0, 1) if _joins_heads(v, i)]))
-        # The users of an op that stays whole do not see what it is.
-        return _behind_fence(made) if v.origin is True else made
-    if not _projects(v):
+    if v.op is not structured or len(v.form.body) != 1:
         return v
+    v = _fencing(v, range(len(v.form.maps), len(v.args)), _gathers_from_slice)
     inputs = range(v.form.inputs)
-    risks = (_splits_product, _masks_product, _fills_stack)
-    return _fencing(v, [i for i in inputs if any(risk(v, i) for risk in risks)])
+    if not _projects(v):
+        return _fencing(v, inputs, _slides_over_transpose)
+    if not _is_product(v):
+        return _fencing(v, inputs, _splits_product, _cannot_pack_others, _fills_stack)
+    made = _fencing(v, inputs, _cannot_pack, _pads_batch_as_one)
+    # IREE also packs the other operands of the elementwise ops that follow. And the
+    # users of an op that stays whole do not see what it is.
+    return _behind_fence(made) if _pads_batch_as_one(v, 2) or v.origin is True else made
 
 
-def _fencing(v: Value, positions: Sequence[int]) -> Value:
-    operands = [_behind_fence(x) if i in positions else x for i, x in enumerate(v.args)]
+def _fencing(v: Value, positions: range, *risks: Callable[[Value, int], bool]) -> Value:
+    """v, with a fence before each of these operands that runs one of the risks."""
+    operands = [
+        _behind_fence(x) if i in positions and any(risk(v, i) for risk in risks) else x
+        for i, x in enumerate(v.args)
+    ]
     return v if tuple(operands) == v.args else structured(operands, v.form, v.type)
+
+
+def _gathers_from_slice(v: Value, position: int) -> bool:
+    """IREE gathers from the slice where it lies, and cannot if that has gaps."""
+    return _unshaped(v.args[position]).op is mv.slice_
+
+
+def _slides_over_transpose(v: Value, position: int) -> bool:
+    """IREE folds the transpose into the convolution, which it then does not vectorize."""
+    made = _unshaped(v.args[position])
+    if v.form.maps[position].projection is not None or not _projects(made):
+        return False
+    out = _loops(made, made.form.inputs)
+    reads = (_loops(made, i) for i in range(made.form.inputs))
+    permutes = any(loops != out and sorted(loops) == sorted(out) for loops in reads)
+    return permutes and bool(v.form.reductions)
 
 
 # Padding that is packed in the wrong place.
@@ -137,28 +175,21 @@ def _packs_wrongly(batch: Dim, rows: Dim, bits: int) -> bool:
     return any(0 < matrices * (-rows % tile) < tile for tile in tiles)
 
 
-def _packed_rightly(v: Value) -> Value:
-    """A batch of matmuls, with fences between it and the ops that IREE would pack in."""
+def _pads_batch_as_one(v: Value, position: int) -> bool:
     left, right, out = loops = [_loops(v, i) for i in range(3)]
     batch = next((loop for loop in out if loop in left and loop in right), None)
     if batch is None:
-        return v
-    bits = min(x.element.bits for x in v.args[:2])
-
-    def at_risk(position: int) -> bool:
-        x, axes = v.args[position], v.form.maps[position].projection
-        others = [loop for loop in loops[position] if loop != batch]
-        # What is summed over is padded only in narrow types.
-        rows = [loop for loop in others if loop in out] or others * (bits < 32)
-        return any(
-            _packs_wrongly(x.shape[axes.index(batch)], x.shape[axes.index(loop)], bits)
-            and not _stored_apart(x, axes.index(loop) - x.rank)
-            for loop in rows
-        )
-
-    mended = _fencing(v, [i for i in (0, 1) if at_risk(i)])
-    # IREE also packs the other operands of the elementwise ops that follow.
-    return _behind_fence(mended) if at_risk(2) else mended
+        return False
+    x, axes = v.args[position], v.form.maps[position].projection
+    bits = min(y.element.bits for y in v.args[:2])
+    others = [loop for loop in loops[position] if loop != batch]
+    # What is summed over is padded only in narrow types.
+    rows = [loop for loop in others if loop in out] or others * (bits < 32)
+    return any(
+        _packs_wrongly(x.shape[axes.index(batch)], x.shape[axes.index(loop)], bits)
+        and not _stored_apart(x, axes.index(loop) - x.rank)
+        for loop in rows
+    )
 
 
 def _stored_apart(x: Value, rows: int) -> bool:
@@ -199,27 +230,39 @@ def _splits_product(v: Value, position: int) -> bool:
     return False
 
 
-def _follows_product(x: Value, depth: int = 3) -> bool:
+def _follows_product(x: Value) -> bool:
     """Whether x is a matmul, or elementwise ops on one, which IREE fuses into it."""
-    if _is_product(x):
-        return True
-    if not (depth and _projects(x)) or x.form.reductions:
-        return False
-    inputs = (y for y in x.args[: x.form.inputs] if y.type.size == x.type.size)
-    return any(_follows_product(_unshaped(y), depth - 1) for y in inputs)
+    return any(_is_product(v) and v.type.size == x.type.size for v in _makers(x))
 
 
-def _joins_heads(v: Value, position: int) -> bool:
-    """IREE would pack as it joins them, in a buffer that it cannot place if it is dynamic."""
+# Packing that IREE fuses into the op before, and then cannot compile.
+
+
+def _cannot_pack(v: Value, position: int) -> bool:
+    """Whether IREE would pack an operand as it is made, in a way that it then refuses."""
     x, made = v.args[position], _unshaped(v.args[position])
-    joined = made.op is structured and made.shape[-1:] != x.shape[-1:]
-    return joined and not is_static(x.shape)
+    if made.op is not structured:
+        return False
+    dynamic = not is_static(x.shape)
+    if dynamic and made.shape[-1:] != x.shape[-1:]:
+        return True  # it has no place for the buffer in which it joins heads
+    # After a softmax or a norm, it manages only a matrix of known size.
+    reduced = any(m.form.reductions and not _is_product(m) for m in _makers(x))
+    return reduced and (dynamic or len(_loops(v, position)) < 2)
 
 
-def _masks_product(v: Value, position: int) -> bool:
-    """IREE would pack the mask like the matmul's result, and cannot pack i1."""
-    masks = (x for x in v.args[: v.form.inputs] if x.element is I1 and x.rank)
-    return any(masks) and _follows_product(_unshaped(v.args[position]))
+def _cannot_pack_others(v: Value, position: int) -> bool:
+    """IREE also packs what a matmul's result is combined with.
+
+    It refuses i1, and may crash on what another op makes in a dynamic size.
+    """
+    others = (x for i, x in enumerate(v.args[: v.form.inputs]) if i != position)
+    refused = (
+        x.element is I1 or (not is_static(v.shape) and _unshaped(x).op is structured)
+        for x in others
+        if x.rank
+    )
+    return any(refused) and _follows_product(v.args[position])
 
 
 # Long rows on the stack.
@@ -236,21 +279,14 @@ def _fills_stack(v: Value, position: int) -> bool:
     row = product(
         [n for n, i in zip(x.shape, axes, strict=True) if i in v.form.reductions]
     )
-    return (not isinstance(row, int) or row > _LONGEST_ROW) and _reads_position(x)
+    if isinstance(row, int) and row <= _LONGEST_ROW:
+        return False
+    forms = (m.form for m in _makers(x) if not m.form.reductions)
+    return any(uses_index(form.body) or _gathers(form) for form in forms)
 
 
-def _reads_position(x: Value) -> bool:
-    """Whether one of the elementwise ops that make x gathers, or reads a position."""
-    pending, seen = [_unshaped(x)], set[Value]()
-    while pending and len(seen) < 32:
-        v = pending.pop(0)
-        if v in seen or v.op is not structured or v.form.reductions:
-            continue
-        seen.add(v)
-        if uses_index(v.form.body) or len(v.args) > len(v.form.maps):
-            return True
-        pending += map(_unshaped, v.args[: v.form.inputs])
-    return False
+def _gathers(form: Form) -> bool:
+    return any(p >= len(form.maps) for p in operands_in(form.body))
 
 
 # Tensors of `index`.
