@@ -39,7 +39,6 @@ Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  #: ((top, bottom), (left, right))
 NO_PADDING: Padding = ((0, 0), (0, 0))
 _PRODUCT = Trait.SUMS | Trait.PRODUCT
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 class Window(NamedTuple):
