@@ -116,10 +116,11 @@ class Scope:
         operands = [self.value(v) for v in op.operands]
         types = [v.type for v in op.results]
         try:
-            if any(v.type == OPAQUE for v in operands) or any(
-                t.kind == "other" or t.element is None for t in types
-            ):
-                raise Unsupported("it has a type that is not numbers")
+            pairs = zip(op.operands, operands, strict=True)
+            unknown = [v.type for v, term in pairs if term.type == OPAQUE]
+            unknown += (t for t in types if t.kind == "other" or t.element is None)
+            if unknown:
+                raise Unsupported(f"eqsat cannot compute with {unknown[0].text[:200]}")
             require_known(op, _KNOWN[key])
             found = LIFTS[key](self, op, *operands)
             if not isinstance(found, Lifted):
