@@ -29,7 +29,7 @@ from eqsat.validation.subject import Subject, limit_for, outputs_of
 
 __all__ = ["Comparison", "Validator", "limit_for", "outputs_of", "samples"]
 
-#: No further input is tried once the input has run for this many estimated seconds.
+#: The estimated seconds for which a function is run on one input after another.
 _SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
@@ -90,9 +90,13 @@ class Validator:
             return whole
         changed = [b for block in blocks if (b := Places(*block, self._numerics))]
         findings: list[tuple[int, Finding]] = []
+        reference, given = self._references[name], self._given.get(name)
+        once = (
+            not whole.note and isinstance(reference, Reference) and len(reference) == 1
+        )
         for block in changed:
             try:
-                found = block.compare(self._given.get(name), _SECONDS / len(changed))
+                found = block.compare(given, _SECONDS / len(changed), once)
             except Error:
                 continue
             if found.fault:

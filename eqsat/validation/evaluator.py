@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
@@ -75,9 +76,7 @@ class Evaluator:
         names = {f"x{i}": array for i, array in enumerate(operands)}
         if term not in self._code:
             assert term.op.expression
-            self._code[term] = compile(
-                term.op.expression(term, *names), "<term>", "eval"
-            )
+            self._code[term] = _compiled(term.op.expression(term, *names))
         code = self._code[term]
         names |= {n: sizes[n] for n in code.co_names if n[0] == "n" and n in sizes}
         return np.asarray(eval(code, NAMESPACE, names))
@@ -91,6 +90,11 @@ def release(
         uses[term] -= 1
         if not uses[term]:
             arrays.pop(term, None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<term>", "eval")
 
 
 def _definition(term: Value) -> Value:

@@ -120,8 +120,8 @@ class Inputs:
     def bold(
         self, run: Callable[[Trial], T], probe: Probe
     ) -> Iterator[tuple[Trial, T]]:
-        """Every family that `run` takes, the most telling first. Call `ordinary` before."""
-        usual = self._suited[0]
+        """Every family that `run` takes, the most telling first."""
+        usual = next(iter(self._suited), _Recipe(_SIZES[0]))
         for seed, recipe in enumerate(self._recipes(usual), len(_SIZES)):
             if probe.is_spent:
                 return

@@ -107,10 +107,14 @@ class Places:
     def __len__(self) -> int:
         return len(self._places)
 
-    def compare(self, given: Mapping[Value, Array] | None, seconds: float) -> Finding:
+    def compare(
+        self, given: Mapping[Value, Array] | None, seconds: float, once: bool = False
+    ) -> Finding:
         """The first fault, or else the error. Raises an `Error` if it cannot be run.
 
-        With arrays `given` for the arguments, only the other leaves are made up.
+        With arrays `given` for the arguments, only the other leaves are made up. Where
+        there is time for one run, and `once` says that ordinary inputs have had theirs,
+        it goes to bold ones.
         """
         for term in self._terms:
             if resolve(term.type.size, lambda _: 1) > MAX_ELEMENTS:
@@ -118,7 +122,10 @@ class Places:
         steered = not all(is_static(term.shape) for term in self._terms)
         bitwise, probe, worst = self._margin.bitwise, Probe(seconds), 0.0
         inputs = Inputs(self._leaves, self._terms, steered, bitwise, given or {})
-        for trials in [inputs.ordinary] + [inputs.bold] * (given is None):
+        kinds = [inputs.ordinary] + [inputs.bold] * (given is None)
+        if once and not steered and all(x.element.is_float for x in self._leaves):
+            kinds = kinds[-1:]
+        for trials in kinds:
             for trial, found in trials(lambda trial: self._run(trial, probe), probe):
                 if found.fault:
                     return found

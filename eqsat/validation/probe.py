@@ -17,17 +17,18 @@ class Probe(Evaluator):
     def __init__(self, seconds: float) -> None:
         """`seconds` is what all the runs together may take."""
         super().__init__()
-        self.allowed, self.spent = seconds, 0.0
+        self.allowed, self.spent, self._start = seconds, 0.0, 0.0
         self.defined = True  #: of the last run
         self.unwatched = Evaluator()
         self._domains: dict[Value, list[Domain]] = {}
 
     @property
     def is_spent(self) -> bool:
-        return self.spent > self.allowed
+        """Whether another run like the last would take too long."""
+        return self.spent + (self.spent - self._start) > self.allowed
 
     def begin(self) -> None:
-        self.defined = True
+        self.defined, self._start = True, self.spent
         self.spent += _RUN
 
     def __call__(self, term: Value, operands: Sequence[Array], sizes: Sizes) -> Array:

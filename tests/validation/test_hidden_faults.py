@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat import ops, rule, variables
+from eqsat import ops, rule, validation, variables
 from eqsat.testing.harness import faults
 
 x, low, high = variables("x low high")
@@ -177,3 +177,8 @@ def test_what_exported_models_hold_is_validated(body):
     }}"""
     result = eqsat.optimize(eqsat.parse(text))
     assert result.validated and "negf" not in str(result.module)
+
+
+def test_a_ceiling_is_reached_in_a_program_with_time_for_one_run(monkeypatch):
+    monkeypatch.setattr(validation, "_SECONDS", 1e-6)
+    test_a_ceiling_is_reached()
