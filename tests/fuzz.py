@@ -78,6 +78,8 @@ def fuzz(count, seed, report=print, iree=None, only=()):
             counts[f"{trial.program.dialect} on {oracle}"] += 1
             counts[f"kind {trial.program.kind}"] += 1
             fail(trial, problems)
+        if (done := batch[-1][0] + 1) % (10 * BATCH) == 0:
+            print(f"{done} programs so far", flush=True)
     return faults, counts
 
 

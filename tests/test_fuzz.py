@@ -1,12 +1,18 @@
 import fuzz
 import pytest
-
-KINDS = ["match", "network", "transformer", "guarded", "special_functions", "twins"]
+from fuzzing.runners import Iree
 
 
 @pytest.mark.needs("llvm", "tosa")
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_programs_keep_their_values(seed):
-    faults, counts = fuzz.fuzz(96, seed, lambda *_: None, only=KINDS)
+    faults, counts = fuzz.fuzz(96, seed, lambda *_: None)
     assert not faults
     assert counts["Linalg on LLVM"] > 10 and counts["TOSA on the reference model"] > 10
+
+
+@pytest.mark.needs("llvm", "tosa", "iree")
+def test_random_programs_keep_their_values_on_iree():
+    faults, counts = fuzz.fuzz(8, 3, lambda *_: None, Iree())
+    assert not faults
+    assert counts["kind transformer"] and not counts["Linalg on eqsat alone"]
