@@ -241,14 +241,14 @@ def _follows_product(x: Value) -> bool:
 def _cannot_pack(v: Value, position: int) -> bool:
     """Whether IREE would pack an operand as it is made, in a way that it then refuses."""
     x, made = v.args[position], _unshaped(v.args[position])
-    if made.op is not structured:
-        return False
     dynamic = not is_static(x.shape)
-    if dynamic and made.shape[-1:] != x.shape[-1:]:
-        return True  # it has no place for the buffer in which it joins heads
-    # After a softmax or a norm, it manages only a matrix of known size.
+    joins_heads = made.op is structured and made.shape[-1:] != x.shape[-1:]
+    if dynamic and (joins_heads or made.op is mv.slice_):
+        return True
+    # After a softmax or a norm, it manages only a matrix of known size. An op that
+    # stays whole does not see what makes its operands.
     reduced = any(m.form.reductions and not _is_product(m) for m in _makers(x))
-    return reduced and (dynamic or len(_loops(v, position)) < 2)
+    return (reduced or v.origin is True) and (dynamic or len(_loops(v, position)) < 2)
 
 
 def _cannot_pack_others(v: Value, position: int) -> bool:
