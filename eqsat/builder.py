@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eqsat import formats
 from eqsat.errors import Error, unknown
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.mlir.emitter import quoted
-from eqsat.formats.mlir.program import MlirType
+from eqsat.formats.mlir.document import function_of
 from eqsat.formats.mlir.write import DIALECTS
 from eqsat.ir.exclusive import exclusive
-from eqsat.ir.graph import Status
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
 from eqsat.ir.value import Value, postorder
@@ -70,17 +67,4 @@ def module_of(
         t.op is leaf and t not in inputs for t in postorder(results, constants=False)
     ):
         raise Error("a result depends on an input of another builder")
-    arguments = ", ".join(
-        f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
-    )
-    names = ", ".join(f"%r{i}" for i in range(len(results)))
-    types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
-    text = (
-        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n"
-        f'{names} = "eqsat.results"() : () -> ({types})\nreturn {names} : {types} }}'
-    )
-    document = formats.parse(text.encode(), "<builder>")
-    [graph] = document.read().values()
-    node = replace(graph.nodes[0], status=Status.OPEN, results=tuple(results))
-    graph = replace(graph, inputs=tuple(inputs), nodes=(node,), results=tuple(results))
-    return Module(document.write({name: graph}, dialect, [name] * fuse)[0])
+    return Module(function_of(inputs, results, dialect, name, "<builder>", fuse))

@@ -12,6 +12,7 @@ from eqsat.bisection import culprit
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.extract.costs import Costs
+from eqsat.extract.work import assuming
 from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
@@ -19,17 +20,19 @@ from eqsat.module import Module
 from eqsat.pipeline import Rewritten, rewrite, steps
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
-from eqsat.targets import find_target
+from eqsat.targets import Default, find_target, target_for
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
 from eqsat.validation import Comparison, Validator
+
+_PORTABLE = Default("portable")
 
 
 @exclusive()
 def optimize(
     module: Module,
     *,
-    target: str | Target = "portable",
+    target: str | Target = _PORTABLE,
     numerics: str = "relaxed",
     tolerance: float | None = None,
     rules: catalogue.Selection | None = None,
@@ -41,11 +44,15 @@ def optimize(
     node_limit: int | None = None,
     time_limit: float | None = None,
 ) -> Result:
-    """The cheapest program for `target` that the rules find equal to `module`."""
+    """The cheapest program for `target` that the rules find equal to `module`.
+
+    For an ONNX model, the default target is "onnxruntime".
+    """
     if not isinstance(module, Module):
         raise Error(
             f"optimize takes a Module, not {type(module).__name__}; see eqsat.load"
         )
+    target = target_for(target, module._document.format)
     chosen = target if isinstance(target, Target) else find_target(target, profile)
     selected = catalogue.select(rules, target=chosen.base)
     settings = Settings(
@@ -56,10 +63,18 @@ def optimize(
         deadline_after(time_limit),
     )
     chosen = tuned(chosen) if tune else chosen
-    validator = (
-        Validator(module._program, settings.numerics, inputs) if validate else None
-    )
-    return _Optimizer(module, chosen, settings, validator).result()
+    module = module._in_format(chosen.format)
+    validator = _validator(module, settings, inputs) if validate else None
+    with assuming(module._onnx.usual_sizes(inputs) if module._onnx else lambda _: None):
+        return _Optimizer(module, chosen, settings, validator).result()
+
+
+def _validator(module: Module, settings: Settings, inputs: Any) -> Validator:
+    if not module._onnx:
+        return Validator(module._program, settings.numerics, inputs)
+    from eqsat.validation.sessions import SessionValidator
+
+    return SessionValidator(module._onnx, settings.numerics, inputs)
 
 
 class _Attempt(NamedTuple):
@@ -132,9 +147,9 @@ class _Optimizer:
             document, lacking = document.lowered(target.keeps, target.passes)
         output, validator = Module(document), self._validator
         comparisons = {
-            name: validator.compare(
+            name: validator.check(
                 name,
-                output._program,
+                output,
                 [(b.graph, b.equal) for b in outcomes[name].blocks],
             )
             if validator

@@ -38,6 +38,11 @@ class Rewrite:
         return self._lost()
 
 
+def _size(count: int) -> str:
+    unit = min((len(str(count)) - 1) // 3, 3)
+    return f"{count / 1000**unit:.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB')[unit]}"
+
+
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
@@ -113,7 +118,7 @@ class Result:
 
     def egraph(self, function: str | None = None) -> EGraphView:
         """The saturated e-graph of a function's body."""
-        return view_of(self._blocks, self._original._program.name_of(function))
+        return view_of(self._blocks, self._original._name_of(function))
 
     def _repr_html_(self) -> str:
         return report.summary(self)
@@ -128,6 +133,9 @@ class Result:
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
             f"rewrites: {chosen or self._without_rules()}",
         ]
+        if self._original._onnx and self.module._onnx:
+            old, new = self._original._onnx.stored.size, self.module._onnx.stored.size
+            lines.append(f"size: {_size(old)} -> {_size(new)}")
         if self.stop_reason != "saturated":
             lines.append(
                 f"stopped at the {self.stop_reason}, with the best program so far"

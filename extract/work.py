@@ -6,18 +6,23 @@ one unit of each, and the cost is the sum of their products.
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 
 from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Dim, resolve
+from eqsat.ir.sizes import Dim, Symbol, resolve
 from eqsat.ir.value import Op, Value
 from eqsat.ops import constants, movement, products, reductions, resampling, winograd
 from eqsat.ops.arithmetic import KINDS
 
-#: Costs take every size that is only known at run time to be this.
+#: Costs take every size that is only known at run time to be this, by default.
 ASSUMED_SIZE = 64
 _CACHE = 4 << 20
+_guess: ContextVar[Callable[[Symbol], int | None]] = ContextVar(
+    "guess", default=lambda _: None
+)
 
 Work = Mapping[str, float]
 #: None stands for the work of the op's definition.
@@ -55,9 +60,23 @@ def seconds(work: Work, rates: Mapping[str, float]) -> float:
     return math.fsum(amount * rates[name] for name, amount in work.items())
 
 
+@contextlib.contextmanager
+def assuming(guess: Callable[[Symbol], int | None]) -> Iterator[None]:
+    """Within this, costs take a size to be what `guess` gives, if it gives anything."""
+    token = _guess.set(guess)
+    try:
+        yield
+    finally:
+        _guess.reset(token)
+
+
+def _assumed(symbol: Symbol) -> int:
+    return _guess.get()(symbol) or ASSUMED_SIZE
+
+
 def sizes(dims: Iterable[Dim]) -> tuple[int, ...]:
-    """These sizes, with `ASSUMED_SIZE` for each unknown."""
-    return tuple(max(0, resolve(n, lambda _: ASSUMED_SIZE)) for n in dims)
+    """These sizes, with what is assumed for each unknown."""
+    return tuple(max(0, resolve(n, _assumed)) for n in dims)
 
 
 def count(value: Value) -> int:

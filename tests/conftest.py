@@ -16,7 +16,8 @@ def pytest_configure(config):
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     config.addinivalue_line(
-        "markers", "needs(*tools): skip without llvm, tosa, chromium, torch or iree"
+        "markers",
+        "needs(*tools): skip without llvm, tosa, chromium, torch, iree or onnx",
     )
 
 

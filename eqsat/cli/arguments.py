@@ -9,11 +9,12 @@ import eqsat
 
 _EXAMPLES = """examples:
   eqsat compile model.mlir -o model.vmfb
+  eqsat opt model.onnx -o fast.onnx
   eqsat opt model.mlir --target iree -o fast.mlir --report why.html
   eqsat opt model.mlir --target numpy | eqsat lower - -o model.py
   eqsat opt conv.mlir --apply winograd-f4x3
   eqsat rules new rules.py && eqsat rules check rules.py"""
-_MODULE = "MLIR text or bytecode"
+_MODULE = "MLIR text or bytecode, or FILE.onnx"
 
 
 def _command(
@@ -61,14 +62,14 @@ def _numerics(command: argparse.ArgumentParser) -> None:
 
 def _search(
     command: argparse.ArgumentParser,
-    targets: str = "portable (the default), linalg, numpy or iree",
+    targets: str = "portable (the default), linalg, numpy, iree or onnxruntime",
 ) -> None:
     add = command.add_argument
     add(
         "--target",
-        default=targets.split()[0],
-        help=targets,
+        help=f"{targets}; for an ONNX model, the default is onnxruntime",
     )
+    command.set_defaults(usual_target=targets.split()[0])
     _numerics(command)
     add("--rules", metavar="A,B", help="only these rules or families")
     add(
@@ -119,9 +120,9 @@ def _compile(commands: Any) -> None:
         "--output",
         required=True,
         metavar="OUT",
-        help="FILE.vmfb for IREE, FILE.py for NumPy",
+        help="FILE.vmfb for IREE, FILE.py for NumPy, FILE.onnx for ONNX Runtime",
     )
-    _search(command, "iree (the default) or numpy")
+    _search(command, "iree (the default), numpy or onnxruntime")
     add(
         "--inputs",
         metavar="X.npz",
@@ -161,7 +162,7 @@ def _programs(commands: Any) -> None:
         nargs="?",
         default="-",
         metavar="IN",
-        help="MLIR text or bytecode; by default, standard input",
+        help=f"{_MODULE}; by default, standard input",
     )
     add(
         "-o", "--output", default="-", metavar="OUT", help="by default, standard output"

@@ -6,10 +6,11 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from eqsat import files
+from eqsat import files, formats
 from eqsat import rules as catalogue
 from eqsat.errors import Error
 from eqsat.module import Module, parse
+from eqsat.targets import Default, target_for
 from eqsat.targets.target import Target
 
 
@@ -40,13 +41,15 @@ def definitions(args: Namespace) -> list[Any]:
 
 def search_options(args: Namespace) -> dict[str, Any]:
     own = definitions(args)
-    targets = {t.name: t for t in own if isinstance(t, Target)}
+    targets: dict[Any, Target] = {t.name: t for t in own if isinstance(t, Target)}
     loaded = [r for r in own if isinstance(r, catalogue.Rule)]
     named = (
         ["default", *loaded] if args.rules is None else catalogue.names_in(args.rules)
     )
     off = [f"-{name}" for names in args.disable for name in catalogue.names_in(names)]
-    target = targets.get(args.target, args.target)
+    format_ = formats.named_by(getattr(args, "input", ""))
+    name = args.target or target_for(Default(args.usual_target), format_)
+    target = targets.get(name, name)
     base = target.base if isinstance(target, Target) else target
     rules = catalogue.select([*named, *off] if named else [], loaded, base)
     # The target's own rules would join again, were they only missing from the list.

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from eqsat import files
+import numpy as np
+
+from eqsat import files, formats
 from eqsat.cli import options, terminal
 from eqsat.errors import Error
-from eqsat.module import parse, parts
+from eqsat.module import Module, check_name, parse, parts
 from eqsat.optimizing import optimize
+from eqsat.targets import TARGETS
+from eqsat.targets.target import Target
 from eqsat.validation import outputs_of
 
 
@@ -29,6 +33,28 @@ def _output(path: str) -> Iterator[BinaryIO]:
         yield file
 
 
+def _check_formats(args: Namespace, target: str | Target, prints: bool) -> None:
+    source = formats.named_by(args.input) or "mlir"
+    chosen = target if isinstance(target, Target) else TARGETS.get(target)
+    written = (chosen and chosen.format) or source
+    if source == "onnx" and (args.split_input_file or (prints and written == "onnx")):
+        raise Error(f"{args.input}: it is ONNX, and one of the options is for MLIR")
+    if chosen:
+        check_name(args.output, written)
+
+
+def _write(modules: Sequence[Module], path: str, flags: Sequence[bool]) -> None:
+    if modules[0]._onnx and path != "-":  # its weights may go to a second file
+        modules[0].save(path)
+        return
+    with _output(path) as file:
+        if modules[0]._onnx and file.isatty():
+            raise Error("an ONNX model is no text; name a file with -o")
+        for i, module in enumerate(modules):
+            file.write(b"\n// -----\n" * bool(i))
+            file.writelines(module._document.written(*flags))
+
+
 def opt(args: Namespace) -> None:
     _check(args.output)
     if args.report:
@@ -43,6 +69,8 @@ def opt(args: Namespace) -> None:
     if args.inputs:
         inputs = files.read_arrays(args.inputs, "input")
         settings["inputs"] = {args.function: inputs} if args.function else inputs
+    flags = args.mlir_print_op_generic, args.mlir_print_debuginfo, args.emit_bytecode
+    _check_formats(args, settings["target"], any(flags))
     data, name = options.read(args.input)
     modules = parts(data, name) if args.split_input_file else [parse(data, name)]
     del data
@@ -50,12 +78,8 @@ def opt(args: Namespace) -> None:
         optimize(module, apply=args.apply, validate=not args.no_validate, **settings)
         for module in modules
     ]
-    flags = args.mlir_print_op_generic, args.mlir_print_debuginfo, args.emit_bytecode
     try:
-        with _output(args.output) as file:
-            for i, result in enumerate(results):
-                file.write(b"\n// -----\n" * bool(i))
-                file.writelines(result.module._document.written(*flags))
+        _write([result.module for result in results], args.output, flags)
     finally:  # whichever cannot be written, the other is not lost
         for path in args.report:
             report.save(report.joined([r.report() for r in results]), path)
@@ -66,11 +90,17 @@ def opt(args: Namespace) -> None:
 def run(args: Namespace) -> None:
     _check(args.output)
     options.definitions(args)
-    program = options.module_at(args.input)._program
+    module = options.module_at(args.input)
     inputs = files.read_arrays(args.inputs, "input") if args.inputs else []
-    outputs = outputs_of(
-        program, program.name_of(args.function), inputs, max_steps=None
-    )
+    name = module._name_of(args.function)
+    if module._onnx:
+        outputs = module.run(*inputs)
+    else:
+        outputs = outputs_of(module._program, name, inputs, max_steps=None)
+    if args.output and not all(
+        isinstance(x, np.ndarray) and x.dtype != object for x in outputs
+    ):
+        raise Error(f"{args.output}: an .npz file holds only tensors of numbers")
     if args.output:
         with _output(args.output) as file:
             files.put_arrays(file, output=outputs)

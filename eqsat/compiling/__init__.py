@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat import files, progress
+from eqsat import files, formats, progress
 from eqsat import rules as catalogue
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
@@ -26,23 +26,25 @@ from eqsat.compiling.contest import Contest
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
 from eqsat.compiling.subject import Reference, Subject, is_tensor
+from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, load
 from eqsat.pipeline.settings import amount, numerics_of
-from eqsat.targets import TARGETS, find_target
+from eqsat.targets import TARGETS, Default, find_target, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
 from eqsat.targets.target import Target
 from eqsat.validation import limit_for
 
 MAX_THREADS = 64
+_IREE = Default("iree")
 
 
 def compile(
     model: Any,
     /,
     *examples: Any,
-    target: str | Target = "iree",
+    target: str | Target = _IREE,
     threads: int | None = None,
     dynamic_shapes: Any = None,
     measure: bool = True,
@@ -63,7 +65,14 @@ def compile(
 
     `model` is a `torch.nn.Module`, an `ExportedProgram`, a `Module` or a path. It is
     followed by example arguments, and any keyword that is not eqsat's is one of those.
+    For an ONNX model, the default target is "onnxruntime".
     """
+    if isinstance(model, str | os.PathLike):
+        target = target_for(target, formats.named_by(str(model)))
+    else:
+        target = target_for(
+            target, model._document.format if isinstance(model, Module) else None
+        )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
     backend, threads = backend_of(chosen), _threads(threads)
     numerics_of(numerics, tolerance)
@@ -124,10 +133,8 @@ def _compiled(
     optimizer = Optimizer(subject, target, options, example)
     bench.references += subject.others()
     # A back end rounds in its own way, so even exact numerics get the usual tolerance.
-    limit = limit_for(
-        optimizer.module._program.entry(subject.function),
-        numerics_of("relaxed", options["tolerance"]),
-    )
+    numerics = numerics_of("relaxed", options["tolerance"])
+    limit = _limit(optimizer.module, subject.function, numerics)
     pool = ThreadPoolExecutor(1)
     try:
         result, program, outcome = Contest(bench, optimizer, limit, pool).run(measure)
@@ -139,6 +146,14 @@ def _compiled(
     if key:
         cache.put(key, program.path, outcome)
     return finished(program, outcome, lambda: result)
+
+
+def _limit(module: Module, function: str, numerics: Numerics) -> float:
+    if not module._onnx:
+        return limit_for(module._program.entry(function), numerics)
+    from eqsat.validation import sessions
+
+    return sessions.limit_for(module._onnx.read()[function], numerics)
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -185,9 +200,12 @@ def _subject(
             raise Error(
                 "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
             )
-        return ModuleSubject(
-            model if isinstance(model, Module) else load(model), args, function
-        )
+        module = model if isinstance(model, Module) else load(model)
+        if not module._onnx:
+            return ModuleSubject(module, args, function)
+        from eqsat.compiling.onnx_subject import OnnxSubject
+
+        return OnnxSubject(module._onnx, args, function)
     torch = sys.modules.get("torch")
     if not (
         torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)

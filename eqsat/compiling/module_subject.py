@@ -39,8 +39,8 @@ class ModuleSubject:
         yield self.function.encode(errors="replace")
         yield from self._module._document.written()
 
-    def module(self) -> Module:
-        return self._module
+    def module(self, format_: str) -> Module:
+        return self._module._in_format(format_)
 
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = [array_from(x, f"input {i}") for i, x in enumerate(given)]

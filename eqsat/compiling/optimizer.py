@@ -31,14 +31,15 @@ class Optimizer:
         options: Mapping[str, Any],
         example: Reference,
     ) -> None:
-        self.module, self._target = subject.module(), target
+        self.module, self._target = subject.module(target.format), target
         self._key = "rules" if options.get("apply") is None else "apply"
         self._rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {
             **options,
             "inputs": {subject.function: example.inputs},
         }
-        self.can_tune = not options.get("tune") and self._key == "rules"
+        tunable = self._key == "rules" and target.format != "onnx"
+        self.can_tune = tunable and not options.get("tune")
         self._tuner = functools.cache(lambda: Tuner(target, only_slow=True))
         self._layers: list[Value] = []
 

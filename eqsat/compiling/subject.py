@@ -32,7 +32,8 @@ class Subject(Protocol):
     def fingerprint(self) -> Iterable[bytes | memoryview]:
         """All that the model's results depend on."""
 
-    def module(self) -> Module: ...
+    def module(self, format_: str) -> Module:
+        """The model, in the format that a target takes."""
 
     def example(self) -> Reference: ...
 

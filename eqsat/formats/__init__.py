@@ -13,10 +13,11 @@ from typing import Any, Protocol
 
 from eqsat.errors import Error
 from eqsat.extract.dialect import Dialect
+from eqsat.formats.onnx import require_onnx
 from eqsat.ir.graph import Graph
 
 #: The folder for each ending of a file's name. Any other file is taken for the first.
-_FOLDERS = {".mlir": "mlir"}
+_FOLDERS = {".mlir": "mlir", ".onnx": "onnx"}
 
 #: Whether a target takes an op of the source, given by its node's tag, as it is.
 Keeps = Callable[[Any], bool]
@@ -30,6 +31,7 @@ class Document(Protocol):
     """An immutable program, as its format holds it."""
 
     name: str  #: stands for the file in messages
+    format: str  #: the name of its folder
 
     @property
     def root(self) -> Any:
@@ -60,9 +62,16 @@ class Document(Protocol):
         """The contents of its file, in pieces."""
 
 
+def named_by(name: str) -> str | None:
+    """The format that a file's name calls for, if it does for any."""
+    return _FOLDERS.get(PurePath(name).suffix.lower())
+
+
 def parse(data: bytes, name: str) -> Document:
     """A file's contents, in the format that its name calls for."""
-    folder = _FOLDERS.get(PurePath(name).suffix) or next(iter(_FOLDERS.values()))
+    folder = named_by(name) or next(iter(_FOLDERS.values()))
+    if folder == "onnx":
+        require_onnx(f"{name}: reading it")
     found: Document = importlib.import_module(f"{__name__}.{folder}.document").parse(
         data, name
     )

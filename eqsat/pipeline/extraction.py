@@ -21,6 +21,7 @@ from eqsat.extract.solve import solve
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Op, Value, postorder
 from eqsat.ops.arithmetic import nan_unless_finite
+from eqsat.ops.movement import transpose
 from eqsat.pipeline import guards
 from eqsat.pipeline.settings import Settings
 
@@ -96,9 +97,15 @@ class Extraction:
     def _unused_constants(self) -> set[int]:
         """The heads of constants that no e-node of a chosen e-class reads."""
         snapshot = self.snapshot
-        near = {
-            c for n in snapshot.nodes if n.eclass in self.choice for c in n.children
-        }
+        # An op that is chosen in one layout stands for its forms in the others too.
+        chosen = set(self.choice)
+        chosen.update(
+            child
+            for i, n in enumerate(snapshot.nodes)
+            if n.eclass in self.choice and self.op_of(i) is transpose
+            for child in n.children
+        )
+        near = {c for n in snapshot.nodes if n.eclass in chosen for c in n.children}
         atoms = (
             (c, snapshot.atom(c)) for c in range(len(snapshot.infos)) if c not in near
         )

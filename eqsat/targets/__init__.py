@@ -15,7 +15,7 @@ from eqsat.targets.generic import LINALG, PORTABLE
 from eqsat.targets.profile import rates_for
 from eqsat.targets.target import Target
 
-_FOLDERS = ("numpy", "iree")
+_FOLDERS = ("numpy", "iree", "onnxruntime")
 
 TARGETS: dict[str, Target] = {"portable": PORTABLE, "linalg": LINALG} | {
     name: importlib.import_module(f"{__name__}.{name}.target").TARGET
@@ -23,6 +23,17 @@ TARGETS: dict[str, Target] = {"portable": PORTABLE, "linalg": LINALG} | {
 }
 #: The targets whose costs are fitted to a CPU.
 MODELS = {name: target.model for name, target in TARGETS.items() if target.model}
+
+
+class Default(str):
+    """The name of a target that nobody chose, and so gives way to a format's own."""
+
+
+def target_for(target: str | Target, format_: str | None) -> str | Target:
+    """The target to use, for a program in this format."""
+    if not isinstance(target, Default):
+        return target
+    return "onnxruntime" if format_ == "onnx" else str(target)
 
 
 def find_target(name: str, profile: PathLike | None = None) -> Target:

@@ -12,6 +12,7 @@ import numpy as np
 
 from eqsat.errors import Error
 from eqsat.files import PathLike
+from eqsat.formats import Document
 from eqsat.ir.types import Array
 
 #: A compiled function. Its results are new arrays, and it leaves its inputs alone.
@@ -20,6 +21,8 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 
 class Writable(Protocol):
     """A module, as far as a back end needs it."""
+
+    _document: Document
 
     def save(self, path: PathLike, *, generic: bool = False) -> None: ...
 

@@ -28,4 +28,5 @@ LINALG = replace(
     dialect=write.LINALG,
     keeps=_no_tosa,
     passes=_passes,
+    format="mlir",
 )

@@ -25,3 +25,5 @@ class Target(Pricing):
     model: Model | None = None
     #: What compiles and runs a program for this target, if anything does.
     backend: Backend | None = None
+    #: The only format that it takes, if it does not take all.
+    format: str = ""

@@ -41,6 +41,10 @@ class Tuner:
             raise Error(
                 f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}"
             )
+        if target.format == "onnx":
+            raise Error(
+                f"{target.name} cannot be tuned; `compile` measures a whole model"
+            )
         self._target, self._only_slow = target, only_slow
         self._cache = Cache(profile.cache_folder() / "tuning.sqlite")
         self._machine = f"{profile.host_name()}, {target.backend.versions()[0]}"

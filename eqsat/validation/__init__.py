@@ -18,6 +18,7 @@ from eqsat.errors import Error, Unsupported
 from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
+from eqsat.module import Module
 from eqsat.targets.numpy.lowering import Program
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.validation.inputs import Trial
@@ -85,12 +86,28 @@ class Validator:
     ) -> Comparison:
         """`blocks` are those of the input, each with the new terms for its own."""
         _log.info("validating @%s", name)
-        whole = self._whole(name, Subject(other, name))
+        return self._with_places(name, self._whole(name, Subject(other, name)), blocks)
+
+    def check(
+        self,
+        name: str,
+        output: Module,
+        blocks: Sequence[tuple[Graph, Mapping[Value, Value]]] = (),
+    ) -> Comparison:
+        """`compare`, for a module in the format of the input."""
+        return self.compare(name, output._program, blocks)
+
+    def _with_places(
+        self,
+        name: str,
+        whole: Comparison,
+        blocks: Sequence[tuple[Graph, Mapping[Value, Value]]],
+    ) -> Comparison:
         if whole.fault:
             return whole
         changed = [b for block in blocks if (b := Places(*block, self._numerics))]
         findings: list[tuple[int, Finding]] = []
-        reference, given = self._references[name], self._given.get(name)
+        reference, given = self._references.get(name), self._given.get(name)
         once = (
             not whole.note and isinstance(reference, Reference) and len(reference) == 1
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch_mlir import ir
@@ -16,15 +17,18 @@ from eqsat.formats import Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
 from eqsat.formats.mlir.emitter import MlirDialect, quoted
-from eqsat.formats.mlir.program import Operation
+from eqsat.formats.mlir.program import MlirType, Operation
 from eqsat.formats.mlir.read import Reader
 from eqsat.formats.mlir.splice import Splicer
 from eqsat.formats.mlir.write import DIALECTS, Writer
-from eqsat.ir.graph import Graph
+from eqsat.ir.graph import Graph, Status
+from eqsat.ir.value import Value
 
 
 class MlirDocument:
     """An immutable module. Its weights are held apart, in `blobs`."""
+
+    format = "mlir"
 
     def __init__(self, module: Any, name: str, weights: Sequence[blobs.Blob]) -> None:
         self._module = module
@@ -136,6 +140,31 @@ def parse(data: bytes, name: str) -> MlirDocument:
     """Read text or bytecode, of this MLIR or another."""
     module, weights = parser.read(data, name)
     return MlirDocument(module, name, weights)
+
+
+def function_of(
+    inputs: Sequence[Value],
+    results: Sequence[Value],
+    dialect: Dialect,
+    name: str,
+    file: str,
+    fuse: bool = False,
+) -> MlirDocument:
+    """A function of these leaves. The sizes of input i have symbols of source i."""
+    arguments = ", ".join(
+        f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
+    )
+    names = ", ".join(f"%r{i}" for i in range(len(results)))
+    types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
+    text = (
+        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n"
+        f'{names} = "eqsat.results"() : () -> ({types})\nreturn {names} : {types} }}'
+    )
+    document = parse(text.encode(), file)
+    [graph] = document.read().values()
+    node = replace(graph.nodes[0], status=Status.OPEN, results=tuple(results))
+    graph = replace(graph, inputs=tuple(inputs), nodes=(node,), results=tuple(results))
+    return document.write({name: graph}, dialect, [name] * fuse)[0]
 
 
 def _index_conditions(root: Any) -> None:

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
 from torch_mlir import ir
 from torch_mlir.dialects.torch import register_dialect
 from torch_mlir.extras import fx_importer
@@ -18,7 +16,12 @@ from torch_mlir.passmanager import PassManager
 from eqsat.errors import Error
 from eqsat.formats.torch.repairs import repair
 from eqsat.formats.torch.tensors import as_array
-from eqsat.formats.torch.tracing import Trace, exporting, user_inputs
+from eqsat.formats.torch.tracing import (
+    Trace,
+    drop_constant_inputs,
+    exporting,
+    require_pure,
+)
 
 PIPELINES = {
     "linalg": "torch-backend-to-linalg-on-tensors-backend-pipeline",
@@ -71,8 +74,8 @@ class _Weights(fx_importer.FxImporterHooks):  # type: ignore[misc]
 def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
     with exporting(trace.name, "torch-mlir"):
         program = trace.program.run_decompositions(decompositions)
-        _require_pure(program, trace.name)
-        _drop_constant_inputs(program)
+        require_pure(program, trace.name)
+        drop_constant_inputs(program)
         repair(program.graph)
         # torch-mlir looks for every buffer in the state dict, which lacks some.
         program._state_dict = {**program.constants, **program.state_dict}
@@ -85,26 +88,3 @@ def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
         PassManager.parse(passes, context).run(importer.module_op)
         text: bytes = importer.module_op.get_asm(binary=True, assume_verified=True)
         return text
-
-
-def _require_pure(program: ExportedProgram, name: str) -> None:
-    for spec in program.graph_signature.output_specs:
-        if spec.kind is OutputKind.USER_INPUT_MUTATION:
-            raise Error(
-                f"{name} writes to one of its arguments, which eqsat never does"
-            )
-        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
-            state = str(spec.target).removeprefix("model.")
-            raise Error(
-                f"{name} changes its own {state} at each call;"
-                " if it is in training mode, call .eval() first"
-            )
-
-
-def _drop_constant_inputs(program: ExportedProgram) -> None:
-    """A flag, a number or None was traced as a constant, and is no input."""
-    for node in user_inputs(program):
-        if not isinstance(node.meta.get("val"), torch.Tensor):
-            if node.users:
-                raise Error("only a tensor's sizes can be dynamic, and not a number")
-            program.graph.erase_node(node)

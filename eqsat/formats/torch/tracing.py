@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
-from torch.export.graph_signature import InputKind
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from eqsat.errors import Error
@@ -185,3 +185,26 @@ def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
         for node, spec in zip(placeholders, specs, strict=True)
         if spec.kind is InputKind.USER_INPUT
     ]
+
+
+def require_pure(program: ExportedProgram, name: str) -> None:
+    for spec in program.graph_signature.output_specs:
+        if spec.kind is OutputKind.USER_INPUT_MUTATION:
+            raise Error(
+                f"{name} writes to one of its arguments, which eqsat never does"
+            )
+        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+            state = str(spec.target).removeprefix("model.")
+            raise Error(
+                f"{name} changes its own {state} at each call;"
+                " if it is in training mode, call .eval() first"
+            )
+
+
+def drop_constant_inputs(program: ExportedProgram) -> None:
+    """A flag, a number or None was traced as a constant, and is no input."""
+    for node in user_inputs(program):
+        if not isinstance(node.meta.get("val"), torch.Tensor):
+            if node.users:
+                raise Error("only a tensor's sizes can be dynamic, and not a number")
+            program.graph.erase_node(node)

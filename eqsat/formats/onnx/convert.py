@@ -1,0 +1,75 @@
+"""An ONNX model as MLIR, for the targets that take nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+
+import onnx
+from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
+
+from eqsat.errors import Declined, Error, Unsupported
+from eqsat.formats import Unwritable
+from eqsat.formats.mlir import document as mlir
+from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.onnx.read import MAIN, Reader
+from eqsat.formats.onnx.storage import MAX_BYTES, Stored
+from eqsat.ir.types import OPAQUE
+from eqsat.ir.value import postorder
+from eqsat.ops.constants import leaf
+
+_PIPELINE = (
+    "builtin.module(torch-onnx-to-torch-backend-pipeline,"
+    " torch-backend-to-linalg-on-tensors-backend-pipeline)"
+)
+
+
+def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
+    """A `main` in Linalg. An input that has a default becomes that constant."""
+    model = stored.copy()
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    for i in reversed(range(len(model.graph.input))):
+        if model.graph.input[i].name in defaults:
+            del model.graph.input[i]
+    stored = Stored(model, stored.blobs)
+    graph = Reader(stored, name, seals=False).graph()
+    terms = postorder(graph.results, constants=False)
+    unknown = {t for t in terms if t.op is leaf}.difference(graph.inputs)
+    if not unknown and all(x.type != OPAQUE for x in graph.inputs) and graph.results:
+        with contextlib.suppress(Unwritable, Unsupported, Declined):
+            return mlir.function_of(graph.inputs, graph.results, LINALG, MAIN, name)
+    try:
+        return mlir.parse(_imported(stored), name)
+    except Exception as error:  # the importer raises many kinds
+        found = re.search(r"\"onnx\.(\w+)\"", str(error))
+        labels = (n.label for n in graph.nodes if not unknown.isdisjoint(n.results))
+        what = found[1] if found else ", ".join(dict.fromkeys(labels)) or "its types"
+        raise Error(
+            f"{name}: neither eqsat nor torch-mlir can state {what} in Linalg;"
+            " the target onnxruntime takes any model"
+        ) from error
+
+
+def _imported(stored: Stored) -> bytes:
+    """By torch-mlir's importer, which knows more ops but needs every weight in memory."""
+    from torch_mlir.dialects import torch
+    from torch_mlir.extras import onnx_importer
+
+    if stored.size > MAX_BYTES:
+        raise Unsupported("it is too large")
+    model = onnx.ModelProto.FromString(b"".join(stored.whole()))
+    model.graph.name = MAIN
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    context = ir.Context()
+    context.enable_multithreading(False)
+    torch.register_dialect(context)
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=context).operation
+    with contextlib.redirect_stderr(io.StringIO()):
+        onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
+    module.verify()
+    PassManager.parse(_PIPELINE, context).run(module)
+    text: bytes = module.get_asm(binary=True, assume_verified=True)
+    return text

@@ -1,0 +1,271 @@
+"""How each term is spelled in standard ops that mean the same in every opset from 11."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import Unsupported, require
+from eqsat.extract.dialect import Dialect
+from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, planar, prelu
+from eqsat.ir.graph import kept
+from eqsat.ir.registry import Registry
+from eqsat.ir.sizes import Dim, is_static, static
+from eqsat.ir.types import F32, Array
+from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops import movement as mv
+from eqsat.ops import products as pr
+from eqsat.ops.constants import is_zero, splat_of
+from eqsat.ops.reductions import pool
+from eqsat.ops.winograd import Tile, winograd_input, winograd_output
+
+#: An operand of a new node: a value's name, a term, or the elements of a constant.
+Operand = str | Value | Array | Sequence[int]
+_END = (1 << 63) - 1
+
+
+class Emitter:
+    """Adds nodes to a graph. This one adds none, and so tries whether a term can be."""
+
+    opset = 11
+
+    def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
+        """Add a node, and give the name of its result."""
+        return ""
+
+    def reshaped(self, x: Operand, shape: Sequence[Dim]) -> str:
+        require(0 not in shape, "a size of 0 would stand for the operand's")
+        sizes = [n if isinstance(n, int) else -1 for n in shape]
+        require(sizes.count(-1) < 2, "it has several dynamic sizes")
+        return self("Reshape", x, sizes)
+
+
+SPELLINGS: Registry[Op[...], Callable[[Emitter, Value], str]] = Registry()
+#: The ops that are one node on their operands.
+PLAIN: dict[Op[...], str] = {
+    ew.add: "Add",
+    ew.sub: "Sub",
+    ew.mul: "Mul",
+    ew.div: "Div",
+    ew.maximum: "Max",
+    ew.minimum: "Min",
+    ew.negate: "Neg",
+    ew.absolute: "Abs",
+    ew.sqrt: "Sqrt",
+    ew.exp: "Exp",
+    ew.log: "Log",
+    ew.tanh: "Tanh",
+    ew.erf: "Erf",
+    ew.sigmoid: "Sigmoid",
+    ew.floor: "Floor",
+    ew.ceil: "Ceil",
+    ew.round_even: "Round",
+    pr.matmul: "MatMul",
+}
+
+
+@SPELLINGS.of(*PLAIN)
+def _plain(e: Emitter, v: Value) -> str:
+    if v.op is ew.maximum:
+        for x, bound in (v.args, v.args[::-1]):
+            if x.shape == v.shape and is_zero(bound):
+                return e("Relu", x)
+    return e(PLAIN[v.op], *v.args)
+
+
+@SPELLINGS.of(ew.clamp)
+def _clip(e: Emitter, v: Value) -> str:
+    x, *bounds = v.args
+    require(all(b.type.size == 1 for b in bounds), "a bound varies")
+    return e(
+        "Clip",
+        x,
+        *(mv.reshape(b, ()) if b.is_constant else e("Reshape", b, []) for b in bounds),
+    )
+
+
+@SPELLINGS.of(prelu)
+def _prelu(e: Emitter, v: Value) -> str:
+    x, slope = v.args
+    if (alpha := splat_of(slope)) is not None:
+        return e("LeakyRelu", x, alpha=alpha)
+    return e("PRelu", x, slope)
+
+
+@SPELLINGS.of(mv.transpose)
+def _transpose(e: Emitter, v: Value) -> str:
+    return e("Transpose", *v.args, perm=v.perm)
+
+
+@SPELLINGS.of(mv.reshape)
+def _reshape(e: Emitter, v: Value) -> str:
+    [x] = v.args
+    dynamic = sum(not is_static([n]) for n in v.shape)
+    if dynamic < 2 or [n for n in x.shape if n != 1] != [n for n in v.shape if n != 1]:
+        return e.reshaped(x, v.shape)
+    found: Any = x
+    for op_type, shape in (("Squeeze", x.shape), ("Unsqueeze", v.shape)):
+        if axes := [i for i, n in enumerate(shape) if n == 1]:
+            newer = e.opset >= 13
+            found = e(op_type, found, axes) if newer else e(op_type, found, axes=axes)
+    return str(found)
+
+
+@SPELLINGS.of(mv.broadcast)
+def _expand(e: Emitter, v: Value) -> str:
+    [x] = v.args
+    sizes = [1 if n == m else m for n, m in zip(x.shape, v.shape, strict=True)]
+    return e("Expand", x, static(sizes))
+
+
+@SPELLINGS.of(mv.slice_)
+def _slice(e: Emitter, v: Value) -> str:
+    [x], rows = v.args, []
+    spans = zip(x.shape, v.starts, v.shape, mv.steps_of(v), strict=True)
+    for axis, (n, start, size, step) in enumerate(spans):
+        if (start, size, step) != (0, n, 1):
+            end = start + (size - 1) * step + 1 if size != 0 else start
+            if not is_static([end]):  # it must be a fixed way from the far end
+                end = int(end - n) or _END
+            rows.append(static([start, end, axis, step]))
+    return e("Slice", x, *zip(*rows, strict=True))
+
+
+@SPELLINGS.of(mv.reverse)
+def _reverse(e: Emitter, v: Value) -> str:
+    return e("Slice", *v.args, [-1], [-_END], [v.axis], [-1])
+
+
+@SPELLINGS.of(mv.pad)
+def _pad(e: Emitter, v: Value) -> str:
+    require(not v.interior, "it pads between elements")
+    require(0 not in v.args[0].shape, "it is empty")
+    return e("Pad", v.args[0], static([*v.low, *v.high]), v.args[1])
+
+
+@SPELLINGS.of(mv.concat)
+def _concat(e: Emitter, v: Value) -> str:
+    return e("Concat", *v.args, axis=v.axis)
+
+
+@SPELLINGS.of(mv.take)
+def _gather(e: Emitter, v: Value) -> str:
+    return e("Gather", *v.args, v.indices, axis=v.axis)
+
+
+def _pads_within(x: Value, v: Value) -> bool:
+    """Whether x is a padding that the maximum v can do itself."""
+    if x.op is not mv.pad or x.interior or not is_static(x.low + x.high):
+        return False
+    narrow = all(max(a, b) < k for a, b, k in zip(x.low, x.high, v.window, strict=True))
+    return narrow and max(v.dilations) == 1 and splat_of(x.args[1]) == -np.inf
+
+
+@SPELLINGS.of(pool)
+def _max_pool(e: Emitter, v: Value) -> str:
+    require(v.combine is ew.maximum and v.rank == 4, "it is no maximum over an image")
+    require(v.window[:2] == v.strides[:2] == (1, 1), "it pools the batch or channels")
+    geometry = {"strides": v.strides[2:], "dilations": v.dilations[2:]}
+    [x] = v.args
+    if _pads_within(x, v) and not any(x.low[:2] + x.high[:2]):
+        x, geometry["pads"] = x.args[0], x.low[2:] + x.high[2:]
+    return e("MaxPool", x, kernel_shape=v.window[2:], **geometry)
+
+
+@SPELLINGS.of(planar)
+def _convolution(e: Emitter, v: Value) -> str:
+    x, w = v.args[:2]
+    strides, dilations, padding = (part[4 - v.rank :] for part in v.window)
+    low, high = zip(*padding, strict=True)
+    own: dict[str, Any]
+    if v.label == "Conv":
+        own = {"pads": [*low, *high], "group": int(x.shape[1]) // int(w.shape[1])}
+    else:
+        crops = [max(-n, 0) for n in (*low, *high)]
+        own = {"pads": crops, "output_padding": [max(n, 0) for n in high]}
+    own |= {"strides": strides, "dilations": dilations}
+    return e(v.label, *v.args, kernel_shape=static(w.shape[2:]), **own)
+
+
+# Winograd's transforms keep each pixel as a row. Then one Gather cuts out all the tiles,
+# another puts them back, and the rest is products with small matrices on the left.
+
+
+def _transformed(e: Emitter, x: str, rows: Array, columns: Array) -> str:
+    """Apply a matrix to each of the first two axes of x, given in any shape."""
+    if rows.size > 1:
+        x = e("MatMul", rows.astype(np.float32), e("Reshape", x, [rows.shape[1], -1]))
+    if columns.size > 1:
+        lines = e("Reshape", x, [len(rows), columns.shape[1], -1])
+        x = e("MatMul", columns.astype(np.float32), lines)
+    return x
+
+
+def _positions(tile: Tile, count: int) -> Array:
+    """For each place in a tile and each tile, the pixel along one axis."""
+    return np.add.outer(np.arange(tile.alpha), tile.m * np.arange(count))
+
+
+@SPELLINGS.of(winograd_input)
+def _winograd_input(e: Emitter, v: Value) -> str:
+    [x], (a, b) = v.args, v.tiles
+    (n, h, w, c), (down, across) = x.shape, static(v.shape[2:4])
+    pixels = x if n == 1 else e("Transpose", x, perm=(1, 2, 0, 3))
+    ys, xs = _positions(a, down), _positions(b, across)
+    index = ys[:, None, :, None] * int(w) + xs[None, :, None, :]
+    tiles = e("Gather", e.reshaped(pixels, (int(h * w), n * c)), index.ravel())
+    return e.reshaped(_transformed(e, tiles, a.bt, b.bt), v.shape)
+
+
+@SPELLINGS.of(winograd_output)
+def _winograd_output(e: Emitter, v: Value) -> str:
+    (y, bias), (a, b), (n, h, w, f) = v.args, v.tiles, v.shape
+    down, across = static(y.shape[2:4])
+    tiles = _transformed(
+        e, e.reshaped(y, (a.alpha * b.alpha, *y.shape[2:])), a.at, b.at
+    )
+    index = np.arange(int(h * w)).reshape(a.m, b.m, down, across).transpose(2, 0, 3, 1)
+    pixels = e("Gather", e.reshaped(tiles, (h * w, n * f)), index.ravel())
+    if n == 1:
+        image = e.reshaped(pixels, v.shape)
+    else:
+        image = e("Transpose", e.reshaped(pixels, (h, w, n, f)), perm=(2, 0, 1, 3))
+    return image if is_zero(bias) else e("Add", image, bias)
+
+
+def lower(v: Value) -> Value:
+    if v.op is kept:
+        return v
+    # Which other types an op takes differs by opset, and again by runtime.
+    require(all(x.element is F32 for x in (v, *v.args)), "it is not in f32")
+    if v.op in (*pr.CONVOLUTIONS, pr.conv_transpose):
+        return as_planar(v)
+    if v.op is pool and v.rank == 4 and (v.window[1], v.strides[1]) != (1, 1):
+        require(v.window[::3] == v.strides[::3] == (1, 1), "it pools the channels")
+        geometry = ([part[i] for i in TO_NCHW] for part in v.attrs[1:])
+        [x] = v.args
+        image = mv.transpose(x, TO_NCHW)
+        if _pads_within(x, v):
+            low, high = ([side[i] for i in TO_NCHW] for side in (x.low, x.high))
+            image = mv.pad(mv.transpose(x.args[0], TO_NCHW), x.args[1], low, high)
+        planes = pool(image, v.combine, *geometry)
+        return mv.transpose(planes, TO_NHWC)
+    if v.op not in SPELLINGS:
+        raise Unsupported(f"ONNX has no {v.op.name}")
+    SPELLINGS[v.op](Emitter(), v)
+    return v
+
+
+def mend(v: Value) -> Value:
+    """Join the transposes that lowering has put side by side."""
+    if v.op is mv.transpose and v.args[0].op is mv.transpose:
+        inner = v.args[0]
+        joined = mv.transpose(inner.args[0], [inner.perm[i] for i in v.perm])
+        return v if joined.op is mv.reshape and not is_static(v.shape) else joined
+    return v
+
+
+ONNX = Dialect("onnx", lower, mend=mend, priced_lowered=True)

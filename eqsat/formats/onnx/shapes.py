@@ -1,0 +1,103 @@
+"""The types of a graph's values, as far as they follow from those of its inputs.
+
+Nothing else that a model declares is trusted. Runtimes check neither its `value_info`,
+which is often stale, nor that two sizes of one name are equal.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+
+import onnx
+from onnx import ModelProto, TypeProto
+
+from eqsat.formats.onnx import protos
+from eqsat.formats.onnx.checks import schema_of
+from eqsat.formats.onnx.lift import ELEMENTS
+from eqsat.ir.sizes import Dim, Size, Symbol
+from eqsat.ir.types import OPAQUE, Type
+
+
+def _inferred(model: ModelProto) -> dict[str, TypeProto]:
+    graph, opset, numbers = model.graph, protos.opset_of(model), itertools.count()
+    inputs = {x.name for x in graph.input}
+    # An initializer that is also an input is only a default.
+    for i in reversed(range(len(graph.initializer))):
+        if graph.initializer[i].name in inputs:
+            del graph.initializer[i]
+    own = {(f.domain, f.name) for f in model.functions}
+    unknown = {
+        name
+        for node in graph.node
+        if not schema_of(node, opset) and (node.domain, node.op_type) not in own
+        for name in node.output
+    }
+    declared = [x for x in (*graph.value_info, *graph.output) if x.name in unknown]
+    for value in (*graph.input, *declared):
+        for dim in value.type.tensor_type.shape.dim:
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                dim.dim_param = f"size {next(numbers)}"
+    for body in (graph, *protos.nested(graph.node)):
+        inner = () if body is graph else body.input
+        for value in (*inner, *body.value_info, *body.output):
+            if value.name not in unknown and value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    del graph.output[:]
+    graph.value_info.extend(declared)
+    with contextlib.suppress(
+        Exception
+    ):  # it raises many kinds, for what it cannot follow
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    return {x.name: x.type for x in (*graph.value_info, *graph.input)}
+
+
+class Shapes:
+    """Gives each dynamic size a symbol. Those of input i have the source i."""
+
+    def __init__(self, model: ModelProto) -> None:
+        """`model` is used up."""
+        self._types = _inferred(model)
+        self._sizes: dict[str, Dim] = {}
+        self._sources = itertools.count()
+
+    def _dims(self, name: str) -> list[int | str] | None:
+        tensor = self._types.get(name, TypeProto()).tensor_type
+        if not tensor.HasField("shape") or tensor.elem_type not in ELEMENTS:
+            return None
+        return [
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param
+            for d in tensor.shape.dim
+        ]
+
+    def type_of(self, name: str) -> Type:
+        source, dims = next(self._sources), self._dims(name)
+        if dims is None:
+            return OPAQUE
+        shape: list[Dim] = []
+        for axis, n in enumerate(dims):
+            own = Size.of(Symbol(source, axis))
+            shape.append(
+                n
+                if isinstance(n, int)
+                else self._sizes.setdefault(n, own)
+                if n
+                else own
+            )
+        return Type(tuple(shape), ELEMENTS[self._types[name].tensor_type.elem_type])
+
+    def agrees(self, name: str, type_: Type) -> bool:
+        """Whether a term may be this value. If so, its sizes stand for ONNX's names."""
+        if (dims := self._dims(name)) is None:
+            return True
+        pairs = list(zip(dims, type_.shape, strict=False))
+        known = all(
+            n == m for n, m in pairs if isinstance(n, int) and isinstance(m, int)
+        )
+        element = ELEMENTS[self._types[name].tensor_type.elem_type]
+        if not known or (len(dims), element) != (type_.rank, type_.element):
+            return False
+        for n, size in pairs:
+            if n and isinstance(n, str):
+                self._sizes.setdefault(n, size)
+        return True

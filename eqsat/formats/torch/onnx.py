@@ -1,0 +1,32 @@
+"""A traced model as ONNX, by PyTorch's own exporter."""
+
+from __future__ import annotations
+
+import logging
+
+import torch
+
+from eqsat.formats.onnx import require_onnx
+from eqsat.formats.torch.tracing import Trace, exporting, require_pure
+
+_log = logging.getLogger(__name__)
+
+
+def onnx_of(trace: Trace) -> bytes:
+    """The model, whose inputs are the tensors among the arguments, in order."""
+    require_onnx("exporting a PyTorch model to ONNX", "onnxscript")
+    _log.info("exporting %s to ONNX", trace.name)
+    # It warns of every optional package that is missing.
+    chatter = logging.getLogger("torch.onnx")
+    level = chatter.level
+    chatter.setLevel(logging.ERROR)
+    try:
+        with exporting(trace.name, "PyTorch's ONNX exporter"):
+            program = trace.program.run_decompositions({})
+            require_pure(program, trace.name)
+            exported = torch.onnx.export(program, verbose=False)
+            assert exported
+            data: bytes = exported.model_proto.SerializeToString()
+            return data
+    finally:
+        chatter.setLevel(level)

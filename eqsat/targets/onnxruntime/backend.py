@@ -1,0 +1,28 @@
+"""Runs a module on ONNX Runtime, as one .onnx file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqsat import files
+from eqsat.targets.backend import Backend, Runner, Writable
+from eqsat.targets.onnxruntime.runtime import Session
+
+
+def _build(module: Writable, path: Path, _: Collection[np.dtype[Any]]) -> None:
+    # Files are copied under other names, which a model's external data would not survive.
+    with files.replacing(path) as file:
+        file.writelines(module._document.written())
+
+
+def _load(path: Path, function: str, threads: int) -> Runner:
+    return Session(path, threads)
+
+
+BACKEND = Backend(
+    "ONNX Runtime", (".onnx",), ("onnxruntime", "onnx"), "onnx", (_build,), _load
+)

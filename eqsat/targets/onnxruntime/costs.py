@@ -1,0 +1,183 @@
+"""What each op costs on ONNX Runtime, with its own optimizations on.
+
+It runs a chain of convolutions in a blocked layout (NCHWc), and fuses each one's
+activation and residual into it. Here such a chain is `planar` ops with nothing between
+them, and the copies into and out of the blocked layout are the transposes at its ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from eqsat.extract.work import Model, Work, beyond_cache, count, nbytes, sizes, traffic
+from eqsat.formats.onnx.ops import planar, prelu
+from eqsat.ir.value import Value
+from eqsat.ops import movement as mv
+from eqsat.ops import products as pr
+from eqsat.ops.arithmetic import KINDS, clamp, maximum
+from eqsat.ops.reductions import pool
+from eqsat.ops.resampling import interpolate
+from eqsat.ops.winograd import winograd_input, winograd_output
+
+#: The seconds for each unit of work, on one thread of a CPU with AVX-512. With narrower
+#: vectors a multiplication is dearer, so the forms that win here win there too.
+RATES = {
+    "op": 1.0e-6,
+    "byte": 2.0e-11,
+    "far byte": 1.5e-11,
+    "run": 4.0e-9,  # of elements that are copied or computed in one loop
+    "scalar": 6.0e-11,
+    "transposed": 2.5e-10,
+    "blocked multiply": 1.15e-11,
+    "multiply": 1.3e-11,
+    "weight byte": 5.0e-11,
+    "packed": 4.0e-10,
+    "column": 6.0e-10,  # an element of im2col or col2im
+}
+#: The channels in a block of NCHWc, and the columns that a matmul computes at once.
+_BLOCK = 16
+ONNXRUNTIME = Model()
+
+
+def _blocks(n: int) -> int:
+    return -(-n // _BLOCK) * _BLOCK
+
+
+def _passes(size: float, runs: float = 0, ops: int = 1) -> dict[str, float]:
+    far = ops * beyond_cache(size / ops)
+    return {"op": ops, "byte": size, "far byte": far, "run": runs}
+
+
+def _runs(shape: Sequence[int], other: Sequence[int]) -> float:
+    """How many runs a tensor falls into, if they end where the shapes last differ."""
+    differ = [i for i, (n, m) in enumerate(zip(shape, other, strict=True)) if n != m]
+    return math.prod(shape[: differ[-1]]) if differ else 1
+
+
+@ONNXRUNTIME.of(mv.reshape)
+def _renamed(v: Value) -> Work:
+    return {"op": 0.5}
+
+
+@ONNXRUNTIME.of(*KINDS, prelu)
+def _elementwise(v: Value) -> Work:
+    if v.op in (maximum, clamp) and all(x.type.size == 1 for x in v.args[1:]):
+        return _passes(traffic(v) / 10)  # mostly it is fused into the layer before
+    shape, runs = sizes(v.shape), 1.0
+    for operand in (sizes(x.shape) for x in v.args if x.type.size != 1):
+        # A loop runs over the last axes, as far as an operand repeats on all or on none.
+        repeats = [n != m for n, m in zip(operand, shape, strict=True) if m != 1]
+        long = [m for m in shape if m != 1]
+        ends = [i + 1 for i, each in enumerate(repeats) if each != repeats[-1]]
+        runs = max(runs, math.prod(long[: max(ends, default=0)]))
+    steps = KINDS[v.op].work if v.op in KINDS else 2
+    return {**_passes(traffic(v), 4 * runs), "scalar": (steps - 1) / 4 * count(v)}
+
+
+@ONNXRUNTIME.of(mv.slice_, mv.pad, mv.broadcast)
+def _copied(v: Value) -> Work:
+    shape, size = sizes(v.shape), count(v) * v.element.dtype.itemsize
+    runs = _runs(shape, sizes(v.args[0].shape))
+    if v.op is mv.slice_ and v.steps:
+        last = max(i for i, step in enumerate(v.steps) if step != 1)
+        runs = max(runs, math.prod(shape[: last + 1]))
+    return _passes(2 * size, 2 * runs)
+
+
+@ONNXRUNTIME.of(mv.take, mv.reverse)
+def _picked(v: Value) -> Work:
+    return _passes(2 * nbytes(v), math.prod(sizes(v.shape[: v.axis + 1])))
+
+
+@ONNXRUNTIME.of(mv.concat)
+def _joined(v: Value) -> Work:
+    return _passes(2 * nbytes(v), len(v.args) * math.prod(sizes(v.shape[: v.axis])))
+
+
+@ONNXRUNTIME.of(mv.transpose)
+def _transposed(v: Value) -> Work:
+    moved = [i for i, axis in enumerate(v.perm) if i != axis]
+    runs = math.prod(sizes(v.shape[: moved[-1] + 1])) if moved else 1
+    rests = ([a for a in v.perm if a != one] for one in v.perm)
+    if runs == count(v) and any(rest == sorted(rest) for rest in rests):
+        return {**_passes(2 * nbytes(v)), "transposed": runs}  # one axis has moved
+    return _passes(2 * nbytes(v), runs / (1 + (runs == count(v))))
+
+
+@ONNXRUNTIME.of(interpolate)
+def _interpolated(v: Value) -> Work:
+    """As one axis of a `Resize` that is kept. A new one is written as its definition."""
+    return {**_passes(traffic(v)), "scalar": 4 * count(v)}
+
+
+@ONNXRUNTIME.of(pool)
+def _pooled(v: Value) -> Work:
+    return {**_passes(traffic(v)), "scalar": count(v) * math.prod(v.window) / 4}
+
+
+@ONNXRUNTIME.of(pr.matmul)
+def _matmul(v: Value) -> Work:
+    (a, b), (*batch, rows, columns) = v.args, sizes(v.shape)
+    multiplies = count(a) * _blocks(columns)
+    is_packed = b.is_constant and b.rank == 2
+    return {
+        **_passes(nbytes(a) + nbytes(v), 25 * math.prod(batch)),
+        "multiply": multiplies + 2 * multiplies / max(rows, 1),
+        "weight byte": sum(nbytes(x) for x in v.args if x.is_constant),
+        "packed": 0 if is_packed else count(b),
+    }
+
+
+@ONNXRUNTIME.of(*pr.CONVOLUTIONS, pr.conv_transpose)
+def _lowered(v: Value) -> Work:
+    """The dialect prices these as `planar`, or else this stands for any other type."""
+    return {
+        "op": 1,
+        "multiply": count(v) * count(v.args[1]) / max(sizes(v.shape)[3], 1),
+    }
+
+
+@ONNXRUNTIME.of(planar)
+def _convolved(v: Value) -> Work:
+    x, w = v.args[:2]
+    (filters, run, *size), channels = sizes(w.shape), sizes(x.shape)[1]
+    taps, work = math.prod(size), {**_passes(nbytes(v)), "weight byte": nbytes(w)}
+    if v.label == "ConvTranspose":
+        pixels = count(x) / max(channels, 1)
+        columns = pixels * run * taps
+        return work | {"multiply": count(w) * _blocks(int(pixels)), "column": columns}
+    groups, pixels = channels // max(run, 1), count(v) / max(filters, 1)
+    if groups == 1 and (run < _BLOCK or run % 4 == 0):
+        inner = run if run < _BLOCK else _blocks(run)
+    elif groups == filters == channels and channels % 4 == 0:
+        inner = 4  # each product loads its own operand
+    elif run % _BLOCK == filters // max(groups, 1) % _BLOCK == 0:
+        inner = run
+    else:
+        patches = pixels * taps * channels * (taps > 1)
+        return work | {
+            "multiply": pixels * count(w),
+            "column": patches,
+            "packed": patches,
+        }
+    return work | {"blocked multiply": pixels * taps * inner * _blocks(filters)}
+
+
+@ONNXRUNTIME.of(winograd_input)
+def _winograd_input(v: Value) -> Work:
+    """A Gather of the tiles, and a small product for each axis."""
+    products = sum(tile.alpha > 1 for tile in v.tiles)
+    size = 2 * nbytes(v) * (1 + 1.3 * products) + 2 * nbytes(v.args[0]) * (
+        v.shape[4] != 1
+    )
+    return _passes(size, count(v) / max(sizes(v.shape)[5], 1), 4 + products)
+
+
+@ONNXRUNTIME.of(winograd_output)
+def _winograd_output(v: Value) -> Work:
+    """Products, a Gather, the bias, and an activation that a convolution would fuse."""
+    products = sum(tile.alpha > 1 for tile in v.tiles)
+    passes = 3 + (v.shape[0] != 1)
+    size = 1.8 * nbytes(v.args[0]) * products + 2 * nbytes(v) * passes
+    return _passes(size, 5 * count(v) / max(sizes(v.shape)[3], 1), 5 + products)

@@ -1,0 +1,103 @@
+"""What the `onnxruntime` target chooses, and `compile` on it."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+
+import eqsat
+from eqsat.cli import main
+
+pytestmark = pytest.mark.needs("onnx", "onnxruntime")
+if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
+    import onnx
+    from onnx_models import (
+        assert_same,
+        drawn,
+        model_of,
+        module_of,
+        ops_of,
+        proto_of,
+        results,
+    )
+
+
+def layer(batch, channels, size):
+    shape = f"float[{batch}, {channels}, {size}, {size}]"
+    text = f"""g ({shape} x) => ({shape} y) {{
+      c = Conv <pads = [1, 1, 1, 1]> (x, w)
+      n = BatchNormalization (c, scale, shift, shift, scale)
+      y = Relu (n)
+    }}"""
+    scale = np.linspace(1, 2, channels, dtype=np.float32)
+    return model_of(text, w=(channels, channels, 3, 3), scale=scale, shift=(channels,))
+
+
+def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
+    model = layer(1, 256, 28)
+    result = eqsat.optimize(module_of(model))
+    new = proto_of(result.module)
+    assert result.target == "onnxruntime" and result.validated
+    assert not {"Conv", "BatchNormalization", "Mul"} & set(ops_of(new))
+    assert_same(new, model, x=drawn(1, 256, 28, 28))
+    assert result.report()["functions"][0]["graph_after"]
+
+
+def test_a_narrow_layer_stays_a_convolution():
+    assert "Conv" in ops_of(
+        proto_of(eqsat.optimize(module_of(layer(1, 16, 28))).module)
+    )
+
+
+def test_an_example_gives_the_size_to_optimize_for():
+    module = module_of(layer("N", 256, 4))
+    for inputs, direct in ((None, True), ([drawn(64, 256, 4, 4)], False)):
+        new = proto_of(eqsat.optimize(module, inputs=inputs, validate=False).module)
+        assert ("Conv" in ops_of(new)) == direct
+
+
+@pytest.mark.parametrize(
+    "target", [None, "numpy", pytest.param("iree", marks=pytest.mark.needs("iree"))]
+)
+def test_compile_a_file(target, tmp_path):
+    model, x = layer("N", 4, 6), drawn(3, 4, 6, 6)
+    onnx.save(model, tmp_path / "m.onnx")
+    options = {"target": target} if target else {}
+    fast = eqsat.compile(tmp_path / "m.onnx", x[:1], measure=False, **options)
+    assert fast.result.target == (target or "onnxruntime")
+    np.testing.assert_allclose(fast(x), results(model, x=x)[0], atol=1e-4)
+
+
+def test_the_commands_take_onnx(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model, x = layer(1, 4, 6), drawn(1, 4, 6, 6)
+    onnx.save(model, "m.onnx")
+    np.savez("x.npz", input0=x)
+    assert main(["compile", "m.onnx", "-o", "fast.onnx"]) == 0
+    assert "time on ONNX Runtime" in capsys.readouterr().out
+    assert main(["run", "fast.onnx", "--inputs", "x.npz", "-o", "y.npz"]) == 0
+    np.testing.assert_allclose(
+        np.load("y.npz")["output0"], results(model, x=x)[0], atol=1e-4
+    )
+
+
+@pytest.mark.needs("torch", "onnxscript")
+def test_compile_a_pytorch_model(tmp_path):
+    import torch
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv2d(3, 4, 3)
+
+        def forward(self, x, scale, unused, flag):
+            return {"y": self.conv(x) * scale if flag else x}
+
+    model, x = Model().eval(), torch.randn(2, 3, 6, 6)
+    shapes = {"x": {0: torch.export.Dim("batch")}}
+    options = {"target": "onnxruntime", "dynamic_shapes": shapes, "measure": False}
+    fast = eqsat.compile(model, x, 2, x[0], True, **options)
+    args = torch.randn(5, 3, 6, 6), 2, x[0], True
+    torch.testing.assert_close(fast(*args), model(*args))
+    fast.save(tmp_path / "fast.onnx")
+    onnx.checker.check_model(tmp_path / "fast.onnx")
