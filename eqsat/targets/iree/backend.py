@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import mmap
 import re
 import subprocess
 import threading
@@ -33,6 +32,7 @@ _ALIGNMENT = 64
 #: It also writes its result over an input that an op updates. So an input is copied,
 #: unless it has this many bytes and this many calls have shown that it is only read.
 _LARGE, _TRIALS = 1 << 18, 3
+_PAGE = 4096
 _flags_lock = threading.Lock()
 
 
@@ -80,6 +80,16 @@ def _driver(threads: int) -> Any:
         return runtime.create_hal_driver("local-task")
 
 
+def _contents(path: Path) -> memoryview:
+    """NumPy asks for huge pages, from which weights stream faster than from a mapped file."""
+    size = path.stat().st_size
+    memory = np.empty(size + _PAGE, np.uint8)
+    contents = memory[-memory.ctypes.data % _PAGE :][:size].data
+    with path.open("rb") as file:
+        file.readinto(contents)
+    return contents
+
+
 #: IREE's bindings print a page of warnings if one of their objects outlives Python.
 _loaded: weakref.WeakSet[_Function] = weakref.WeakSet()
 
@@ -100,9 +110,7 @@ class _Function:
         # Without a cache of buffers, each call waits for every page of its own anew.
         self._device = _driver(threads).create_default_device(allocators=["caching"])
         instance = runtime.VmInstance()
-        with path.open("rb") as file:
-            contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        module = runtime.VmModule.wrap_buffer(instance, contents)
+        module = runtime.VmModule.wrap_buffer(instance, _contents(path))
         hal = runtime.create_hal_module(instance, self._device)
         self._context = runtime.VmContext(instance, [hal, module])
         self._function = module.lookup_function(name)
@@ -117,7 +125,7 @@ class _Function:
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         given = self._runtime.VmVariantList(len(inputs))
         found = self._runtime.VmVariantList(len(self._outputs))
-        copies = {}
+        copies: dict[int, Any] = {}
         for i, (x, kind) in enumerate(zip(inputs, self._inputs, strict=True)):
             if kind == "tensor":
                 view, shared = self._view(x, self._unharmed[i] >= _TRIALS)

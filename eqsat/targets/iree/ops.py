@@ -127,12 +127,12 @@ def _taps(
 
 
 @_like(pr.overlap_add)
-def gathered_overlap_add(parts: Value, strides: pr.Pair, padding: pr.Padding) -> Value:
+def gathered_overlap_add(columns: Value, strides: pr.Pair, padding: pr.Padding) -> Value:
     """One pass that reads the matmul's result by computed positions."""
-    v = pr.overlap_add(parts, strides, padding)
-    n, h, w, *rest = parts.shape
+    v = pr.overlap_add(columns, strides, padding)
+    n, h, w, *rest = columns.shape
     (kh, kw, f), g = static(rest), Generic(4)
-    columns = g.capture(mv.reshape(parts, (n * h * w, kh * kw * f)))
+    table = g.capture(mv.reshape(columns, (n * h * w, kh * kw * f)))
     axes = zip(
         (1, 2),
         (h, w),
@@ -152,7 +152,7 @@ def gathered_overlap_add(parts: Value, strides: pr.Pair, padding: pr.Padding) ->
             ew.and_(row_exists, exists),
             mv.gather(
                 [
-                    columns,
+                    table,
                     flat(index(0), (h, y), (w, x)),
                     flat(ky, (kw, kx), (f, index(3))),
                 ]
