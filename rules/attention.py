@@ -69,7 +69,7 @@ def mask_by_rows(x: Value, axis: int, axes: tuple[int, ...]) -> Value:
     return mul(powers, div(1, total))
 
 
-def _divided_last(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+def divided_last(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
     rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
     require(rows, "the softmax is not along the rows of the matrix")
     require_room(x)
@@ -92,20 +92,20 @@ def _attention(safe: bool, flat: bool) -> Callable[[Source], Value]:
 @rule(matmul(softmax(x, axis), y), error=4)
 def divide_last(x: Value, y: Value, axis: int) -> Value:
     """A softmax's division comes after its product with the values."""
-    return _divided_last(x, y, axis, x.shape, safe=False)
+    return divided_last(x, y, axis, x.shape, safe=False)
 
 
 @sampled_by(_attention(safe=False, flat=True))
 @rule(matmul(reshape(softmax(x, axis), to), y), name="divide-last", error=4)
 def divide_heads_last(x: Value, y: Value, axis: int, to: Shape) -> Value:
-    return _divided_last(x, y, axis, to, safe=False)
+    return divided_last(x, y, axis, to, safe=False)
 
 
 @sampled_by(_attention(safe=True, flat=False))
 @rule(matmul(_safe_softmax(x, axis, axes), y), name="divide-last", error=4)
 def divide_safely_last(x: Value, y: Value, axis: int, axes: tuple[int, ...]) -> Value:
     require(axes == (axis,), "the check is along another axis")
-    return _divided_last(x, y, axis, x.shape, safe=True)
+    return divided_last(x, y, axis, x.shape, safe=True)
 
 
 @sampled_by(_attention(safe=True, flat=True))
@@ -114,7 +114,7 @@ def divide_heads_safely_last(
     x: Value, y: Value, axis: int, axes: tuple[int, ...], to: Shape
 ) -> Value:
     require(axes == (axis,), "the check is along another axis")
-    return _divided_last(x, y, axis, to, safe=True)
+    return divided_last(x, y, axis, to, safe=True)
 
 
 @rule(mul(matmul(x, y), c), error=2)

@@ -24,10 +24,9 @@ from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
 from eqsat.ops.arithmetic import KINDS, add
 from eqsat.targets.iree import ops as own
-from eqsat.targets.iree.ops import divisor
+from eqsat.targets.iree.ops import LANES, divisor
 
 IREE = Model(GENERIC)
-_LANES = 16
 #: The bytes that stay in the nearest cache.
 _NEAR = 1 << 16
 
@@ -77,12 +76,18 @@ def _patches(v: Value) -> Work:
 @IREE.of(mv.take, resampling.interpolate)
 def _resampled(v: Value) -> Work:
     taps, inner = 1 if v.op is mv.take else 2, sizes(v.shape)[-1]
-    lanes = 1 if v.axis == v.rank - 1 else divisor(inner or 1, _LANES)
+    lanes = 1 if v.axis == v.rank - 1 else divisor(inner or 1, LANES)
     return {**passing(traffic(v)), "shuffle": 2 * taps * count(v) / lanes}
 
 
 @IREE.of(resampling.resize, reductions.softmax, pr.conv_transpose)
-@IREE.of(pr.overlap_add, pr.depth_to_space, own.conv_by_groups, own.padded_conv)
+@IREE.of(
+    pr.overlap_add,
+    pr.depth_to_space,
+    own.conv_by_groups,
+    own.padded_conv,
+    own.lengthened,
+)
 @IREE.of(winograd.winograd_input, winograd.winograd_output)
 def _by_definition(_: Value) -> None:
     return None
@@ -94,7 +99,10 @@ def _reduced(v: Value) -> Work:
     axes = [i for i in v.axes if v.args[0].shape[i] != 1]
     joined = len(axes) > 1 and any(n != 1 for n in v.shape[axes[-1] :])
     slow = {"op": len(axes), "scalar multiply": count(v.args[0])} if joined else {}
-    return {**passing(traffic(v)), **slow}
+    # A row that ends within a vector has all its loads masked, and so has what fuses with it.
+    row = sizes(v.args[0].shape)[-1] if v.rank - 1 in axes else 0
+    masked = count(v.args[0]) * (row > LANES and row % LANES > 0)
+    return {**passing(traffic(v)), "shuffle": 8 * masked, **slow}
 
 
 @IREE.of(reductions.pool)
@@ -105,7 +113,7 @@ def _pooled(v: Value) -> Work:
 
 @IREE.of(own.gathered_overlap_add)
 def _overlapped(v: Value) -> Work:
-    lanes = divisor(sizes(v.shape)[-1] or 1, _LANES)
+    lanes = divisor(sizes(v.shape)[-1] or 1, LANES)
     return {**passing(traffic(v)), "shuffle": 4 * count(v.args[0]) / lanes}
 
 
@@ -154,11 +162,11 @@ def _mixed(v: Value) -> Work | None:
 
 def _packed(batch: int, m: int, k: int, n: int, item: int) -> Work:
     moved = batch * m * (k + n) * item
-    rows = m if m == 1 else _whole(m, min(_LANES, 1 << (m - 1).bit_length()))
+    rows = m if m == 1 else _whole(m, min(LANES, 1 << (m - 1).bit_length()))
     return {
         **passing(moved),
         "op": 2,
-        "packed multiply": batch * rows * k * _whole(n, _LANES) * item / 4,
+        "packed multiply": batch * rows * k * _whole(n, LANES) * item / 4,
         "pack": moved,
     }
 
@@ -184,10 +192,10 @@ def _unpacked(v: Value) -> Work:
 def _plain_product(v: Value, batch: int, k: int, n: int) -> Work:
     m, item = count(v) // max(batch * n, 1), v.element.dtype.itemsize
     # IREE's tiles are 8 rows by 16 columns by 4 steps, and what is left over is scalar.
-    spare = k % 4 * n + k * (n % 8) * (n > _LANES)
+    spare = k % 4 * n + k * (n % 8) * (n > LANES)
     return {
         **passing(batch * m * (k + n) * item),
-        "plain multiply": batch * _whole(m, 4) * k * _whole(n, _LANES),
+        "plain multiply": batch * _whole(m, 4) * k * _whole(n, LANES),
         "scalar multiply": batch * m * spare,
         "weight": batch * k * n * item,
         # Each tile of rows reads the weights again, and not in their order.
@@ -212,10 +220,10 @@ def _conv(v: Value) -> Work:
     tiles = n * h * w / divisor(w or 1, 8)
     return {
         **work,
-        "convolution multiply": n * h * w * kh * kw * c * _whole(f, _LANES),
+        "convolution multiply": n * h * w * kh * kw * c * _whole(f, LANES),
         # Each tile of pixels reads all the filters again, from wherever they fit.
         "filter reread": tiles * nbytes(filters) * min(nbytes(filters) / (1 << 21), 1),
-        "convolution step": tiles * kh * kw * c * f / divisor(f or 1, 2 * _LANES),
+        "convolution step": tiles * kh * kw * c * f / divisor(f or 1, 2 * LANES),
     }
 
 

@@ -13,8 +13,8 @@ from eqsat.formats.mlir.linalg.form import index
 from eqsat.formats.mlir.linalg.generics import Generic
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.sizes import Dim, static
-from eqsat.ir.types import F32, Array, Element
-from eqsat.ir.value import Op, Trait, Value
+from eqsat.ir.types import F32, Array, Element, Type
+from eqsat.ir.value import Op, Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -22,6 +22,8 @@ from eqsat.ops import winograd
 from eqsat.ops.constants import constant, extent
 
 P = ParamSpec("P")
+#: The tile of IREE's loops: rows, and the lanes of a vector of f32.
+ROWS, LANES = 8, 16
 #: The operands and the result of `unpacked_matmul`. The weights have their batches swapped.
 UNPACKED_MAPS = tuple(
     AffineMap.select(5, loops) for loops in ((0, 1, 2, 4), (1, 0, 4, 3), (0, 1, 2, 3))
@@ -107,6 +109,19 @@ def conv_by_groups(
     return pr.plus_bias(mv.reshape(mv.transpose(joined, (1, 2, 3, 0, 4)), shape), bias)
 
 
+@op
+def lengthened(x: Value, extra: pr.Pair) -> Type:
+    """Scores with more rows and columns, of -inf."""
+    return x.type.with_shape(
+        (*x.shape[:-2], x.shape[-2] + extra[0], x.shape[-1] + extra[1])
+    )
+
+
+@lengthened.define
+def _(x: Value, extra: pr.Pair) -> Value:
+    return mv.pad_or_crop(x, -math.inf, [0] * x.rank, [*[0] * (x.rank - 2), *extra])
+
+
 def _taps(
     loop: int, size: Dim, filter_: int, stride: int, before: int
 ) -> Iterator[tuple[Value, Value, Value]]:
@@ -127,7 +142,9 @@ def _taps(
 
 
 @_like(pr.overlap_add)
-def gathered_overlap_add(columns: Value, strides: pr.Pair, padding: pr.Padding) -> Value:
+def gathered_overlap_add(
+    columns: Value, strides: pr.Pair, padding: pr.Padding
+) -> Value:
     """One pass that reads the matmul's result by computed positions."""
     v = pr.overlap_add(columns, strides, padding)
     n, h, w, *rest = columns.shape

@@ -120,6 +120,9 @@ def _makers(x: Value) -> list[Value]:
 
 
 def _fenced(v: Value) -> Value:
+    if v.op is mv.slice_ and v.rank > 2 and _follows_product(v.args[0]):
+        # IREE moves it up into a batch of matmuls, whose operand it packs on the stack.
+        return v.op.build((_behind_fence(v.args[0]),), v.attrs)
     if v.op is not structured or len(v.form.body) != 1:
         return v
     v = _fencing(v, range(len(v.form.maps), len(v.args)), _gathers_from_slice)
@@ -127,7 +130,14 @@ def _fenced(v: Value) -> Value:
     if not _projects(v):
         return _fencing(v, inputs, _slides_over_transpose)
     if not _is_product(v):
-        return _fencing(v, inputs, _splits_product, _cannot_pack_others, _fills_stack)
+        return _fencing(
+            v,
+            inputs,
+            _splits_product,
+            _cannot_pack_others,
+            _fills_stack,
+            _reduces_product,
+        )
     made = _fencing(v, inputs, _cannot_pack, _pads_batch_as_one)
     # IREE also packs the other operands of the elementwise ops that follow. And the
     # users of an op that stays whole do not see what it is.
@@ -224,6 +234,12 @@ def _splits_product(v: Value, position: int) -> bool:
     followed = [_loops(v, i) for i in range(len(v.form.maps))]
     for _, pieces in mv.reshape_groups(made.shape, x.shape):
         split = [axes[i] for i in pieces if x.shape[i] != 1]
+        if (
+            len(split) > 1
+            and followed[position] != followed[-1]
+            and not v.form.reductions
+        ):
+            return True
         for pair, loops in itertools.product(itertools.pairwise(split), followed):
             if set(pair) & set(loops) and pair not in itertools.pairwise(loops):
                 return True
@@ -263,6 +279,11 @@ def _cannot_pack_others(v: Value, position: int) -> bool:
         if x.rank
     )
     return any(refused) and _follows_product(v.args[position])
+
+
+def _reduces_product(v: Value, position: int) -> bool:
+    """A norm that unpacks its own input takes five times as long to run, and to compile."""
+    return bool(v.form.reductions) and _follows_product(v.args[position])
 
 
 # Long rows on the stack.

@@ -1,0 +1,122 @@
+"""Attention over a length that fills no whole number of vectors.
+
+IREE masks every load and store of such a softmax, which makes it several times slower.
+Its matmuls are padded anyway, so a longer row, whose end is -inf, costs next to nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from eqsat.egraph.rule import Rule, rule, sampled_by, variables
+from eqsat.errors import require
+from eqsat.ir.sizes import Shape, static
+from eqsat.ir.types import F32
+from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import add
+from eqsat.ops.constants import constant
+from eqsat.ops.movement import along, pad_or_crop, reshape, slice_
+from eqsat.ops.products import Pair, matmul
+from eqsat.ops.sampling import Source
+from eqsat.rules import attention
+from eqsat.targets.iree.ops import LANES, ROWS, lengthened
+
+x, y, mask, to, extra = variables("x y mask to extra")
+
+
+def _zero_padded(x: Value, rows: int, columns: int) -> Value:
+    return pad_or_crop(x, 0, [0] * x.rank, [*[0] * (x.rank - 2), rows, columns])
+
+
+def _grown(shape: Shape, extra: Pair) -> Shape:
+    return (*shape[:-2], shape[-2] + extra[0], shape[-1] + extra[1])
+
+
+def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+    require(x.element is F32 and x.rank > 1, "it is not on matrices of f32")
+    require(to[-2:] == x.shape[-2:], "the reshape cuts its matrices")
+    rows, columns = static(x.shape[-2:])
+    require(rows and columns % LANES, "its rows fill whole vectors")
+    extra = -rows % ROWS * (rows > ROWS), -columns % LANES
+    values = _zero_padded(y, extra[1], 0)
+    whole = attention.divided_last(
+        lengthened(x, extra), values, axis, _grown(to, extra), safe
+    )
+    return slice_(whole, [0] * y.rank, (*to[:-1], y.shape[-1]))
+
+
+def _matching(other: Rule) -> Callable[[Callable[..., Value]], Rule]:
+    declare = rule(*other.patterns, name="iree-whole-rows", error=4)
+    return lambda function: replace(declare(function), sampler=other.sampler)
+
+
+@_matching(attention.divide_last)
+def whole_rows(x: Value, y: Value, axis: int) -> Value:
+    """Attention is a corner of one whose scores fill whole vectors."""
+    return _in_whole_rows(x, y, axis, x.shape, safe=False)
+
+
+@_matching(attention.divide_heads_last)
+def whole_heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
+    return _in_whole_rows(x, y, axis, to, safe=False)
+
+
+@_matching(attention.divide_safely_last)
+def whole_safe_rows(x: Value, y: Value, axis: int, axes: Shape) -> Value:
+    require(axes == (axis,), "the check is along another axis")
+    return _in_whole_rows(x, y, axis, x.shape, safe=True)
+
+
+@_matching(attention.divide_heads_safely_last)
+def whole_safe_heads(x: Value, y: Value, axis: int, axes: Shape, to: Shape) -> Value:
+    require(axes == (axis,), "the check is along another axis")
+    return _in_whole_rows(x, y, axis, to, safe=True)
+
+
+def _scores(x: Value, y: Value, to: Shape, extra: Pair) -> Value:
+    require(to[-2:] == matmul(x, y).shape[-2:], "the reshape cuts its matrices")
+    product = matmul(_zero_padded(x, extra[0], 0), _zero_padded(y, 0, extra[1]))
+    scores = reshape(product, _grown(to, extra))
+    for axis, more in enumerate(extra, scores.rank - 2):
+        if more:
+            ends = np.repeat([-0.0, -math.inf], [int(to[axis]), more])
+            scores = add(scores, along(constant(ends, F32), axis, scores.rank))
+    return scores
+
+
+def _sampled(make: Callable[[Source, Value], Value]) -> Callable[[Rule], Rule]:
+    def sample(s: Source) -> Value:
+        batch, rows, inner, columns = s.shape(4)
+        product = matmul(
+            s.input([batch, rows, inner], F32), s.operand([batch, inner, columns], F32)
+        )
+        return lengthened(make(s, product), (s.below(3), 1 + s.below(3)))
+
+    return sampled_by(sample)
+
+
+@_sampled(lambda _, product: product)
+@rule(lengthened(matmul(x, y), extra), name="iree-whole-rows", error=2)
+def lengthen_product(x: Value, y: Value, extra: Pair) -> Value:
+    return _scores(x, y, matmul(x, y).shape, extra)
+
+
+@_sampled(lambda _, product: reshape(product, (1, *product.shape)))
+@rule(lengthened(reshape(matmul(x, y), to), extra), name="iree-whole-rows", error=2)
+def lengthen_heads(x: Value, y: Value, to: Shape, extra: Pair) -> Value:
+    return _scores(x, y, to, extra)
+
+
+@_sampled(lambda s, product: add(product, s.operand(s.against(product.shape), F32)))
+@rule(lengthened(add(x, mask), extra), name="iree-whole-rows", error=0)
+def lengthen_masked(x: Value, mask: Value, extra: Pair) -> Value:
+    require(add(x, mask).shape == x.shape, "the scores are broadcast")
+    more = (
+        n * (a == b)
+        for n, a, b in zip(extra, mask.shape[-2:], x.shape[-2:], strict=True)
+    )
+    return add(lengthened(x, extra), _zero_padded(mask, *more))
