@@ -157,6 +157,8 @@ FUNCTIONS = {
     ew.min_number: np.fmin,
     ew.log10: np.log10,
     ew.isinf: np.isinf,
+    ew.isnan: np.isnan,
+    ew.isfinite: np.isfinite,
     ew.cbrt: np.cbrt,
     ew.asinh: np.arcsinh,
     ew.acosh: np.arccosh,

@@ -53,6 +53,17 @@ def _isinf(x: Value) -> Value:
     return ew.equal(ew.absolute(x), math.inf)
 
 
+@_instead_of(ew.isnan)
+def _isnan(x: Value) -> Value:
+    """IREE lowers this and `isfinite` only on vectors of one axis."""
+    return ew.not_equal(x, x)
+
+
+@_instead_of(ew.isfinite)
+def _isfinite(x: Value) -> Value:
+    return ew.greater(math.inf, ew.absolute(x))
+
+
 @_instead_of(ew.power)
 def _power(x: Value, y: Value) -> Value:
     """IREE computes `exp(y * log(x))`: NaN for a negative x, for 0 ** 0 and 1 ** inf."""
@@ -93,7 +104,7 @@ def _asinh(x: Value) -> Value:
 
 def _past_nan(combine: Op[...], x: Value, y: Value) -> Value:
     """These are missing when IREE links, at least for f16."""
-    return combine(*(ew.select(ew.isnan(a), b, a) for a, b in ((x, y), (y, x))))
+    return combine(*(ew.select(_isnan(a), b, a) for a, b in ((x, y), (y, x))))
 
 
 _INSTEAD[ew.max_number] = functools.partial(_past_nan, ew.maximum)
