@@ -46,6 +46,9 @@ class Backend:
     builds: tuple[Build, ...]
     #: Opens what was built, given the function's name and a number of threads.
     load: Callable[[Path, str, int], Runner]
+    #: Whether builds may run on other threads. One that builds terms may not, since it
+    #: would wait for ever for the lock that `optimize` holds while it tunes.
+    builds_apart: bool = False
 
     def versions(self) -> list[str]:
         """Those of its packages, on which its programs and times depend."""

@@ -134,7 +134,8 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
         ) as folder,
         ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
     ):
-        return list(pool.map(call, range(len(forms))))
+        each = pool.map if backend.builds_apart else map
+        return list(each(call, range(len(forms))))
 
 
 def measure(

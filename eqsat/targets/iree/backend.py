@@ -182,4 +182,5 @@ BACKEND = Backend(
     # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
     (functools.partial(build, flags=TILING), functools.partial(build, flags=())),
     _Function,
+    builds_apart=True,
 )
