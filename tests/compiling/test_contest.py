@@ -10,8 +10,9 @@ from helpers import NETWORK, assert_close, command, convolved, random
 import eqsat
 from eqsat import Value, ops
 from eqsat.compiling import bench
-from eqsat.ops import winograd
+from eqsat.ir.value import expand
 from eqsat.targets import find_target
+from eqsat.targets.iree.ops import unrolled_input
 from eqsat.tuning import tune
 
 X, W = random((1, 12, 12, 32)), random((32, 3, 3, 32))
@@ -45,8 +46,9 @@ def miswriting(target, op):
     """A target whose lowering of `op` doubles it. Validation in NumPy is turned off."""
 
     def lower(term):
-        found = target.dialect.lower(term)
-        return ops.add(found, found) if term.op is op else found
+        if term.op is op:
+            return ops.mul(expand(term), 2)
+        return target.dialect.lower(term)
 
     return dataclasses.replace(
         target, dialect=dataclasses.replace(target.dialect, lower=lower)
@@ -71,9 +73,7 @@ def clock(monkeypatch):
 
 @pytest.mark.needs("iree")
 def test_a_wrong_lowering_is_left_out_and_the_other_rewrites_stay():
-    target = miswriting(
-        preferring_winograd(find_target("iree")), winograd.winograd_input
-    )
+    target = miswriting(preferring_winograd(find_target("iree")), unrolled_input)
     rules = "winograd-f4x3,divide-as-multiply,fold-scale"
     with pytest.warns(UserWarning, match="left out winograd-f4x3: on IREE it differs"):
         fast = eqsat.compile(

@@ -66,7 +66,7 @@ def _dynamic_view(node: Node) -> Node | None:
         return None
     for old, new in reversed(list(_runs(*shapes))):
         if len(old) > 1:
-            x = _call(aten.flatten.using_ints, x, old[0], old[-1])
+            x = _call(torch.ops.prims.collapse.default, x, old[0], old[-1])
         if len(new) > 1:
             x = _call(aten.unflatten.int, x, old[0], [sizes[i] for i in new])
     found: Node = x

@@ -195,6 +195,7 @@ def _plain_product(v: Value, batch: int, k: int, n: int) -> Work:
     spare = k % 4 * n + k * (n % 8) * (n > LANES)
     return {
         **passing(batch * m * (k + n) * item),
+        "op": 2,
         "plain multiply": batch * _whole(m, 4) * k * _whole(n, LANES),
         "scalar multiply": batch * m * spare,
         "weight": batch * k * n * item,
