@@ -84,7 +84,8 @@ def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
         register_dialect(context)
         importer = fx_importer.FxImporter(context=context, hooks=_Weights())
         importer.import_frozen_program(program)
-        passes = f"builtin.module({_TO_TORCH}, {PIPELINES[dialect]})"
+        # A product of two sizes comes as a map that is not affine.
+        passes = f"builtin.module({_TO_TORCH}, {PIPELINES[dialect]}, lower-affine)"
         PassManager.parse(passes, context).run(importer.module_op)
         text: bytes = importer.module_op.get_asm(binary=True, assume_verified=True)
         return text
