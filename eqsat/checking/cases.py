@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import random
 import re
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eqsat.checking.choices import Choices, Record, varied
-from eqsat.egraph.matching import bindings, in_family, spreads
+from eqsat.checking.reach import MAX_ELEMENTS, Hints, Reaching, Watcher, numbers_in
+from eqsat.egraph.matching import Bound, bindings, in_family, spreads
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.query import is_many
 from eqsat.egraph.rule import Function, Rule
-from eqsat.errors import Declined, Unsupported, require
+from eqsat.errors import Declined, Error, Unsupported, require
+from eqsat.ir.sizes import Dim, Size, Symbol, resolve
 from eqsat.ir.types import Element
 from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable, postorder
 from eqsat.ops.constants import leaf, scalar
+from eqsat.ops.movement import replaced, reshape
 from eqsat.ops.sampling import ELEMENTS, Source, sample
+from eqsat.validation.evaluator import Sizes
 
-#: Larger terms are slow to test, and show nothing more.
-MAX_ELEMENTS = 1 << 17
+#: After so many crashes, a search is not likely to find more than that.
+_CRASHES = 200
 
 
 class Palette(NamedTuple):
@@ -28,12 +36,20 @@ class Palette(NamedTuple):
 
     elements: Sequence[Element]
     ops: Sequence[Op[...]]
+    hints: Hints | None = None  #: with these, sizes and numbers may be rare ones
 
 
 class Case(NamedTuple):
-    record: Record
     left: list[Value]
     right: list[Value]
+    sizes: Sizes  #: the dynamic ones
+    #: What a made-up case was made from, so that it can be shrunk.
+    record: Record | None = None
+    palette: Palette | None = None
+    is_news: bool = False  #: whether it took a condition further, or has a new feature
+
+    def shape_of(self, term: Value) -> tuple[int, ...]:
+        return tuple(resolve(n, lambda s: self.sizes[repr(s)]) for n in term.shape)
 
     @property
     def inputs(self) -> list[Value]:
@@ -45,7 +61,11 @@ class Instance:
 
     def __init__(self, choices: Choices, palette: Palette) -> None:
         self._choices, self._ops = choices, palette.ops
-        self._source = Source(choices, palette.elements)
+        elements, hints = palette.elements, palette.hints
+        self._source = (
+            Reaching(choices, elements, hints) if hints else Source(choices, elements)
+        )
+        self._most = hints.most_elements if hints else MAX_ELEMENTS
         self._built: dict[Pattern, Value] = {}
         self.bound: dict[str, Any] = {}
         self.progress = 0
@@ -95,7 +115,7 @@ class Instance:
             term.op is op and list(term.args) == operands and not term.is_constant,
             "it simplifies",
         )
-        require(0 < term.type.size <= MAX_ELEMENTS, "it is empty or too large")
+        require(0 < term.type.size <= self._most, "it is empty or too large")
         for w, found in zip(pattern.attrs, term.attrs, strict=False):
             require(
                 bound.setdefault(w.name, found) == found
@@ -133,6 +153,25 @@ class Instance:
         return scalar(wanted, made)
 
 
+class Crash(Error):
+    """A rule raised an exception on these terms, or gave a term of another type."""
+
+    def __init__(self, message: str, left: list[Value]) -> None:
+        super().__init__(message)
+        self.left = left
+
+
+def _answered(rule: Rule, bound: Bound, left: list[Value]) -> list[Value]:
+    try:
+        right = rule.rewrite(bound, [term.type for term in left])
+    except Declined:
+        raise
+    except Error as error:
+        raise Crash(str(error), left) from error
+    Numerics().admit(rule.error, [t.element for t in postorder([*left, *right])])
+    return right
+
+
 def attempt(rule: Rule, choices: Choices, palette: Palette) -> Case | tuple[int, str]:
     """A case, or else how many steps the attempt got through and why it ended."""
     instance = Instance(choices, palette)
@@ -142,15 +181,86 @@ def attempt(rule: Rule, choices: Choices, palette: Palette) -> Case | tuple[int,
     except (Declined, Unsupported, ValueError, IndexError):
         return instance.progress, ""
     try:
-        right = rule.rewrite(instance.bound, [term.type for term in left])
-        Numerics().admit(rule.error, [t.element for t in postorder([*left, *right])])
+        right = _answered(rule, instance.bound, left)
     except Declined as reason:
         return instance.progress + 1, re.sub(r"[-\d(), ]+", " ", str(reason))
-    return Case(choices.record, left, right)
+    return Case(left, right, {}, choices.record, palette)
+
+
+def cases_of(rule: Rule, left: list[Value], sizes: Sizes) -> Iterator[Case]:
+    """A case for each way in which these terms match the rule, and it does not decline."""
+    ways: list[Bound] = [{}]
+    for pattern, term in zip(rule.patterns, left, strict=True):
+        ways = [more for bound in ways for more in bindings(pattern, term, bound)]
+    for bound in ways:
+        try:
+            right = _answered(rule, bound, left)
+        except Declined:
+            continue
+        yield Case(left, right, sizes)
+
+
+def with_dynamic_sizes(rule: Rule, case: Case) -> Iterator[Case]:
+    """The case again for each size of its inputs, with that size left to run time."""
+    places: dict[Dim, list[tuple[Value, int]]] = defaultdict(list)
+    for x in case.inputs:
+        for axis, n in enumerate(x.shape):
+            places[n].append((x, axis))
+    choices = [*places.values(), *(axes[:1] for axes in places.values() if axes[1:])]
+    for axes in choices:
+        (first, axis), built = axes[0], dict[Value, Value]()
+        symbol, n = Symbol(case.inputs.index(first), axis), first.shape[axis]
+        for x, i in axes:
+            shape = replaced(built.get(x, x).shape, i, Size.of(symbol))
+            built[x] = leaf(x.key, x.type.with_shape(shape))
+        sizes = {repr(symbol): n}
+        try:
+            for term in postorder(case.left, [*case.inputs], constants=False):
+                built[term] = _over(term, built, {n: Size.of(symbol)})
+                shape = Case([], [], sizes).shape_of(built[term])
+                require(shape == term.shape, "it is another program")
+        except (Declined, Unsupported, TypeError):
+            continue
+        for found in cases_of(rule, [built[term] for term in case.left], sizes):
+            yield found._replace(record=case.record, palette=case.palette)
+
+
+def _over(term: Value, built: dict[Value, Value], renamed: dict[Dim, Dim]) -> Value:
+    """A term on new operands. A shape that it states follows the axes that it follows."""
+    args = [built.get(a, a) for a in term.args]
+    made, roles = Function(term.op, term.attrs), term.op.roles(term.args, term.attrs)
+    if term.op.shape_attr and roles:
+        made = made.giving(
+            [
+                renamed[n]
+                if any(args[i].shape[j] == renamed.get(n) for i, j in sources.items())
+                else n
+                for axis, n in enumerate(term.shape)
+                for sources in [roles.sources(axis)]
+            ]
+        )
+    require(term.op is not reshape or made.shape(args) != term.shape, "sizes merge")
+    return made(*args)
+
+
+def _features(case: Case) -> Iterator[tuple[Any, ...]]:
+    """A rule that forgets a condition has no branch for it, so these count as news too."""
+    for i, term in enumerate(postorder(case.left, constants=False)):
+        yield i, term.op, term.element
+        yield i, term.rank
+        for j, x in enumerate(term.args):
+            yield i, j, x.is_constant
+            sizes = (0 if n == 1 else 1 if n < 16 else 2 for n in x.shape)
+            yield from ((i, j, "axis", *axis) for axis in enumerate(sizes))
+        numbers = itertools.islice(numbers_in(term.attrs), 16)
+        yield from ((i, "attr", j, min(n, 3) // 1) for j, n in enumerate(numbers))
 
 
 class Finder:
-    """Iterate for cases. Each new way to fail is a step on, and is varied in its turn."""
+    """Iterate for cases. Each new way to fail is a step on, and is varied in its turn.
+
+    With a `watcher`, so is each attempt that takes a condition of the rule further.
+    """
 
     def __init__(
         self,
@@ -159,30 +269,61 @@ class Finder:
         attempts: int,
         elements: Sequence[Element] = ELEMENTS,
         ops: Sequence[Op[...]] = (),
+        hints: Hints | None = None,
+        until: float = math.inf,
     ) -> None:
         """By default, an op variable is any of eqsat's own ops."""
         own = [op for op in WITH_ROLES if not op.mlir_name]
-        self._rule, self._attempts = rule, attempts
-        self.palette = Palette(elements, ops or own)
+        self._rule, self._attempts, self._until = rule, attempts, until
+        self.palette = Palette(elements, ops or own, hints)
         self._rng = random.Random(f"{seed} {rule.patterns}")
         self.nearest: dict[tuple[int, str], Record] = {}
+        self.watcher: Watcher | None = None
+        #: If this is a list, it takes the rule's crashes, and the search goes on.
+        self.crashes: list[Crash] | None = None
 
     def __iter__(self) -> Iterator[Case]:
-        rng, hits = self._rng, list[Record]()
+        return self.within(math.inf)
+
+    def _start(self, hits: list[Record], news: list[Record]) -> Record | None:
+        rng = self._rng
+        if self.palette.hints and news and rng.random() < 0.4:
+            return varied(rng.choice(news if rng.random() < 0.5 else news[-3:]), rng)
+        share = 0.3 if self.palette.hints else 0.7
+        pool = hits if hits and rng.random() < share else list(self.nearest.values())
+        pool = pool if pool is hits or rng.random() < 0.4 else pool[-2:]
+        return varied(rng.choice(pool), rng) if pool and rng.random() < 0.8 else None
+
+    def within(self, total: float) -> Iterator[Case]:
+        """The cases in so many attempts."""
+        hits, news = list[Record](), list[Record]()
         seen: set[tuple[Value, ...]] = set()
-        idle = 0
-        while (idle := idle + 1) < self._attempts // (20 if hits else 1):
-            pool = hits if hits and rng.random() < 0.7 else list(self.nearest.values())
-            pool = pool if pool is hits or rng.random() < 0.4 else pool[-2:]
-            start = (
-                varied(rng.choice(pool), rng) if pool and rng.random() < 0.8 else None
-            )
-            choices = Choices(rng, start)
-            found = attempt(self._rule, choices, self.palette)
+        idle, features = 0, set[Any]()
+        while (idle := idle + 1) < self._attempts // (5 if hits else 1):
+            if (total := total - 1) < 0 or time.monotonic() > self._until:
+                return
+            choices = Choices(self._rng, self._start(hits, news))
+            try:
+                found = attempt(self._rule, choices, self.palette)
+            except Crash as crash:
+                if self.crashes is None:
+                    raise
+                self.crashes.append(crash)
+                if len(self.crashes) > _CRASHES:
+                    return
+                found = 0, ""
+            if is_news := bool(self.watcher and self.watcher.has_news()):
+                news.append(choices.record)
             if not isinstance(found, Case):
                 self.nearest[found] = choices.record
             elif tuple(found.left) not in seen:
-                seen.add(tuple(found.left))
-                hits.append(found.record)
+                # A large case takes as long as many attempts, and is not kept in memory.
+                size = sum(int(t.type.size) for t in postorder(found.left))
+                total -= size // 1000
+                seen.update([tuple(found.left)] * (size < 10_000))
+                hits.append(choices.record)
+                if self.watcher and not features >= (own := set(_features(found))):
+                    is_news, features = True, features | own
+                    news.append(choices.record)
                 idle = 0
-                yield found
+                yield found._replace(is_news=is_news)

@@ -1,177 +1,113 @@
-"""Checks one rule: both sides on generated cases, then a proof where there can be one."""
+"""Tests one rule: on plain cases, then on those that reach its rare conditions."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from eqsat.checking.cases import Case, Finder, Palette, attempt
+from eqsat.checking.cases import Case, Crash, Finder, attempt, with_dynamic_sizes
 from eqsat.checking.choices import Choices, simpler
+from eqsat.checking.instrument import Site
 from eqsat.checking.prove import refute
-from eqsat.egraph.numerics import narrowest
+from eqsat.checking.reach import Hints, Watcher
+from eqsat.checking.trials import Failure, compare, first_failure, rounding
 from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
-from eqsat.ir.sizes import static
-from eqsat.ir.types import Array
-from eqsat.ir.value import WITH_ROLES, Op, Pattern, Trait, Value, expand, postorder
+from eqsat.ir.sizes import is_static, static
+from eqsat.ir.value import WITH_ROLES, Op, Pattern, postorder
 from eqsat.ops.arithmetic import KINDS
-from eqsat.ops.constants import array_of, splat_of
-from eqsat.ops.sampling import ordinary
-from eqsat.validation.compare import error_between
-from eqsat.validation.evaluator import Evaluator
-from eqsat.validation.families import sprinkled
+from eqsat.ops.constants import splat_of
 
 #: A rule that matches in none of this many attempts fails.
 ATTEMPTS = 150_000
-#: Z3 is asked about this many distinct cases of a rule.
-PROOFS = 16
-Inputs = Mapping[Value, Array]
-
-
-class Failure(NamedTuple):
-    case: Case
-    inputs: Inputs
-    left: list[Array]
-    right: list[Array]
+#: Z3 searches the inputs of this many distinct elementwise cases of a rule.
+SEARCHES = 16
+#: For each example asked for, this many rare ones are tested, out of this many attempts.
+_RARE, _RARE_ATTEMPTS = 2, 150
+_SHRINKING_SECONDS = 10
+DIFFER = "the two sides differ"
 
 
 @dataclass
 class Judgement:
     rule: Rule
     tested: int = 0
-    proved: int = 0
-    unproved: int = 0  #: cases that could have had a proof, and have none
     fault: str = ""
     failure: Failure | None = None
+    crash: Crash | None = None  #: the smallest, where no values were seen to differ
+    #: The ways that each condition in the rule's file went.
+    outcomes: dict[Site, set[bool]] = field(default_factory=dict)
+    cut_short: bool = False  #: whether the time limit ended the tests
 
 
-def _rounding(rule: Rule, case: Case) -> float | None:
-    """The error that a case may show; None if it must keep every bit."""
-    terms = postorder([*case.left, *case.right])
-    element = narrowest(t.element for t in terms)
-    if element and rule.error is not None:
-        return (4 * rule.error + 16) * element.epsilon
-    # The order of a sum is free, and NumPy takes it from the memory layout.
-    defined = [expand(t) for t in terms if not (t.op.expression or t.is_constant)]
-    sums = any(
-        Trait.SUMS in t.op.traits for t in postorder([*terms, *filter(None, defined)])
-    )
-    return 16 * element.epsilon if element and sums else None
-
-
-def evaluate(roots: Sequence[Value], inputs: Inputs) -> dict[Value, Array]:
-    """The elements of each term under `roots`, exactly as the terms are written."""
-    known, evaluator = dict(inputs), Evaluator()
-    with np.errstate(all="ignore"):
-        for term in postorder(roots, known, constants=False):
-            known[term] = evaluator.of(term, known, {})
-    return known | {root: array_of(root) for root in roots if root.is_constant}
-
-
-def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
-    before = evaluate(case.left, inputs)
-    after = evaluate(case.right, inputs)
-    left, right = [before[t] for t in case.left], [after[t] for t in case.right]
-    limit, scale, finite = _rounding(rule, case), 0.0, True
-    for term in postorder(case.left) if limit else ():
-        if not term.element.is_integer:
-            sizes = abs(np.asarray(before.get(term, term.known), np.complex128))
-            scale = max(scale, sizes[np.isfinite(sizes)].max(initial=0))
-            finite &= bool(np.isfinite(sizes).all())
-    # Terms that cancel leave their rounding behind, so the largest of them is the scale.
-    error = error_between(
-        right, left, limit is None, not finite and rule.error is not None, scale
-    )
-    return Failure(case, inputs, left, right) if error > (limit or 0) else None
-
-
-def _trials(rule: Rule, case: Case) -> Iterator[Inputs]:
-    rng, extreme = np.random.default_rng(0), _rounding(rule, case) is None
-    for special in (False, True, True, True):
-        plain = {x: ordinary(static(x.shape), x.element, rng) for x in case.inputs}
-        yield (
-            {x: sprinkled(a, x.element, rng, extreme) for x, a in plain.items()}
-            if special
-            else plain
-        )
-
-
-def _test(rule: Rule, case: Case) -> Failure | None:
-    return next(
-        filter(None, (compare(rule, case, inputs) for inputs in _trials(rule, case))),
-        None,
-    )
+def unreached(judgements: Sequence[Judgement]) -> list[tuple[Site, bool]]:
+    """Each condition that only went one way in all of these, and the other way."""
+    ways: dict[Site, set[bool]] = {}
+    for site, seen in (item for j in judgements for item in j.outcomes.items()):
+        ways.setdefault(site, set()).update(seen)
+    return [(s, True not in ways[s]) for s in sorted(ways) if len(ways[s]) == 1]
 
 
 def _size(case: Case) -> int:
-    return sum(int(t.type.size) for t in postorder(case.left))
+    return sum(math.prod(case.shape_of(t)) for t in postorder(case.left))
+
+
+def _bulk(crash: Crash) -> tuple[bool, int]:
+    shapes = [term.shape for term in postorder(crash.left)]
+    is_dynamic = not all(map(is_static, shapes))
+    return is_dynamic, 0 if is_dynamic else sum(math.prod(static(s)) for s in shapes)
 
 
 def _retest(rule: Rule, case: Case, earlier: Failure) -> Failure | None:
-    """Test a smaller case, also on the first numbers that failed: Z3 may have found them."""
-    numbers = {(x.key, x.element): array.flat[0] for x, array in earlier.inputs.items()}
+    """Test a smaller case, first on the numbers that failed, which may be rare ones."""
+    arrays = {(x.key, x.element): array for x, array in earlier.inputs.items()}
     inputs = {
-        x: np.full(static(x.shape), numbers.get((x.key, x.element), 0), x.element.dtype)
+        x: np.resize(
+            arrays.get((x.key, x.element), np.zeros(1, x.element.dtype)),
+            case.shape_of(x),
+        )
         for x in case.inputs
     }
-    return _test(rule, case) or compare(rule, case, inputs)
+    return compare(rule, case, inputs) or first_failure(rule, case, count=18)
 
 
-def _shrunk(rule: Rule, failure: Failure, palette: Palette) -> Failure:
-    for _ in range(200):
-        cases = (
-            attempt(rule, Choices(random.Random(0), r), palette)
-            for r in simpler(failure.case.record)
-        )
-        smaller = (
-            c for c in cases if isinstance(c, Case) and _size(c) < _size(failure.case)
-        )
-        found = next(filter(None, (_retest(rule, c, failure) for c in smaller)), None)
-        if found is None:
-            break
-        failure = found
+def _shrunk(rule: Rule, failure: Failure) -> Failure:
+    deadline = time.monotonic() + _SHRINKING_SECONDS
+
+    def smaller(case: Case) -> Iterator[Case]:
+        for record in simpler(case.record or {}):
+            if case.palette and time.monotonic() < deadline:
+                with contextlib.suppress(Crash):
+                    choices = Choices(random.Random(0), record)
+                    found = attempt(rule, choices, case.palette)
+                    if isinstance(found, Case) and _size(found) < _size(case):
+                        yield from (
+                            with_dynamic_sizes(rule, found) if case.sizes else [found]
+                        )
+
+    with contextlib.suppress(Error):
+        while found := next(
+            filter(None, (_retest(rule, c, failure) for c in smaller(failure.case))),
+            None,
+        ):
+            failure = found
     return failure
 
 
 def _scalar_form(case: Case) -> tuple[object, ...] | None:
-    """What a proof of this case depends on; None if it is not elementwise."""
+    """What Z3's answer on this case depends on; None if it is not elementwise."""
     terms = postorder(case.left, constants=False)
     numbers = [splat_of(a) for t in terms for a in t.args if a.is_constant]
     if None in numbers or not all(t.op in KINDS or not t.args for t in terms):
         return None
     return (*((t.op, t.element) for t in terms), *map(repr, numbers))
-
-
-def _prove(judgement: Judgement, case: Case) -> None:
-    try:
-        if _rounding(judgement.rule, case) is not None:
-            raise Unsupported("it may round")
-        inputs = refute(case.left, case.right)
-    except Unsupported:
-        judgement.unproved += 1
-        return
-    judgement.proved += inputs is None
-    judgement.unproved += inputs is not None
-    judgement.failure = (inputs and compare(judgement.rule, case, inputs)) or None
-
-
-def _cases(
-    rule: Rule, finder: Finder, examples: int, seed: int
-) -> Iterator[tuple[Case, Palette]]:
-    """A rule for any op gets more cases on each user's op, whose roles may be wrong."""
-    finders, ops = [finder], finder.palette.ops
-    if any(map(_has_any_op, rule.patterns)):
-        # The roles may rightly allow no match, so do not look for long.
-        finders += [
-            Finder(rule, seed, ATTEMPTS // 50, ops=[op]) for op in ops if op.kernel
-        ]
-    for each in finders:
-        yield from ((case, each.palette) for case in itertools.islice(each, examples))
 
 
 def _has_any_op(item: object) -> bool:
@@ -180,29 +116,114 @@ def _has_any_op(item: object) -> bool:
     )
 
 
+class _Tester:
+    def __init__(
+        self, rule: Rule, examples: int, seed: int, ops: Sequence[Op[...]], until: float
+    ) -> None:
+        self._rule, self._examples, self._seed = rule, examples, seed
+        self._ops, self._until = ops, until
+        self._searched: set[object] = {None}
+        self.watcher = Watcher(rule)
+        self._count = 0
+        self.crashes: list[Crash] = []
+        self.finders: list[Finder] = []
+
+    def _finder(
+        self, attempts: int, ops: Sequence[Op[...]], hints: Hints | None = None
+    ) -> Finder:
+        rule, seed = self.watcher.rule, self._seed
+        finder = Finder(rule, seed, attempts, ops=ops, hints=hints, until=self._until)
+        finder.watcher, finder.crashes = self.watcher, self.crashes
+        self.finders.append(finder)
+        return finder
+
+    def _plain(self) -> Iterator[Case]:
+        # A rule that asks for rare sizes may have no plain case, so look briefly at first.
+        yield from itertools.islice(
+            self._finder(ATTEMPTS // 10, self._ops), self._examples
+        )
+        # A rule for any op gets more cases on each user's op, whose roles may be wrong.
+        for op in self._ops if any(map(_has_any_op, self._rule.patterns)) else ():
+            if op.kernel:
+                finder = self._finder(ATTEMPTS // 50, [op])
+                yield from itertools.islice(finder, self._examples)
+
+    def _rare(self, wanted: bool) -> Iterator[Case]:
+        if self._count and not wanted:
+            return
+        hints = Hints.of(self._rule, self.watcher.thresholds())
+        finder = self._finder(ATTEMPTS // 2, self._ops, hints)
+        # Most of the cost is in running a case, so past the quota only news is run.
+        quota = _RARE * self._examples
+        for i, case in enumerate(finder.within(_RARE_ATTEMPTS * self._examples)):
+            if i < quota or case.is_news:
+                yield case
+        for given in () if self._count or self.crashes else (None, hints):
+            finder = self._finder(ATTEMPTS // 2, self._ops, given)
+            yield from itertools.islice(finder, self._examples)
+
+    def cases(self, rare: bool) -> Iterator[Case]:
+        for case in itertools.chain(self._plain(), self._rare(rare)):
+            self._count += 1
+            yield case
+            if self._count % 4 == 1 or (case.is_news and self._count % 2):
+                try:
+                    yield from with_dynamic_sizes(self.watcher.rule, case)
+                except Crash as crash:
+                    self.crashes.append(crash)
+
+    def failure(self, case: Case, turn: int) -> Failure | None:
+        rule, size = self._rule, _size(case)
+        count = 3 if case.sizes or size > 20_000 else 12 if case.is_news else 6
+        if found := first_failure(rule, case, turn, count):
+            return found
+        form = None if case.sizes else _scalar_form(case)
+        if form in self._searched or len(self._searched) > SEARCHES:
+            return None
+        self._searched.add(form)
+        with contextlib.suppress(Unsupported):
+            if rounding(rule, case) is None and (told := refute(case.left, case.right)):
+                return compare(rule, case, told)
+        return None
+
+    def reasons(self) -> list[str]:
+        found = (reason.strip() for f in self.finders for _, reason in f.nearest)
+        return [reason for reason in dict.fromkeys(found) if reason][-3:]
+
+
 def check(
-    rule: Rule, examples: int = 60, seed: int = 0, ops: Sequence[Op[...]] = WITH_ROLES
+    rule: Rule,
+    examples: int = 60,
+    seed: int = 0,
+    ops: Sequence[Op[...]] = WITH_ROLES,
+    seconds: float = math.inf,
+    given: Iterable[Case] = (),
+    rare: bool = True,
 ) -> Judgement:
-    """`ops` are those that a variable may stand for: by default, the user's too."""
-    judgement, finder = Judgement(rule), Finder(rule, seed, ATTEMPTS, ops=ops)
-    asked: set[object] = {None}
+    """Test the `given` cases, and then made-up ones: plain ones, and `rare` ones.
+
+    `ops` are those that a variable may stand for: by default, the user's too.
+    """
+    until, judgement = time.monotonic() + seconds, Judgement(rule)
+    tester = _Tester(rule, examples, seed, ops, until)
     try:
-        for case, palette in _cases(rule, finder, examples, seed):
-            if failure := _test(rule, case):
-                judgement.failure = failure
-            elif (form := _scalar_form(case)) not in asked and len(asked) <= PROOFS:
-                asked.add(form)
-                _prove(judgement, case)
-            if judgement.failure:
-                judgement.failure = _shrunk(rule, judgement.failure, palette)
-                judgement.fault = "the two sides differ"
+        for case in itertools.chain(given, tester.cases(rare)):
+            if failure := tester.failure(case, judgement.tested):
+                judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
                 return judgement
             judgement.tested += 1
+            if time.monotonic() > until:
+                break
+    except Crash as crash:
+        tester.crashes.append(crash)
     except Error as error:
         judgement.fault = str(error)
+    if tester.crashes:
+        judgement.crash = min(tester.crashes, key=_bulk)
+        judgement.fault = str(judgement.crash)
+    judgement.outcomes = tester.watcher.outcomes()
+    judgement.cut_short = time.monotonic() > until
     if not (judgement.tested or judgement.fault):
-        reasons = [reason.strip() for _, reason in finder.nearest if reason][-3:]
-        judgement.fault = "it never matched" + "".join(
-            f"; declined: {r}" for r in reasons
-        )
+        reasons = "".join(f"; declined: {reason}" for reason in tester.reasons())
+        judgement.fault = f"it never matched{reasons}"
     return judgement

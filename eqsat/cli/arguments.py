@@ -186,6 +186,11 @@ def _programs(commands: Any) -> None:
     add("--function", metavar="NAME", help="the function that --inputs are for")
     _report(opt)
     add(
+        "--egraph",
+        metavar="FILE",
+        help="write the e-graph: FILE.json for egraph-serialize, or FILE.dot",
+    )
+    add(
         "--split-input-file",
         action="store_true",
         help="optimize the parts between `// -----` lines apart",
@@ -193,6 +198,17 @@ def _programs(commands: Any) -> None:
     add("--mlir-print-op-generic", action="store_true", help="print the generic form")
     add("--mlir-print-debuginfo", action="store_true", help="print locations")
     add("--emit-bytecode", action="store_true", help="write bytecode")
+
+    terms = _command(
+        commands,
+        "terms",
+        "seeing.terms",
+        "Print a program as the neutral terms that patterns match.",
+        "terms model.mlir",
+    )
+    terms.add_argument("input", metavar="IN", help=_MODULE)
+    terms.add_argument("--function", metavar="NAME", help="by default, all of them")
+    _load_rules(terms)
 
     run = _command(
         commands,
@@ -315,7 +331,7 @@ def _rules(commands: Any) -> None:
     check = _command(
         group,
         "check",
-        "rules.check",
+        "rule_checks.check",
         "Test rules on generated programs, and prove what Z3 can.",
         "rules check rules.py",
     )
@@ -330,7 +346,21 @@ def _rules(commands: Any) -> None:
         type=int,
         default=60,
         metavar="N",
-        help="matches to test for each rule; by default, %(default)s",
+        help="plain matches to test for each rule, before the rare ones; by default, %(default)s",
+    )
+    check.add_argument(
+        "--on",
+        action="append",
+        default=[],
+        metavar="IN",
+        help="also test each rule where it matches in this model",
+    )
+    check.add_argument(
+        "--time-limit",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="for each rule; by default, %(default)s",
     )
     check.add_argument(
         "--seed", type=int, default=0, metavar="N", help="for other examples"

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from eqsat import files, formats
-from eqsat.cli import options, terminal
+from eqsat.cli import options, seeing, terminal
 from eqsat.errors import Error
 from eqsat.module import Module, check_name, parse, parts
 from eqsat.optimizing import optimize
@@ -63,6 +63,8 @@ def opt(args: Namespace) -> None:
         for path in args.report:
             report.check_name(path)
             files.check_writable(path)
+    if args.egraph:
+        seeing.check_egraph(args)
     if args.split_input_file and args.emit_bytecode:
         raise Error("bytecode cannot hold the parts of a split file")
     settings = options.search_options(args)
@@ -83,6 +85,8 @@ def opt(args: Namespace) -> None:
     finally:  # whichever cannot be written, the other is not lost
         for path in args.report:
             report.save(report.joined([r.report() for r in results]), path)
+        if args.egraph:
+            seeing.save_egraph(results, args.egraph)
     if not args.quiet:
         print(*results, sep="\n", file=sys.stderr)
 

@@ -1,25 +1,21 @@
-"""`eqsat rules list`, `new`, `check` and `why`."""
+"""`eqsat rules list`, `new` and `why`."""
 
 from __future__ import annotations
 
 import importlib.resources
 import logging
 import re
-import textwrap
 from argparse import Namespace
 from pathlib import Path
 
 from eqsat import files
 from eqsat import rules as catalogue
-from eqsat.builder import module_of
-from eqsat.checking import describe, soundness
-from eqsat.checking.equivalence import shown_arrays
+from eqsat.checking import describe
 from eqsat.checking.why import why as explain
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
-from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.optimizing import optimize
 
 _log = logging.getLogger(__name__)
@@ -60,48 +56,6 @@ def new(args: Namespace) -> None:
     files.write_text(path, template.read_text(encoding="utf-8").replace("FILE", name))
     if not args.quiet:
         say(f"wrote {path}; next: eqsat rules check {path}")
-
-
-def _counterexample(
-    verdict: soundness.Judgement, failure: soundness.Failure, folder: Path
-) -> str:
-    """Save the left side as a case for `eqsat test`, and show it."""
-    inputs = failure.case.inputs
-    stem = folder / (re.sub(r"[^\w-]", "_", verdict.rule.name) + "-counterexample")
-    module = module_of(inputs, failure.case.left, LINALG)
-    arrays = [failure.inputs[x] for x in inputs]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{folder}: {error.strerror}") from None
-    module.save(stem.with_suffix(".mlir"))
-    files.write_arrays(stem.with_suffix(".npz"), input=arrays, output=failure.left)
-    shown = {f"input{i}": a for i, a in enumerate(arrays)} | {
-        "left": failure.left[0],
-        "right": failure.right[0],
-    }
-    return f"{textwrap.indent(str(module), '  ')}{shown_arrays(shown)}\n  saved as {stem}.mlir and .npz"
-
-
-def check(args: Namespace) -> int:
-    groups, failed = _by_name(catalogue.select(args.names or catalogue.installed())), 0
-    for name, forms in groups.items():
-        _log.info("checking %s", name)
-        both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
-        verdicts = [
-            soundness.check(rule, max(args.examples, 1), args.seed)
-            for rule in both_ways
-        ]
-        if wrong := next((v for v in verdicts if v.fault), None):
-            failed += 1
-            say(f"FAILED  {name} ({wrong.rule.location}): {wrong.fault}")
-            if wrong.failure:
-                say(_counterexample(wrong, wrong.failure, Path(args.output)))
-        elif not args.quiet:
-            tested = sum(v.tested for v in verdicts)
-            say(f"tested  {name}: {tested} matches")
-    say(f"{len(groups) - failed} passed, {failed} failed")
-    return int(bool(failed))
 
 
 def why(args: Namespace) -> None:

@@ -13,7 +13,7 @@ from eqsat.errors import Declined, Error, Unsupported, require
 from eqsat.ir.roles import Roles
 from eqsat.ir.sizes import Dim, Shape, is_static
 from eqsat.ir.types import Type
-from eqsat.ir.value import Op, Pattern, Value, Variable
+from eqsat.ir.value import Lone, Op, Pattern, Value, Variable, unwrapped
 from eqsat.ops.movement import assume, broadcast
 from eqsat.ops.sampling import Source
 
@@ -53,7 +53,7 @@ class Function:
 
 def any_op(f: Variable, *operands: Any) -> Any:
     """A pattern for any op that declares roles; the rule gets `f` as a `Function`."""
-    return Pattern(f, ANY_FAMILY, operands, ())
+    return Pattern(unwrapped(f), ANY_FAMILY, tuple(map(unwrapped, operands)), ())
 
 
 def each(pattern: Any) -> Any:
@@ -121,6 +121,11 @@ class Rule:
         if found is None:
             raise Declined("the rule returned None")
         results = list(found) if isinstance(found, list | tuple) else [found]
+        if stray := next((n for r in results for n in variables_in(r)), None):
+            raise Error(
+                f"{self.location}: {self.name} used the pattern's own variable"
+                f" {stray!r}; add `{stray}` to the function's parameters"
+            )
         if len(results) != len(types) or not all(isinstance(r, Value) for r in results):
             wanted = "a Value" if len(types) == 1 else f"{len(types)} Values"
             raise Error(
@@ -157,7 +162,8 @@ class Rule:
 
 def variables(names: str) -> tuple[Any, ...]:
     """Pattern variables, one for each word: `x, y = variables("x y")`."""
-    return tuple(Variable(name) for name in names.replace(",", " ").split())
+    made = tuple(Variable(name) for name in names.replace(",", " ").split())
+    return Lone(made) if len(made) == 1 else made
 
 
 def variables_in(item: Any) -> Iterator[str]:

@@ -105,6 +105,8 @@ class Size:
         raise Declined("it depends on a dynamic size")
 
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = _unknown
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __divmod__ = _unknown
+    __and__ = __rand__ = __lshift__ = __rshift__ = __abs__ = _unknown
 
     def __repr__(self) -> str:
         return render(self, repr)

@@ -14,9 +14,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from eqsat.errors import Error
+from eqsat.errors import Error, require
 from eqsat.ir.roles import Roles, parse, parts_of
-from eqsat.ir.sizes import Shape, is_static
+from eqsat.ir.sizes import Shape, Size, is_static
 from eqsat.ir.types import Element, Type
 
 P = ParamSpec("P")
@@ -50,7 +50,32 @@ class Trait(enum.Flag):
     ANY_LAYOUT = enum.auto()
 
 
-class Value:
+#: The op behind each of Python's operators. `eqsat.ops` fills it.
+OPERATORS: dict[str, Callable[..., Value]] = {}
+
+
+def _operator(sign: str, swapped: bool = False) -> Callable[[Any, Any], Value]:
+    return lambda a, b: OPERATORS[sign](*((b, a) if swapped else (a, b)))
+
+
+class Arithmetic:
+    """`+`, `-`, `*`, `/`, `@` and `-x`, for values and for patterns."""
+
+    __slots__ = ()
+    #: So that NumPy leaves `array * x` to these methods.
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _operator("+"), _operator("+", swapped=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", swapped=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", swapped=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", swapped=True)
+    __matmul__, __rmatmul__ = _operator("@"), _operator("@", swapped=True)
+
+    def __neg__(self) -> Value:
+        return OPERATORS["-x"](self)
+
+
+class Value(Arithmetic):
     """A tensor: an op applied to operands. Equal terms are the same object.
 
     Attributes are read by name, as in `value.perm`.
@@ -97,7 +122,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Variable:
+class Variable(Arithmetic):
     """Stands for an operand or an attribute in a pattern; `*xs` for several operands."""
 
     name: str
@@ -110,8 +135,25 @@ class Variable:
         return "*" * self.many + self.name
 
 
+class Lone(tuple[Variable], Arithmetic):
+    """What `variables` gives for one name. It can be unpacked, or used as it is."""
+
+    __add__, __mul__ = Arithmetic.__add__, Arithmetic.__mul__  # type: ignore[assignment]
+    __rmul__ = Arithmetic.__rmul__  # type: ignore[assignment]
+
+
+def unwrapped(item: Any) -> Any:
+    return item[0] if type(item) is Lone else item
+
+
+def _holds_variable(attr: Any) -> bool:
+    return isinstance(attr, tuple) and any(
+        isinstance(part, Variable) or _holds_variable(part) for part in attr
+    )
+
+
 @dataclass(frozen=True)
-class Pattern:
+class Pattern(Arithmetic):
     """What a builder returns when it is given a variable: a term to look for."""
 
     op: Op[...] | Variable  #: a variable stands for any op of the family
@@ -255,19 +297,52 @@ class Op(Generic[P]):
                 raise Error(f"{self.name}: {error}") from None
             bound.apply_defaults()
             given = bound.args
-        operands = given[: self.arity]
+        given = [*map(unwrapped, given)]
+        operands: Sequence[Any] = given[: self.arity]
         if self.variadic:
-            operands = tuple(operands[0])
+            operands = [*map(unwrapped, operands[0])]
         attrs = tuple(map(_frozen, given[self.arity :]))
         if any(isinstance(a, Variable | Pattern) for a in (*operands, *attrs)):
-            return Pattern(self, self.family, tuple(operands), attrs)  # type: ignore[return-value]
+            return self._pattern(tuple(operands), attrs)  # type: ignore[return-value]
         if not all(isinstance(a, Value) for a in operands):
             operands = [self._operand(a, operands) for a in operands]
         return self.build(tuple(operands), attrs)
 
+    def _pattern(self, operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Pattern:
+        """It refuses what would be a pattern that never matches."""
+        for name, attr in zip(self.attr_names, attrs, strict=True):
+            if _holds_variable(attr):
+                raise Error(
+                    f"{self.name}: a variable cannot stand for a part of `{name}`; write"
+                    " one for all of it, and look at its parts in the function"
+                )
+        if any(isinstance(a, np.ndarray | list) for a in operands):
+            raise Error(
+                f"{self.name}: an array is no pattern; write a variable c, and look"
+                " at array_of(c) in the function"
+            )
+        [first, *rest] = operands or [None]
+        if (
+            self.variadic
+            and not rest
+            and isinstance(first, Variable)
+            and not first.many
+        ):
+            raise Error(
+                f"{self.name}: [{first}] is one operand; for any number, write"
+                f' `[{first}] = variables("{first}")` and then `[*{first}]`'
+            )
+        return Pattern(self, self.family, operands, attrs)
+
     def _operand(self, given: Any, operands: Sequence[Any]) -> Value:
         if isinstance(given, Value):
             return given
+        require(not isinstance(given, Size), "it depends on a dynamic size")
+        given = given.item() if isinstance(given, np.generic) else given
+        if isinstance(given, np.ndarray | list):
+            raise Error(
+                f"{self.name}: an array is no operand; write constant(array, x.element)"
+            )
         terms = [a for a in operands if isinstance(a, Value)]
         if not (self.as_value and terms and isinstance(given, int | float | complex)):
             raise Error(f"{self.name}: the operand {given!r} is not a Value")

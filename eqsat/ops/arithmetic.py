@@ -11,7 +11,7 @@ from typing import Any
 
 from eqsat.errors import require
 from eqsat.ir.types import F32, I1, Element, Type, element
-from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
+from eqsat.ir.value import OPERATORS, Op, Pattern, Trait, Value, Variable, unwrapped
 from eqsat.ops.constants import dtype_source, scalar
 from eqsat.ops.movement import broadcast, broadcast_shape, unbroadcast
 from eqsat.ops.sampling import Arguments, Source
@@ -266,6 +266,14 @@ clamp: Op[[Value, Operand, Operand]] = _entry("clamp", _clamp, "clamp({0}, {1}, 
 # fmt: on
 
 
+def _minus(x: Value) -> Value:
+    """`arith` negates no integers."""
+    return sub(0, x) if isinstance(x, Value) and x.element.is_integer else negate(x)
+
+
+OPERATORS.update({"+": add, "-": sub, "*": mul, "/": div, "-x": _minus})
+
+
 @select.sample
 def _(s: Source, *given: Value | None) -> Arguments:
     like = next((x.element for x in given[1:] if x), s.element)
@@ -297,4 +305,4 @@ def nan_unless_finite(x: Value) -> Value:
 
 def elementwise(f: Variable, *operands: Any) -> Any:
     """A pattern for any elementwise op; the rule gets `f` as a function to call."""
-    return Pattern(f, "elementwise", operands, ())
+    return Pattern(unwrapped(f), "elementwise", tuple(map(unwrapped, operands)), ())

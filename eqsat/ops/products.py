@@ -17,7 +17,7 @@ from eqsat.errors import require
 from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.sizes import Dim, Shape, static
 from eqsat.ir.types import F32, I32, Element, Type
-from eqsat.ir.value import Op, Trait, Value, op
+from eqsat.ir.value import OPERATORS, Op, Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant, dtype_source, is_zero, scalar
 from eqsat.ops.movement import (
@@ -89,6 +89,7 @@ def matmul(a: Value, b: Value, widen: Element | None = None) -> Type:
 
 
 matmul.declare(_PRODUCT, roles="...mk,...kn->...mn")
+OPERATORS["@"] = matmul
 
 
 @matmul.simplify
@@ -342,7 +343,7 @@ def _sample_convolution(
     pick, grouped = s.pick, kind is grouped_conv
     x = x or s.input([*s.shape(3), s.size() * (pick([2, 4, 12]) if grouped else 1)])
     require(x.rank == 4 and x.element.kind != "bool", "it is no image")
-    size = pick([(1, 1), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1), (1, 5), (3, 2)])
+    size = s.pair([(1, 1), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1), (1, 5), (3, 2)])
     c = int(x.shape[3])
     if grouped:
         run = pick([n for n in range(1, c + 1) if c % n == 0])
@@ -351,11 +352,13 @@ def _sample_convolution(
         w = w or s.operand([*size, c], x.element)
     else:
         w = w or _weights(s, [s.size(), *size, c], 0, x.element)
-    strides = pick([(1, 1), (2, 2), (1, 1), (1, 2), (3, 2)])
-    gaps = (1, 1) if kind is conv_transpose else pick([(1, 1), (1, 1), (1, 1), (2, 1)])
+    strides = s.pair([(1, 1), (2, 2), (1, 1), (1, 2), (3, 2)])
+    gaps = s.pair([(1, 1), (1, 1), (1, 1), (1, 1), (2, 1), (1, 2)])
+    gaps = (1, 1) if kind is conv_transpose else gaps
     amounts = [0, 1, 2, -1] if kind is conv_transpose else [0, 1, 2]
     padded = s.one_in(2)
-    rows, columns = ((pick(amounts) * padded, pick(amounts) * padded) for _ in range(2))
+    amounts = amounts if padded else [0]
+    rows, columns = (s.pair([(pick(amounts), pick(amounts))]) for _ in range(2))
     window, quantized = Window(strides, gaps, (rows, columns)), x.element.name == "i8"
     zero_points = (pick([0, 3, -1]), pick([0, -2])) if quantized else (0, 0)
     wide = I32 if quantized else x.element

@@ -78,6 +78,14 @@ class Source:
     def size(self) -> int:
         return self.pick(self._sizes)
 
+    def amount(self, usual: int) -> int:
+        """A stride, a padding or the like. The search for rare cases makes some larger."""
+        return usual
+
+    def pair(self, options: Sequence[tuple[int, int]]) -> tuple[int, int]:
+        first, second = self.pick(options)
+        return self.amount(first), self.amount(second)
+
     def shape(self, rank: int | None = None) -> list[int]:
         return [self.size() for _ in range(self.rank if rank is None else rank)]
 
@@ -120,7 +128,7 @@ class Source:
     def sides(self, rank: int, most: int = 3) -> list[int]:
         """An amount for each axis; often only for those of an image."""
         inner = self.one_in(2)
-        amounts = [self.below(most) for _ in range(rank)]
+        amounts = [self.amount(self.below(most)) for _ in range(rank)]
         return [0 if inner and i in (0, rank - 1) else n for i, n in enumerate(amounts)]
 
     def axis(self, x: Value) -> int:

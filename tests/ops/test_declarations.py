@@ -8,7 +8,7 @@ import pytest
 
 import eqsat
 from eqsat import Type, Value, ops
-from eqsat.checking.soundness import evaluate
+from eqsat.checking.trials import evaluate
 from eqsat.ir.roles import parse
 from eqsat.ir.value import WITH_ROLES, Trait, postorder, unsimplified
 from eqsat.ops.constants import leaf
