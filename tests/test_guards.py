@@ -71,6 +71,16 @@ def test_iree_does_not_fold_the_guard_away(activation):
     assert_no_nan_is_lost(np.asarray(found), function(product))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_absorbed_residual_keeps_a_nan_as_a_matmul_too(target):
+    b, w = eqsat.Builder(), np.full((5, 5), -0.2, "f")
+    x, bias = b.input([2, 7, 9, 5]), b.constant(np.ones((1, 1, 1, 5)))
+    y = ops.add(ops.conv(x, b.constant(w[:, None, None]), bias, ops.Window()), x)
+    x = with_infinity((2, 7, 9, 5))
+    after = optimized(b.build(ops.tanh(y)), target=target)
+    assert_no_nan_is_lost(run(after, x), np.tanh(x @ w + 1 + x))
+
+
 def test_a_chain_that_is_only_returned_has_no_guard():
     builder, y, *_ = chain(False)
     after = optimized(builder.build(ops.add(y, y)))

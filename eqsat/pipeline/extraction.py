@@ -19,7 +19,7 @@ from eqsat.extract.detours import guided_by
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.solve import solve
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Trait, Value, postorder
 from eqsat.ops.arithmetic import nan_unless_finite
 from eqsat.ops.movement import transpose
 from eqsat.pipeline import guards
@@ -300,6 +300,8 @@ class Extraction:
         built = {self.op_of(i) for i, a in makers.items() if a.rule.sums_factors}
         # Later rules pass on a new constant's lineage, and move an op that is new about.
         novel = built - {term.op for term in snapshot.classes}
+        # The summed factors may end up in another kind of product.
+        built |= {op for op in map(self.op_of, makers) if Trait.PRODUCT in op.traits}
         return {
             i
             for i, answer in makers.items()
