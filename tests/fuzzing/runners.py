@@ -123,9 +123,14 @@ def valid_tosa(texts):
 
 
 def suits_iree(text):
-    """IREE has no i48, few functions of f64, and no stand-in shows a rounding mode."""
+    """IREE has no i48, no argument or result of `index`, and few functions of f64.
+
+    A rounding mode shows only through a stand-in, which is not what is written.
+    """
     functions = r"remf|a?(sin|cos|tan)|atan2|tanh|erfc?|cbrt|log2"
-    return not re.search(rf"i48|\.({functions}) .*f64|(up|down)ward", text)
+    return not re.search(
+        rf"i48|func.*xindex>|\.({functions}) .*f64|(up|down)ward", text
+    )
 
 
 def _side_by_side(texts):

@@ -80,6 +80,25 @@ def test_a_matmul_of_rows_that_were_normalized(shape):
     assert_close(on_iree(text, [x, w])[0], y * y.sum(2, keepdims=True) @ w + y)
 
 
+def test_a_choice_by_a_size():
+    b = eqsat.Builder()
+    x = b.input([None, None])
+    single = [ops.reshape(ops.equal(extent(n), 1), (1, 1)) for n in x.shape]
+    text = for_iree(b, *(ops.select(is_one, x, ops.negate(x)) for is_one in single))
+    x = random((1, 5))
+    assert np.array_equal(on_iree(text, [x]), [x, -x])
+
+
+def test_a_padded_tensor_that_is_spread_out():
+    b = eqsat.Builder()
+    x, zero = ops.transpose(b.input([3, 6]), (1, 0)), b.constant(0)
+    padded = ops.pad(x, b.constant(1), (0, 2), (2, 1))
+    text = for_iree(b, ops.pad(padded, zero, (0, 0), (0, 0), (2, 0)))
+    x, expected = random((3, 6)), np.zeros((22, 6), "f")
+    expected[::3] = np.pad(x.T, [(0, 2), (2, 1)], constant_values=1)
+    assert_close(on_iree(text, [x])[0], expected, 0)
+
+
 def test_a_gather_from_every_other_element():
     b = eqsat.Builder()
     x, ids = b.input([6, 6]), b.input([36], "i64")

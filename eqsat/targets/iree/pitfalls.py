@@ -123,8 +123,12 @@ def _fenced(v: Value) -> Value:
     if v.op is mv.slice_ and v.rank > 2 and _follows_product(v.args[0]):
         # IREE moves it up into a batch of matmuls, whose operand it packs on the stack.
         return v.op.build((_behind_fence(v.args[0]),), v.attrs)
+    if v.op is mv.insert and _unshaped(v.args[1]).op in (mv.pad, mv.insert, mv.concat):
+        # IREE would write both in one go, and cannot if the outer one leaves gaps.
+        return v.op.build((v.args[0], _behind_fence(v.args[1])), v.attrs)
     if v.op is not structured or len(v.form.body) != 1:
         return v
+    v = _reading_scalars(v)
     v = _fencing(v, range(len(v.form.maps), len(v.args)), _gathers_from_slice)
     inputs = range(v.form.inputs)
     if not _projects(v):
@@ -151,6 +155,17 @@ def _fencing(v: Value, positions: range, *risks: Callable[[Value, int], bool]) -
         for i, x in enumerate(v.args)
     ]
     return v if tuple(operands) == v.args else structured(operands, v.form, v.type)
+
+
+def _reading_scalars(v: Value) -> Value:
+    """IREE cannot make a tensor of a scalar i1, such as a comparison of two sizes."""
+    operands, maps = list(v.args), list(v.form.maps)
+    for i, x in enumerate(v.args[: v.form.inputs]):
+        if x.rank and x.element is I1 and not _unshaped(x).rank:
+            operands[i], maps[i] = _unshaped(x), AffineMap(v.form.loops, ())
+    if tuple(operands) == v.args:
+        return v
+    return structured(operands, v.form.generic._replace(maps=tuple(maps)), v.type)
 
 
 def _gathers_from_slice(v: Value, position: int) -> bool:
