@@ -5,9 +5,11 @@ Its optimized form must give the same there, or with --iree on IREE.
 """
 
 import argparse
+import contextlib
 import gc
 import itertools
 import random
+import signal
 import sys
 import traceback
 from collections import Counter
@@ -23,6 +25,22 @@ from eqsat import rules
 
 BATCH = 16
 TARGETS = ["portable", "portable", "linalg", "numpy", "iree"]
+
+
+@contextlib.contextmanager
+def _patience(seconds=60):
+    """Make a hang a fault like any other. It counts the CPU's time, and not the clock's."""
+
+    def give_up(*_):
+        raise TimeoutError(f"still at work after {seconds} s")
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
 
 
 def _judged(trials, iree):
@@ -68,7 +86,8 @@ def fuzz(count, seed, report=print, iree=None, only=()):
             }
             trial = Trial(number, program, options)
             try:
-                fail(trial, trial.optimize())
+                with _patience():
+                    fail(trial, trial.optimize())
             except Exception:
                 fail(trial, [traceback.format_exc(limit=-3)])
                 continue
