@@ -17,6 +17,7 @@ from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.extract.detours import guided_by
 from eqsat.extract.problem import Choice, Problem, program, total
+from eqsat.extract.reduce import derivable
 from eqsat.extract.solve import solve
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Op, Trait, Value, postorder
@@ -183,7 +184,7 @@ class Extraction:
             costs[node] = _FORBIDDEN if cost == math.inf else cost
         return costs
 
-    def _input(self) -> Choice:
+    def _input(self) -> Choice | None:
         """The input as a choice: in each e-class, what was loaded first."""
         numbers = {enode: i for i, enode in enumerate(self.snapshot.nodes)}
         ops: dict[Value | None, int] = {}
@@ -193,7 +194,10 @@ class Extraction:
         for term, eclass in self.snapshot.classes.items():
             if eclass not in first:
                 first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
-        return program(self.problem, first)
+        # An op may give back a term inside one that cannot be kept, and close a cycle.
+        start, children = program(self.problem, first), self.problem.children
+        acyclic = derivable({c: [(0, children[n], n)] for c, n in start.items()})
+        return start if len(acyclic) == len(start) else None
 
     def notes(self) -> Iterator[str]:
         """What the target or a limit stood in the way of."""
