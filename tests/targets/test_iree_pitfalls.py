@@ -80,6 +80,16 @@ def test_a_matmul_of_rows_that_were_normalized(shape):
     assert_close(on_iree(text, [x, w])[0], y * y.sum(2, keepdims=True) @ w + y)
 
 
+def test_a_batch_of_heads_of_a_dynamic_length():
+    b = eqsat.Builder()
+    x = b.input([2, None, 2, 8])
+    heads = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (4, x.shape[1], 8))
+    text = for_iree(b, ops.matmul(b.input([4, 3, x.shape[1]]), heads))
+    x, w = random((2, 5, 2, 8)), random((4, 3, 5))
+    expected = w @ x.transpose(0, 2, 1, 3).reshape(4, 5, 8)
+    assert_close(on_iree(text, [x, w])[0], expected)
+
+
 def test_a_choice_by_a_size():
     b = eqsat.Builder()
     x = b.input([None, None])

@@ -273,8 +273,10 @@ def _cannot_pack(v: Value, position: int) -> bool:
     """Whether IREE would pack an operand as it is made, in a way that it then refuses."""
     x, made = v.args[position], _unshaped(v.args[position])
     dynamic = not is_static(x.shape)
-    joins_heads = made.op is structured and made.shape[-1:] != x.shape[-1:]
-    if dynamic and (joins_heads or made.op is mv.slice_):
+    before, after = ([n for n in y.shape if n != 1] for y in (made, x))
+    if dynamic and (
+        (made.op is structured and before != after) or made.op is mv.slice_
+    ):
         return True
     # After a softmax or a norm, it manages only a matrix of known size. An op that
     # stays whole does not see what makes its operands.
