@@ -39,10 +39,14 @@ def shown(enabled: bool = True) -> Iterator[None]:
     handler = _StatusLine() if visible else logging.NullHandler()
     handler.name = __name__
     _log.addHandler(handler)
-    _log.setLevel(logging.INFO if visible else level)
+    propagates = _log.propagate
+    if visible:  # the line is no business of the user's own log
+        _log.setLevel(logging.INFO)
+        _log.propagate = False
     try:
         yield
     finally:
         clear()
         _log.removeHandler(handler)
         _log.setLevel(level)
+        _log.propagate = propagates
