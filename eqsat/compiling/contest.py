@@ -111,7 +111,9 @@ class Contest:
         if digest.digest() not in self._probed:
             _log.info("compiling with %s", self._bench.backend.name)
             program = self._bench.checked(self._bench.built(result.module))
-            self._probed[digest.digest()] = program
+            # Each holds its weights, and only neighbouring choices tend to agree.
+            recent = list(self._probed.items())[-2:]
+            self._probed = dict([*recent, (digest.digest(), program)])
         return self._probed[digest.digest()]
 
     def _culprit(

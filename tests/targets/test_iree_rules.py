@@ -43,3 +43,17 @@ def test_a_grouped_convolution_runs_group_by_group():
     parts = [convolved(*pair, padding=window.padding) for pair in pairs]
     assert_close(found, np.concatenate(parts, -1) + 1)
     assert "iree-by-groups" in rules
+
+
+def test_a_wide_norm_of_a_lookup_that_is_used_twice_is_not_packed_in_place():
+    table, w, ids = random((50, 576)), random((576, 576)), np.arange(128) % 50
+    builder, index = eqsat.Builder(), ops.element("index")
+    rows = ops.cast(builder.input([128, 1], "i64"), index)
+    columns = builder.constant([np.arange(576)], "index")
+    x = ops.gather([builder.constant(table), rows, columns])
+    normed = ops.mul(x, ops.rsqrt(ops.reduce(ops.mul(x, x), ops.add, [1])))
+    y = ops.add(ops.matmul(normed, builder.constant(w)), x)
+    found, _ = compiled(builder.build(y), [ids.reshape(128, 1)])
+    looked_up = table[ids].astype(np.float64)
+    unit = looked_up / np.linalg.norm(looked_up, axis=1, keepdims=True)
+    assert_close(found, unit @ w + looked_up)

@@ -278,10 +278,10 @@ def _cannot_pack(v: Value, position: int) -> bool:
         (made.op is structured and before != after) or made.op is mv.slice_
     ):
         return True
-    # After a softmax or a norm, it manages only a matrix of known size. An op that
-    # stays whole does not see what makes its operands.
+    # After a softmax or a norm, it may pack whole rows as one vector. An op that stays
+    # whole does not see what makes its operands.
     reduced = any(m.form.reductions and not _is_product(m) for m in _makers(x))
-    return (reduced or v.origin is True) and (dynamic or len(_loops(v, position)) < 2)
+    return reduced or (v.origin is True and (dynamic or len(_loops(v, position)) < 2))
 
 
 def _cannot_pack_others(v: Value, position: int) -> bool:
