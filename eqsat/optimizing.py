@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,11 +22,13 @@ from eqsat.pipeline import Rewritten, rewrite, steps
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import Default, find_target, target_for
+from eqsat.targets.growth import frugal
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
 from eqsat.validation import Comparison, Validator
 
 _PORTABLE = Default("portable")
+_HALVINGS = 5
 
 
 @exclusive()
@@ -43,6 +46,7 @@ def optimize(
     profile: files.PathLike | None = None,
     node_limit: int | None = None,
     time_limit: float | None = None,
+    max_growth: float | None = None,
 ) -> Result:
     """The cheapest program for `target` that the rules find equal to `module`.
 
@@ -66,7 +70,29 @@ def optimize(
     module = module._in_format(chosen.format)
     validator = _validator(module, settings, inputs) if validate else None
     with assuming(module._onnx.usual_sizes(inputs) if module._onnx else lambda _: None):
+        if max_growth is not None:
+            chosen, settings = _within(max_growth, module, chosen, settings)
         return _Optimizer(module, chosen, settings, validator).result()
+
+
+def _within(
+    growth: float, module: Module, target: Target, settings: Settings
+) -> tuple[Target, Settings]:
+    """What to optimize with, for a file that is at most this many times as large."""
+    if not module._onnx or settings.forced:
+        raise Error("the growth can be bounded only where an ONNX model is searched")
+    if not (isinstance(growth, int | float) and growth >= 1):
+        raise Error(f"the growth must be a factor of 1 or more, but is {growth!r}")
+    size = module._onnx.stored.size
+    # The largest weights go first, as they gain the least for each byte.
+    for most in [math.inf, *((growth - 1) * size / 2**i for i in range(_HALVINGS))]:
+        trial = frugal(target, most)
+        written = _Optimizer(module, trial, settings, None).result().module._onnx
+        if written and written.stored.size <= growth * size:
+            return trial, settings
+        if not most:
+            break
+    return target, replace(settings, rules=[], forced=True)
 
 
 def _validator(module: Module, settings: Settings, inputs: Any) -> Validator:

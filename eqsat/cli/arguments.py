@@ -174,6 +174,12 @@ def _programs(commands: Any) -> None:
         help="force these rules wherever they match, and change nothing else",
     )
     add(
+        "--max-growth",
+        type=float,
+        metavar="FACTOR",
+        help="an ONNX model may become at most this many times as large",
+    )
+    add(
         "--no-validate",
         action="store_true",
         help="do not compare the result with the input",

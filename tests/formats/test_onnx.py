@@ -5,12 +5,14 @@ import random
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import eqsat
 from eqsat.cli import main
 
 pytestmark = pytest.mark.needs("onnx", "onnxruntime")
 if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
+    import fuzz_onnx
     import onnx
     import onnx_nodes
     from onnx import helper, numpy_helper
@@ -23,6 +25,8 @@ if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
         proto_of,
         results,
     )
+
+    from eqsat.formats.onnx.lift import LIFTS
 
 LAYER = """
 g (float[N, 8, 9, 11] x) => (float[N, 8, 9, 11] y) {
@@ -154,6 +158,15 @@ def test_a_sample_of_the_node_tests():
     cases = random.Random(0).sample(onnx_nodes.cases(), 60)
     outcomes = [outcome for case in cases for outcome in onnx_nodes.tried(case)]
     assert {"passed", "evaluated", "changed"} <= set(outcomes)
+
+
+def test_the_manual_names_every_op_that_is_read():
+    page = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
+    assert [name for name in LIFTS if f"`{name}`" not in page] == []
+
+
+def test_random_models():
+    assert any([fuzz_onnx.check(seed) for seed in range(40, 50)])  # noqa: C419
 
 
 def save_apart(model, path):

@@ -34,19 +34,37 @@ def layer(batch, channels, size):
 
 
 def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
-    model = layer(1, 256, 28)
+    model = layer(1, 384, 28)
     result = eqsat.optimize(module_of(model))
     new = proto_of(result.module)
     assert result.target == "onnxruntime" and result.validated
     assert not {"Conv", "BatchNormalization", "Mul"} & set(ops_of(new))
-    assert_same(new, model, x=drawn(1, 256, 28, 28))
+    assert_same(new, model, x=drawn(1, 384, 28, 28))
     assert result.report()["functions"][0]["graph_after"]
+
+
+@pytest.mark.parametrize("growth", [1, 3, 5])
+def test_the_growth_can_be_bounded(growth):
+    model = layer(1, 384, 28)
+    result = eqsat.optimize(module_of(model), max_growth=growth, validate=False)
+    assert proto_of(result.module).ByteSize() <= growth * model.ByteSize()
+    assert ("winograd-f4x3" in str(result)) == (growth == 5)
 
 
 def test_a_narrow_layer_stays_a_convolution():
     assert "Conv" in ops_of(
         proto_of(eqsat.optimize(module_of(layer(1, 16, 28))).module)
     )
+
+
+def test_a_prelu_with_slopes_of_any_sign_becomes_relus():
+    text = "g (float[1, 16, 32, 32] x) => (float[1, 16, 32, 32] y) { y = PRelu (x, a) }"
+    model = model_of(text, a=(16, 1, 1))
+    new = proto_of(eqsat.optimize(module_of(model)).module)
+    assert "PRelu" not in ops_of(new)
+    assert_same(new, model, x=drawn(1, 16, 32, 32))
+    exact = eqsat.optimize(module_of(model), numerics="exact")
+    assert proto_of(exact.module) == model
 
 
 def test_an_example_gives_the_size_to_optimize_for():

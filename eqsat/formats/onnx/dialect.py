@@ -2,48 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
 from typing import Any
 
 import numpy as np
 
 from eqsat.errors import Unsupported, require
 from eqsat.extract.dialect import Dialect
+from eqsat.formats.onnx import winograd  # noqa: F401
+from eqsat.formats.onnx.emitter import SPELLINGS, Emitter
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, planar, prelu
 from eqsat.ir.graph import kept
-from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Dim, is_static, static
-from eqsat.ir.types import F32, Array
+from eqsat.ir.sizes import is_static, static
+from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops.constants import is_zero, splat_of
 from eqsat.ops.reductions import pool
-from eqsat.ops.winograd import Tile, winograd_input, winograd_output
 
-#: An operand of a new node: a value's name, a term, or the elements of a constant.
-Operand = str | Value | Array | Sequence[int]
 _END = (1 << 63) - 1
+_MAX_INDICES = 1 << 20
 
 
-class Emitter:
-    """Adds nodes to a graph. This one adds none, and so tries whether a term can be."""
-
-    opset = 11
-
-    def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
-        """Add a node, and give the name of its result."""
-        return ""
-
-    def reshaped(self, x: Operand, shape: Sequence[Dim]) -> str:
-        require(0 not in shape, "a size of 0 would stand for the operand's")
-        sizes = [n if isinstance(n, int) else -1 for n in shape]
-        require(sizes.count(-1) < 2, "it has several dynamic sizes")
-        return self("Reshape", x, sizes)
-
-
-SPELLINGS: Registry[Op[...], Callable[[Emitter, Value], str]] = Registry()
 #: The ops that are one node on their operands.
 PLAIN: dict[Op[...], str] = {
     ew.add: "Add",
@@ -156,6 +138,40 @@ def _gather(e: Emitter, v: Value) -> str:
     return e("Gather", *v.args, v.indices, axis=v.axis)
 
 
+def whole_ends(v: Value) -> tuple[int, int]:
+    """Whether a view takes the first axis as it is, and whether the last: 1 or 0."""
+    [x], results = v.args, v.indexing.results
+
+    def is_whole(axis: int, loop: int) -> int:
+        readers = [r for r in results if loop in r.linear]
+        same = results[axis].linear == {loop: 1} and not results[axis].offset
+        return int(same and len(readers) == 1 and x.shape[axis] == v.shape[loop])
+
+    return (
+        (is_whole(0, 0), is_whole(-1, v.rank - 1))
+        if min(x.rank, v.rank) > 2
+        else (0, 0)
+    )
+
+
+@SPELLINGS.of(mv.view)
+def _view(e: Emitter, v: Value) -> str:
+    [x], (first, last) = v.args, whole_ends(v)
+    axes, loops = range(first, x.rank - last), range(first, v.rank - last)
+    sizes, counts = (
+        static([x.shape[i] for i in axes]),
+        static([v.shape[i] for i in loops]),
+    )
+    require(math.prod(counts) <= _MAX_INDICES, "its table of positions is too large")
+    grid, index = np.indices(counts, sparse=True), np.zeros(counts, np.int64)
+    for axis, size in zip(axes, sizes, strict=True):
+        result = v.indexing.results[axis]
+        steps = (k * grid[loop - first] for loop, k in result.linear.items())
+        index = index * size + result.offset + sum(steps)
+    rows = (*x.shape[:first], math.prod(sizes), *x.shape[x.rank - last :])
+    return e("Gather", e.reshaped(x, rows), index, axis=first)
+
+
 def _pads_within(x: Value, v: Value) -> bool:
     """Whether x is a padding that the maximum v can do itself."""
     if x.op is not mv.pad or x.interior or not is_static(x.low + x.high):
@@ -190,52 +206,6 @@ def _convolution(e: Emitter, v: Value) -> str:
     return e(v.label, *v.args, kernel_shape=static(w.shape[2:]), **own)
 
 
-# Winograd's transforms keep each pixel as a row. Then one Gather cuts out all the tiles,
-# another puts them back, and the rest is products with small matrices on the left.
-
-
-def _transformed(e: Emitter, x: str, rows: Array, columns: Array) -> str:
-    """Apply a matrix to each of the first two axes of x, given in any shape."""
-    if rows.size > 1:
-        x = e("MatMul", rows.astype(np.float32), e("Reshape", x, [rows.shape[1], -1]))
-    if columns.size > 1:
-        lines = e("Reshape", x, [len(rows), columns.shape[1], -1])
-        x = e("MatMul", columns.astype(np.float32), lines)
-    return x
-
-
-def _positions(tile: Tile, count: int) -> Array:
-    """For each place in a tile and each tile, the pixel along one axis."""
-    return np.add.outer(np.arange(tile.alpha), tile.m * np.arange(count))
-
-
-@SPELLINGS.of(winograd_input)
-def _winograd_input(e: Emitter, v: Value) -> str:
-    [x], (a, b) = v.args, v.tiles
-    (n, h, w, c), (down, across) = x.shape, static(v.shape[2:4])
-    pixels = x if n == 1 else e("Transpose", x, perm=(1, 2, 0, 3))
-    ys, xs = _positions(a, down), _positions(b, across)
-    index = ys[:, None, :, None] * int(w) + xs[None, :, None, :]
-    tiles = e("Gather", e.reshaped(pixels, (int(h * w), n * c)), index.ravel())
-    return e.reshaped(_transformed(e, tiles, a.bt, b.bt), v.shape)
-
-
-@SPELLINGS.of(winograd_output)
-def _winograd_output(e: Emitter, v: Value) -> str:
-    (y, bias), (a, b), (n, h, w, f) = v.args, v.tiles, v.shape
-    down, across = static(y.shape[2:4])
-    tiles = _transformed(
-        e, e.reshaped(y, (a.alpha * b.alpha, *y.shape[2:])), a.at, b.at
-    )
-    index = np.arange(int(h * w)).reshape(a.m, b.m, down, across).transpose(2, 0, 3, 1)
-    pixels = e("Gather", e.reshaped(tiles, (h * w, n * f)), index.ravel())
-    if n == 1:
-        image = e.reshaped(pixels, v.shape)
-    else:
-        image = e("Transpose", e.reshaped(pixels, (h, w, n, f)), perm=(2, 0, 1, 3))
-    return image if is_zero(bias) else e("Add", image, bias)
-
-
 def lower(v: Value) -> Value:
     if v.op is kept:
         return v
@@ -268,4 +238,4 @@ def mend(v: Value) -> Value:
     return v
 
 
-ONNX = Dialect("onnx", lower, mend=mend, priced_lowered=True)
+ONNX = Dialect("onnx", lower, mend=mend)

@@ -9,7 +9,7 @@ import numpy as np
 
 from eqsat.errors import require
 from eqsat.formats.onnx.lift import LIFTS, Source, axis_of, integers, mean, require_wide
-from eqsat.formats.onnx.ops import planar
+from eqsat.formats.onnx.ops import Pass, enlarged, planar
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
@@ -18,7 +18,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops.constants import array_of
 from eqsat.ops.products import Window
 from eqsat.ops.reductions import pool
-from eqsat.ops.resampling import MAX_POSITIONS, interpolate
+from eqsat.ops.resampling import MAX_POSITIONS
 
 
 def _geometry(n: Source, x: Value, size: Sequence[int]) -> list[list[int]]:
@@ -160,6 +160,7 @@ def _resize(
     transform = n("coordinate_transformation_mode", "half_pixel")
     require(transform != "tf_crop_and_resize", "it crops")
     axes = [axis_of(axis, x.rank) for axis in n("axes", range(x.rank))]
+    require(len(set(axes)) == len(axes), "an axis is named twice")
     wanted: list[Any]
     if sizes and sizes.type.size != 0:
         wanted = integers(sizes)
@@ -168,6 +169,7 @@ def _resize(
         factors = array_of(scales).tolist()
         require(all(f.is_integer() for f in factors), "a scale is not whole")
         wanted = [x.shape[i] * int(f) for i, f in zip(axes, factors, strict=True)]
+    passes: list[Pass] = []
     for axis, new in zip(axes, wanted, strict=True):
         if new == x.shape[axis]:
             continue
@@ -181,10 +183,10 @@ def _resize(
             require(
                 np.all(picks == _NEAREST[rounding](rough)), "rounding picks a pixel"
             )
-            x = mv.take(x, axis, np.clip(picks, 0, old - 1).astype(int).tolist())
+            passes.append((axis, tuple(np.clip(picks, 0, old - 1).astype(int)), (), ()))
         else:
             at = np.clip(at, 0, old - 1)
             low = at.astype(int)
             high = np.minimum(low + 1, old - 1)
-            x = interpolate(x, axis, low.tolist(), high.tolist(), (at - low).tolist())
-    return x
+            passes.append((axis, tuple(low), tuple(high), tuple(at - low)))
+    return enlarged(x, n.op_type, passes) if passes else x

@@ -11,7 +11,16 @@ from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import products as pr
 from eqsat.ops.constants import is_zero
-from eqsat.ops.movement import along, broadcast, full, reshape, transpose, unbroadcast
+from eqsat.ops.movement import (
+    along,
+    broadcast,
+    full,
+    reshape,
+    take,
+    transpose,
+    unbroadcast,
+)
+from eqsat.ops.resampling import interpolate
 from eqsat.ops.sampling import Arguments, Source
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -86,3 +95,25 @@ def _(s: Source, x: Value | None, slope: Value | None) -> Arguments:
 @prelu.define
 def _(x: Value, slope: Value) -> Value:
     return ew.select(ew.greater(0, x), ew.mul(x, slope), x)
+
+
+#: An axis, and for each output the pixel to take, or two pixels and the second's weight.
+Pass = tuple[int, tuple[int, ...], tuple[int, ...], tuple[float, ...]]
+
+
+def _in_passes(x: Value, label: str, passes: Sequence[Pass]) -> Value:
+    for axis, low, high, weight in passes:
+        x = interpolate(x, axis, low, high, weight) if high else take(x, axis, low)
+    return x
+
+
+@op
+def enlarged(x: Value, label: str, passes: Sequence[Pass]) -> Type:
+    """A `Resize`, which does all of its axes at once."""
+    return _in_passes(x, label, passes).type
+
+
+enlarged.define(_in_passes)
+
+#: A node that is read as one of these has it as its spelling, and its definition as terms.
+SPELLED = (planar, enlarged)

@@ -16,7 +16,7 @@ from eqsat.formats.onnx import lift_images, protos  # noqa: F401
 from eqsat.formats.onnx.checks import schema_of
 from eqsat.formats.onnx.fusions import fused
 from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Source
-from eqsat.formats.onnx.ops import planar
+from eqsat.formats.onnx.ops import SPELLED
 from eqsat.formats.onnx.shapes import Shapes
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
@@ -94,9 +94,9 @@ class Reader:
         operands = tuple(map(self._value, protos.reads(node)))
         self._known.update(operands)
         term, spelling = self._lifted(node), None
-        if term and term.op is planar:
+        if term and term.op in SPELLED:
             ports = [leaf(Port(i, x.type), x.type) for i, x in enumerate(term.args)]
-            spelling = planar(ports, *term.attrs)
+            spelling = term.op.build(tuple(ports), term.attrs)
             term = expand(term)
         terms = postorder([term], self._known, constants=False) if term else []
         status = self._status(position, node, term, terms)

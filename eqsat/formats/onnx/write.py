@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from eqsat.extract.dialect import Dialect
 from eqsat.formats.onnx import protos
-from eqsat.formats.onnx.dialect import SPELLINGS, Emitter, Operand
+from eqsat.formats.onnx.emitter import SPELLINGS, Emitter, Operand
 from eqsat.formats.onnx.storage import SMALL_BYTES, Stored, hold
 from eqsat.ir.data import compact
 from eqsat.ir.graph import Graph, Node, Status, kept

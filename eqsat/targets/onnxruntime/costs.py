@@ -11,13 +11,15 @@ import math
 from collections.abc import Sequence
 
 from eqsat.extract.work import Model, Work, beyond_cache, count, nbytes, sizes, traffic
-from eqsat.formats.onnx.ops import planar, prelu
+from eqsat.formats.onnx.dialect import whole_ends
+from eqsat.formats.onnx.ops import enlarged, planar, prelu
+from eqsat.formats.onnx.winograd import are_apart
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import KINDS, clamp, maximum
+from eqsat.ops.constants import splat_of
 from eqsat.ops.reductions import pool
-from eqsat.ops.resampling import interpolate
 from eqsat.ops.winograd import winograd_input, winograd_output
 
 #: The seconds for each unit of work, on one thread of a CPU with AVX-512. With narrower
@@ -30,13 +32,18 @@ RATES = {
     "scalar": 6.0e-11,
     "transposed": 2.5e-10,
     "blocked multiply": 1.15e-11,
-    "multiply": 1.3e-11,
-    "weight byte": 5.0e-11,
+    "multiply": 1.9e-11,
+    "weight byte": 7.0e-11,
     "packed": 4.0e-10,
+    "branch": 3.0e-9,  # PRelu tests each element
+    "tile point": 9.5e-10,  # an element of Winograd's tiles, through one transform
+    "far tile point": 8.0e-10,
     "column": 6.0e-10,  # an element of im2col or col2im
 }
 #: The channels in a block of NCHWc, and the columns that a matmul computes at once.
 _BLOCK = 16
+#: With more points than this, a layer's tiles outgrow the cache of a core.
+_NEAR_POINTS = 250_000
 ONNXRUNTIME = Model()
 
 
@@ -60,7 +67,7 @@ def _renamed(v: Value) -> Work:
     return {"op": 0.5}
 
 
-@ONNXRUNTIME.of(*KINDS, prelu)
+@ONNXRUNTIME.of(*KINDS)
 def _elementwise(v: Value) -> Work:
     if v.op in (maximum, clamp) and all(x.type.size == 1 for x in v.args[1:]):
         return _passes(traffic(v) / 10)  # mostly it is fused into the layer before
@@ -71,8 +78,9 @@ def _elementwise(v: Value) -> Work:
         long = [m for m in shape if m != 1]
         ends = [i + 1 for i, each in enumerate(repeats) if each != repeats[-1]]
         runs = max(runs, math.prod(long[: max(ends, default=0)]))
-    steps = KINDS[v.op].work if v.op in KINDS else 2
-    return {**_passes(traffic(v), 4 * runs), "scalar": (steps - 1) / 4 * count(v)}
+    # A few instructions hide behind the loads and stores.
+    steps = max(KINDS[v.op].work - 5, 0)
+    return {**_passes(traffic(v), 4 * runs), "scalar": steps / 4 * count(v)}
 
 
 @ONNXRUNTIME.of(mv.slice_, mv.pad, mv.broadcast)
@@ -90,6 +98,13 @@ def _picked(v: Value) -> Work:
     return _passes(2 * nbytes(v), math.prod(sizes(v.shape[: v.axis + 1])))
 
 
+@ONNXRUNTIME.of(mv.view)
+def _gathered(v: Value) -> Work:
+    return _passes(
+        2 * nbytes(v), 2 * math.prod(sizes(v.shape[: v.rank - whole_ends(v)[1]])), 2
+    )
+
+
 @ONNXRUNTIME.of(mv.concat)
 def _joined(v: Value) -> Work:
     return _passes(2 * nbytes(v), len(v.args) * math.prod(sizes(v.shape[: v.axis])))
@@ -102,13 +117,19 @@ def _transposed(v: Value) -> Work:
     rests = ([a for a in v.perm if a != one] for one in v.perm)
     if runs == count(v) and any(rest == sorted(rest) for rest in rests):
         return {**_passes(2 * nbytes(v)), "transposed": runs}  # one axis has moved
-    return _passes(2 * nbytes(v), runs / (1 + (runs == count(v))))
+    return _passes(2 * nbytes(v), 1.5 * runs)
 
 
-@ONNXRUNTIME.of(interpolate)
-def _interpolated(v: Value) -> Work:
-    """As one axis of a `Resize` that is kept. A new one is written as its definition."""
-    return {**_passes(traffic(v)), "scalar": 4 * count(v)}
+@ONNXRUNTIME.of(enlarged)
+def _resized(v: Value) -> Work:
+    return _passes(traffic(v) * (3 if v.passes[0][2] else 1))
+
+
+@ONNXRUNTIME.of(prelu)
+def _leaky(v: Value) -> Work:
+    if splat_of(v.args[1]) is None:
+        return {**_passes(traffic(v)), "branch": count(v)}
+    return _passes(traffic(v) / 10)  # a LeakyRelu, which is fused as a Relu is
 
 
 @ONNXRUNTIME.of(pool)
@@ -120,10 +141,13 @@ def _pooled(v: Value) -> Work:
 def _matmul(v: Value) -> Work:
     (a, b), (*batch, rows, columns) = v.args, sizes(v.shape)
     multiplies = count(a) * _blocks(columns)
-    is_packed = b.is_constant and b.rank == 2
+    # A batch of constants is a filter that Winograd has transformed.
+    is_apart = b.is_constant and b.rank == 3 and are_apart(rows, *b.shape[1:])
+    is_packed = is_apart or (b.is_constant and b.rank == 2)
     return {
         **_passes(nbytes(a) + nbytes(v), 25 * math.prod(batch)),
-        "multiply": multiplies + 2 * multiplies / max(rows, 1),
+        "op": 4 * math.prod(batch) if is_apart else 1,
+        "multiply": multiplies,
         "weight byte": sum(nbytes(x) for x in v.args if x.is_constant),
         "packed": 0 if is_packed else count(b),
     }
@@ -142,7 +166,7 @@ def _lowered(v: Value) -> Work:
 def _convolved(v: Value) -> Work:
     x, w = v.args[:2]
     (filters, run, *size), channels = sizes(w.shape), sizes(x.shape)[1]
-    taps, work = math.prod(size), {**_passes(nbytes(v)), "weight byte": nbytes(w)}
+    taps, work = math.prod(size), {**_passes(nbytes(v)), "weight byte": nbytes(w) / 2}
     if v.label == "ConvTranspose":
         pixels = count(x) / max(channels, 1)
         columns = pixels * run * taps
@@ -164,20 +188,15 @@ def _convolved(v: Value) -> Work:
     return work | {"blocked multiply": pixels * taps * inner * _blocks(filters)}
 
 
-@ONNXRUNTIME.of(winograd_input)
-def _winograd_input(v: Value) -> Work:
-    """A Gather of the tiles, and a small product for each axis."""
-    products = sum(tile.alpha > 1 for tile in v.tiles)
-    size = 2 * nbytes(v) * (1 + 1.3 * products) + 2 * nbytes(v.args[0]) * (
-        v.shape[4] != 1
-    )
-    return _passes(size, count(v) / max(sizes(v.shape)[5], 1), 4 + products)
-
-
-@ONNXRUNTIME.of(winograd_output)
-def _winograd_output(v: Value) -> Work:
-    """Products, a Gather, the bias, and an activation that a convolution would fuse."""
-    products = sum(tile.alpha > 1 for tile in v.tiles)
-    passes = 3 + (v.shape[0] != 1)
-    size = 1.8 * nbytes(v.args[0]) * products + 2 * nbytes(v) * passes
-    return _passes(size, 5 * count(v) / max(sizes(v.shape)[3], 1), 5 + products)
+@ONNXRUNTIME.of(winograd_input, winograd_output)
+def _transformed(v: Value) -> Work:
+    """Gathers and small products, and an activation that a convolution would fuse."""
+    tiles, image = (v, v.args[0]) if v.op is winograd_input else (v.args[0], v)
+    points, channels = count(tiles), sizes(tiles.shape)[5]
+    return {
+        **_passes(
+            2 * nbytes(image) * (image.shape[0] != 1), 2 * points / max(channels, 1), 30
+        ),
+        "tile point": points,
+        "far tile point": max(points - _NEAR_POINTS, 0),
+    }

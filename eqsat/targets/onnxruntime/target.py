@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from eqsat.targets.onnxruntime import backend, costs, dialect
+from dataclasses import replace
+
+from eqsat.formats.onnx.dialect import ONNX
+from eqsat.targets.onnxruntime import backend, costs
 from eqsat.targets.target import Target
 
 TARGET = Target(
     "onnxruntime",
     costs.ONNXRUNTIME.priced(costs.RATES),
-    dialect.DIALECT,
+    replace(ONNX, priced_lowered=True),
     # The runtime tidies a graph itself, so a node gives way only to a clear gain.
     keeping=0.95,
     base="onnxruntime",
