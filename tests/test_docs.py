@@ -17,6 +17,7 @@ NEEDS = {
     "compiling.md": ("torch", "iree"),
     "README.md": ("torch", "iree"),
     "models.md": ("torch", "iree"),
+    "onnx.md": ("onnx", "onnxruntime"),
     "tutorial.md": ("torch",),
 }
 
