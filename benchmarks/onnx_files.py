@@ -1,6 +1,7 @@
 """ONNX files before and after `eqsat opt`, beside onnxslim, all on ONNX Runtime."""
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -73,7 +74,8 @@ def row(name, args, scratch):
     result = eqsat.optimize(eqsat.load(plain))
     print(name, result, sep="\n", file=sys.stderr)
     result.module.save(paths[1])
-    onnxslim.slim(str(plain), str(paths[2]))
+    with contextlib.redirect_stdout(sys.stderr):
+        onnxslim.slim(str(plain), str(paths[2]))
     runs = [runner(path) for path in paths]
     for each in inputs:
         require_close(name, runs[1](each), runs[0](each))

@@ -117,7 +117,13 @@ def _transposed(v: Value) -> Work:
     rests = ([a for a in v.perm if a != one] for one in v.perm)
     if runs == count(v) and any(rest == sorted(rest) for rest in rests):
         return {**_passes(2 * nbytes(v)), "transposed": runs}  # one axis has moved
-    return _passes(2 * nbytes(v), 1.5 * runs)
+    return _passes(2 * nbytes(v), runs * (3 if runs == count(v) else 1.5))
+
+
+@ONNXRUNTIME.of(pr.depth_to_space)
+def _shuffled(v: Value) -> Work:
+    """The runtime joins it to the transposes around it, and then moves single elements."""
+    return _passes(2 * nbytes(v), 2 * count(v))
 
 
 @ONNXRUNTIME.of(enlarged)
@@ -185,6 +191,7 @@ def _convolved(v: Value) -> Work:
             "column": patches,
             "packed": patches,
         }
+    pixels *= 1 + 1 / max(sizes(v.shape)[-1], 1)  # the ends of a row take longer
     return work | {"blocked multiply": pixels * taps * inner * _blocks(filters)}
 
 
