@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz fuzz-iree benchmarks docs
+.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx benchmarks docs
 
 demo: .venv/iree
 	$(BIN)/python examples/demo.py
@@ -21,9 +21,14 @@ fuzz: .venv/test
 fuzz-iree: .venv/test .venv/iree
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 1000 0 --iree
 
+fuzz-onnx: .venv/onnx
+	$(BIN)/python tests/onnx_nodes.py
+	$(BIN)/python tests/fuzz_onnx.py 2000
+
 benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/compiled.py --write
 	$(BIN)/python benchmarks/speed.py --write
+	$(BIN)/python benchmarks/onnx_files.py --write
 	$(BIN)/python benchmarks/optimizer.py --write
 
 docs: .venv/eqsat
@@ -36,6 +41,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/iree .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
+.venv/iree .venv/onnx .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/eqsat
