@@ -12,7 +12,7 @@ from eqsat.ops.constants import array_of
 
 
 class Held:
-    name = "held"
+    name = format = "held"
 
     def __init__(self, graph):
         self.graph = graph

@@ -287,11 +287,12 @@ def _cannot_pack(v: Value, position: int) -> bool:
 def _cannot_pack_others(v: Value, position: int) -> bool:
     """IREE also packs what a matmul's result is combined with.
 
-    It refuses i1, and may crash on what another op makes in a dynamic size.
+    It refuses i1, and what is made from i1. It may crash on what another op makes in a dynamic size.
     """
     others = (x for i, x in enumerate(v.args[: v.form.inputs]) if i != position)
     refused = (
-        x.element is I1 or (not is_static(v.shape) and _unshaped(x).op is structured)
+        any(y.element is I1 for y in (x, *(a for m in _makers(x) for a in m.args)))
+        or (not is_static(v.shape) and _unshaped(x).op is structured)
         for x in others
         if x.rank
     )
