@@ -3,7 +3,9 @@
 import argparse
 import importlib
 import itertools
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 from eqsat import rules
 from eqsat.checking import describe
@@ -15,6 +17,7 @@ from eqsat.targets.numpy.lowering.lines import STATEMENTS
 
 NOTE = "<!-- `make docs` writes this page. -->"
 DIALECTS = "tosa linalg tensor arith math complex func cf scf memref bufferization"
+proofs = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("proofs.py"))))
 
 
 def _rule(name, forms):
@@ -24,6 +27,7 @@ def _rule(name, forms):
     yield from (f"### {name}", "", doc, "", "```text")
     yield from dict.fromkeys(map(describe.equation, forms))
     yield from ("```", "", f"Numerics: {numerics}.")
+    yield proofs.sentence(name, forms)
     if guards:
         yield f"It declines where: {'; '.join(guards)}."
     yield ""
@@ -33,6 +37,7 @@ def rule_catalogue():
     yield from ("# Rule catalogue", "", NOTE, "")
     yield "`--rules`, `--disable` and `--apply` take the name of a rule or of a family."
     yield "Errors are in epsilons of the float type: see [numerics](numerics.md)."
+    yield f"All are tested, and {proofs.tally()} are [proved](writing-rules.md#proofs)."
     yield ""
     for family, members in itertools.groupby(rules.built_in(), lambda r: r.family):
         found = list(members)

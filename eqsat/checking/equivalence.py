@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eqsat import rules
-from eqsat.checking.prove import refute
+from eqsat.checking.scalars import refute
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.snapshot import Snapshot

@@ -15,8 +15,8 @@ import numpy as np
 from eqsat.checking.cases import Case, Crash, Finder, attempt, with_dynamic_sizes
 from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.instrument import Site
-from eqsat.checking.prove import refute
 from eqsat.checking.reach import Hints, Watcher
+from eqsat.checking.scalars import refute
 from eqsat.checking.trials import Failure, compare, first_failure, rounding
 from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported

@@ -13,7 +13,7 @@ from pathlib import Path
 from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.builder import module_of
-from eqsat.checking import describe, models, soundness
+from eqsat.checking import describe, models, proving, soundness
 from eqsat.checking.equivalence import shown_arrays
 from eqsat.checking.listing import Listing
 from eqsat.checking.trials import Failure
@@ -84,10 +84,16 @@ def _failed(name: str, wrong: soundness.Judgement, folder: Path) -> Iterator[str
         yield from _sides(left=wrong.crash.left)
 
 
-def _passed(name: str, verdicts: Sequence[soundness.Judgement]) -> Iterator[str]:
+def _passed(
+    name: str, verdicts: Sequence[soundness.Judgement], proof: proving.Proof
+) -> Iterator[str]:
     tested = sum(v.tested for v in verdicts)
     numerics = "; ".join(dict.fromkeys(describe.numerics(v.rule) for v in verdicts))
-    yield f"tested  {name}: {tested} matches ({numerics})"
+    tests = f"{tested} matches ({numerics})"
+    if proof.holds:
+        yield f"proved  {name}: {proof.text}; and tested on {tests}"
+    else:
+        yield f"tested  {name}: {tests}; no proof, since {proof.text}"
     if any(v.cut_short for v in verdicts):
         yield "the time limit cut its tests short"
     for (file, line, _, text), outcome in soundness.unreached(verdicts):
@@ -118,6 +124,8 @@ def check(args: Namespace) -> int:
                 break
         else:
             if not args.quiet:
-                say("\n  ".join(_passed(name, verdicts)))
+                left = min(until - time.monotonic(), (seconds or 0) / 2)
+                proof = proving.prove([r for r in rules if r.name == name], left)
+                say("\n  ".join(_passed(name, verdicts, proof)))
     say(f"{len(names) - failed} passed, {failed} failed")
     return int(bool(failed))

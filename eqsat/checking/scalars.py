@@ -1,4 +1,4 @@
-"""Elementwise terms in Z3: integers as bit-vectors, and floats as IEEE's."""
+"""Elementwise terms in Z3: integers as bit-vectors, and floats as IEEE's or as reals."""
 
 from __future__ import annotations
 
@@ -81,9 +81,15 @@ _FLOATS = _BOTH | {
     ew.max_number: _extreme(True, skips_nan=True),
     ew.min_number: _extreme(False, skips_nan=True),
 }
+#: What holds of these in the rationals holds of integers that wrap round.
+RING = (ew.add, ew.sub, ew.mul)
+REALS = {op: meaning for op, meaning in _BOTH.items() if op is not ew.div} | {
+    ew.negate: operator.neg,
+    **{op: _INTEGERS[op] for op in (ew.maximum, ew.minimum, ew.absolute, ew.equal)},
+}
 
 
-def _sort(element: Element) -> Any:
+def sort_of(element: Element) -> Any:
     if element.is_integer:
         return z3.BitVecSort(element.bits)
     if not element.is_float or element.bits < 16:
@@ -93,19 +99,18 @@ def _sort(element: Element) -> Any:
 
 
 def _from_bits(bits: Any, element: Element) -> Any:
-    return bits if element.is_integer else z3.fpBVToFP(bits, _sort(element))
+    return bits if element.is_integer else z3.fpBVToFP(bits, sort_of(element))
 
 
-def _cast(term: Value, x: Any) -> Any:
-    source, to, signed = term.args[0].element, term.element, term.op is ew.cast
+def _cast(x: Any, source: Element, to: Element, signed: bool) -> Any:
     if source.is_float and to.is_float:
-        return z3.fpFPToFP(z3.RNE(), x, _sort(to))
+        return z3.fpFPToFP(z3.RNE(), x, sort_of(to))
     if source.is_integer and to.is_float:
         return (z3.fpSignedToFP if signed else z3.fpUnsignedToFP)(
-            z3.RNE(), x, _sort(to)
+            z3.RNE(), x, sort_of(to)
         )
     if source.is_float:
-        return (z3.fpToSBV if signed else z3.fpToUBV)(z3.RTZ(), x, _sort(to))
+        return (z3.fpToSBV if signed else z3.fpToUBV)(z3.RTZ(), x, sort_of(to))
     extend = z3.SignExt if signed else z3.ZeroExt
     return (
         extend(to.bits - source.bits, x)
@@ -126,21 +131,33 @@ def _step(term: Value, known: dict[Value, Any]) -> Any:
     if term.is_constant:
         if splat_of(term) is None:
             raise Unsupported("a constant varies")
-        bits = int.from_bytes(array_of(term).flat[:1].tobytes(), "little")
-        return _from_bits(z3.BitVecVal(bits, term.element.bits), term.element)
+        return literal(array_of(term).flat[:1], term.element)
     operands = [_step(a, known) for a in term.args]
     if term.op is broadcast:
         return operands[0]
     if term.op not in ew.KINDS:
         raise Unsupported(f"{term.op} is not elementwise")
-    if term.op in (ew.cast, ew.cast_unsigned):
-        return _cast(term, operands[0])
     if term.op.definition:
         return _encode(term.op.definition(*term.args), known)
-    table = _INTEGERS if term.args[-1].element.is_integer else _FLOATS
-    sorts = [_sort(x.element) for x in (*term.args, term)]
-    # Of any other op, all that is known is that it is a function.
-    return (table.get(term.op) or z3.Function(f"{term.op} {sorts}", *sorts))(*operands)
+    return applied(term.op, operands, term.args[-1].element, term.element)
+
+
+def literal(item: Array, element: Element) -> Any:
+    bits = int.from_bytes(item.tobytes(), "little")
+    return _from_bits(z3.BitVecVal(bits, element.bits), element)
+
+
+def applied(op: Op[...], operands: Sequence[Any], source: Element, to: Element) -> Any:
+    """An op on bits. `source` is the type of its last operand."""
+    if op in (ew.cast, ew.cast_unsigned):
+        return _cast(operands[0], source, to, op is ew.cast)
+    sorts = [*(x.sort() for x in operands), sort_of(to)]
+    # Of some ops and operands, all that is known is that they give a function.
+    unknown = z3.Function(f"{op} {sorts}", *sorts)(*operands)
+    meaning = (_INTEGERS if source.is_integer else _FLOATS).get(op)
+    if meaning and source.is_integer and ew.KINDS[op].traps:
+        return z3.If(operands[1] == 0, unknown, meaning(*operands))
+    return meaning(*operands) if meaning else unknown
 
 
 def refute(left: Sequence[Value], right: Sequence[Value]) -> dict[Value, Array] | None:
