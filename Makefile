@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx benchmarks docs
+.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx benchmarks docs proofs
 
 demo: .venv/iree
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,10 @@ benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/speed.py --write
 	$(BIN)/python benchmarks/onnx_files.py --write
 	$(BIN)/python benchmarks/optimizer.py --write
+
+proofs: .venv/eqsat
+	$(BIN)/python docs/proofs.py
+	$(BIN)/python docs/generate.py
 
 docs: .venv/eqsat
 	$(BIN)/python docs/generate.py
