@@ -15,376 +15,258 @@ _EXAMPLES = """examples:
   eqsat opt conv.mlir --apply winograd-f4x3
   eqsat rules new rules.py && eqsat rules check rules.py"""
 _MODULE = "MLIR text or bytecode, or FILE.onnx"
+_WHICH = "needed where there are several"
 
 
-def _command(
-    group: Any, name: str, function: str, summary: str, example: str
-) -> argparse.ArgumentParser:
-    made: argparse.ArgumentParser = group.add_parser(
-        name,
-        help=summary,
-        description=summary,
-        epilog=f"example:\n  eqsat {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    made.set_defaults(command=function)
-    made.add_argument(
-        "-q", "--quiet", action="store_true", help="show no progress or summary"
-    )
-    return made
+class _Command:
+    """A command's parser. Calling it adds an argument."""
+
+    def __init__(self, group: Any, function: str, summary: str, example: str) -> None:
+        """`function` is in this package, and the command takes its name."""
+        self.parser: argparse.ArgumentParser = group.add_parser(
+            function.partition(".")[2].rstrip("_"),
+            help=summary,
+            description=summary,
+            epilog=f"example:\n  eqsat {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.parser.set_defaults(command=function)
+        self("-q --quiet", "show no progress or summary")
+
+    def __call__(self, usage: str, help_: str, **settings: Any) -> None:
+        """`usage` is the argument's names, then its value's. A flag has no value."""
+        *names, last = usage.split()
+        if last.startswith("-"):
+            self.parser.add_argument(*names, last, action="store_true", help=help_)
+        else:
+            self.parser.add_argument(*names, metavar=last, help=help_, **settings)
+
+    def repeated(self, usage: str, help_: str) -> None:
+        self(usage, help_, action="append", default=[])
 
 
-def _load_rules(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--load-rules",
-        action="append",
-        default=[],
-        metavar="FILE.py",
-        help="add your own rules, ops and targets",
-    )
+def _load_rules(add: _Command) -> None:
+    add.repeated("--load-rules FILE.py", "add your own rules, ops and targets")
 
 
-def _numerics(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
+def _report(add: _Command) -> None:
+    add.repeated("--report FILE", "explain each choice, in FILE.html or FILE.json")
+
+
+def _numerics(add: _Command) -> None:
     add(
-        "--numerics",
+        "--numerics MODE",
+        "relaxed (the default), or exact to keep every float bit",
         default="relaxed",
-        metavar="MODE",
-        help="relaxed (the default), or exact to keep every float bit",
     )
     add(
-        "--tolerance",
+        "--tolerance TOLERANCE",
+        "the largest error over the largest value; by default, by float type",
         type=float,
-        help="the largest error over the largest value; by default, by float type",
     )
 
 
 def _search(
-    command: argparse.ArgumentParser,
+    add: _Command,
     targets: str = "portable (the default), linalg, numpy, iree or onnxruntime",
 ) -> None:
-    add = command.add_argument
-    add(
-        "--target",
-        help=f"{targets}; for an ONNX model, the default is onnxruntime",
-    )
-    command.set_defaults(usual_target=targets.split()[0])
-    _numerics(command)
-    add("--rules", metavar="A,B", help="only these rules or families")
-    add(
-        "--disable",
-        action="append",
-        default=[],
-        metavar="A,B",
-        help="leave these rules or families out",
-    )
-    _load_rules(command)
-    add(
-        "--profile",
-        metavar="NAME",
-        help="the costs of this CPU family or file, not the host's",
-    )
-    add("--tune", action="store_true", help="measure candidates on this machine")
-    add("--node-limit", type=int, metavar="N", help="the most e-nodes for one block")
-    add(
-        "--time-limit",
-        type=float,
-        metavar="SECONDS",
-        help="stop searching after this long",
-    )
-
-
-def _report(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--report",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="explain each choice, in FILE.html or FILE.json",
-    )
+    add("--target TARGET", f"{targets}; for an ONNX model, the default is onnxruntime")
+    add.parser.set_defaults(usual_target=targets.split()[0])
+    _numerics(add)
+    add("--rules A,B", "only these rules or families")
+    add.repeated("--disable A,B", "leave these rules or families out")
+    _load_rules(add)
+    add("--profile NAME", "the costs of this CPU family or file, not the host's")
+    add("--tune", "measure candidates on this machine")
+    add("--node-limit N", "the most e-nodes for one block", type=int)
+    add("--time-limit SECONDS", "stop searching after this long", type=float)
 
 
 def _compile(commands: Any) -> None:
-    command = _command(
+    add = _Command(
         commands,
-        "compile",
         "compiling.compile_",
         "Optimize and compile a module, then check and time it on the back end.",
         "compile model.mlir -o model.vmfb",
     )
-    add = command.add_argument
-    add("input", metavar="IN", help=_MODULE)
+    add("input IN", _MODULE)
     add(
-        "-o",
-        "--output",
+        "-o --output OUT",
+        "FILE.vmfb for IREE, FILE.py for NumPy, FILE.onnx for ONNX Runtime",
         required=True,
-        metavar="OUT",
-        help="FILE.vmfb for IREE, FILE.py for NumPy, FILE.onnx for ONNX Runtime",
     )
-    _search(command, "iree (the default), numpy or onnxruntime")
+    _search(add, "iree (the default), numpy or onnxruntime")
     add(
-        "--inputs",
-        metavar="X.npz",
-        help="example arrays, named input0, input1, ...; by default, random ones",
+        "--inputs X.npz",
+        "example arrays, named input0, input1, ...; by default, random ones",
     )
-    add("--function", metavar="NAME", help="needed where there are several")
-    add(
-        "--threads",
-        type=int,
-        metavar="N",
-        help="by default, one for each core that may be used",
-    )
-    add(
-        "--no-measure",
-        action="store_true",
-        help="do not time it beside the plain program",
-    )
-    add(
-        "--no-validate",
-        action="store_true",
-        help="check it on the back end alone, and not in NumPy first",
-    )
-    _report(command)
+    add("--function NAME", _WHICH)
+    add("--threads N", "by default, one for each core that may be used", type=int)
+    add("--no-measure", "do not time it beside the plain program")
+    add("--no-validate", "check it on the back end alone, and not in NumPy first")
+    _report(add)
 
 
-def _programs(commands: Any) -> None:
-    opt = _command(
+def _opt(commands: Any) -> None:
+    add = _Command(
         commands,
-        "opt",
         "programs.opt",
         "Optimize a module.",
         "opt model.mlir --target iree -o fast.mlir",
     )
-    add = opt.add_argument
+    add("input IN", f"{_MODULE}; by default, standard input", nargs="?", default="-")
+    add("-o --output OUT", "by default, standard output", default="-")
+    _search(add)
+    add("--apply A,B", "force these rules wherever they match, and change nothing else")
     add(
-        "input",
-        nargs="?",
-        default="-",
-        metavar="IN",
-        help=f"{_MODULE}; by default, standard input",
-    )
-    add(
-        "-o", "--output", default="-", metavar="OUT", help="by default, standard output"
-    )
-    _search(opt)
-    add(
-        "--apply",
-        metavar="A,B",
-        help="force these rules wherever they match, and change nothing else",
-    )
-    add(
-        "--max-growth",
+        "--max-growth FACTOR",
+        "an ONNX model may become at most this many times as large",
         type=float,
-        metavar="FACTOR",
-        help="an ONNX model may become at most this many times as large",
     )
+    add("--no-validate", "do not compare the result with the input")
+    add("--inputs X.npz", "validate on these arrays, named input0, input1, ...")
+    add("--function NAME", "the function that --inputs are for")
+    _report(add)
     add(
-        "--no-validate",
-        action="store_true",
-        help="do not compare the result with the input",
+        "--egraph FILE",
+        "write the e-graph: FILE.json for egraph-serialize, or FILE.dot",
     )
-    add(
-        "--inputs",
-        metavar="X.npz",
-        help="validate on these arrays, named input0, input1, ...",
-    )
-    add("--function", metavar="NAME", help="the function that --inputs are for")
-    _report(opt)
-    add(
-        "--egraph",
-        metavar="FILE",
-        help="write the e-graph: FILE.json for egraph-serialize, or FILE.dot",
-    )
-    add(
-        "--split-input-file",
-        action="store_true",
-        help="optimize the parts between `// -----` lines apart",
-    )
-    add("--mlir-print-op-generic", action="store_true", help="print the generic form")
-    add("--mlir-print-debuginfo", action="store_true", help="print locations")
-    add("--emit-bytecode", action="store_true", help="write bytecode")
+    add("--split-input-file", "optimize the parts between `// -----` lines apart")
+    add("--mlir-print-op-generic", "print the generic form")
+    add("--mlir-print-debuginfo", "print locations")
+    add("--emit-bytecode", "write bytecode")
 
-    terms = _command(
+
+def _programs(commands: Any) -> None:
+    add = _Command(
         commands,
-        "terms",
         "seeing.terms",
         "Print a program as the neutral terms that patterns match.",
         "terms model.mlir",
     )
-    terms.add_argument("input", metavar="IN", help=_MODULE)
-    terms.add_argument("--function", metavar="NAME", help="by default, all of them")
-    _load_rules(terms)
+    add("input IN", _MODULE)
+    add("--function NAME", "by default, all of them")
+    _load_rules(add)
 
-    run = _command(
+    add = _Command(
         commands,
-        "run",
         "programs.run",
         "Evaluate a function in NumPy.",
         "run model.mlir --inputs x.npz -o y.npz",
     )
-    run.add_argument("input", metavar="IN", help=_MODULE)
-    run.add_argument(
-        "--inputs", metavar="X.npz", help="arrays named input0, input1, ..."
+    add("input IN", _MODULE)
+    add("--inputs X.npz", "arrays named input0, input1, ...")
+    add(
+        "-o --output Y.npz",
+        "gets output0, ...; - is standard output; by default they are printed",
     )
-    run.add_argument(
-        "-o",
-        "--output",
-        metavar="Y.npz",
-        help="gets output0, ...; - is standard output; by default they are printed",
-    )
-    run.add_argument(
-        "--function", metavar="NAME", help="needed where there are several"
-    )
-    _load_rules(run)
+    add("--function NAME", _WHICH)
+    _load_rules(add)
 
-    lower = _command(
+    add = _Command(
         commands,
-        "lower",
         "programs.lower",
         "Write NumPy source, with its weights beside it.",
         "lower fast.mlir -o model.py",
     )
-    lower.add_argument("input", metavar="IN", help=_MODULE)
-    lower.add_argument(
-        "-o",
-        "--output",
+    add("input IN", _MODULE)
+    add(
+        "-o --output FILE.py",
+        "the weights go to FILE.weights.npz; - is standard output, with the weights inside",
         required=True,
-        metavar="FILE.py",
-        help="the weights go to FILE.weights.npz; - is standard output, with the weights inside",
     )
-    _load_rules(lower)
+    _load_rules(add)
 
-    calibrate = _command(
+    add = _Command(
         commands,
-        "calibrate",
         "programs.calibrate",
         "Fit the costs of a target to this machine.",
         "calibrate --target iree",
     )
-    calibrate.add_argument(
-        "--target", action="append", help="numpy or iree; by default, each that can run"
-    )
-    calibrate.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE.json",
-        help="by default, where `opt` will find it",
-    )
-    calibrate.add_argument(
-        "--layers",
+    add.repeated("--target TARGET", "numpy or iree; by default, each that can run")
+    add("-o --output FILE.json", "by default, where `opt` will find it")
+    add(
+        "--layers N",
+        "how many layer shapes to measure; by default, %(default)s",
         type=int,
         default=48,
-        metavar="N",
-        help="how many layer shapes to measure; by default, %(default)s",
     )
 
 
 def _checks(commands: Any) -> None:
-    equiv = _command(
+    add = _Command(
         commands,
-        "equiv",
         "checks.equiv",
         "Say whether two modules compute the same.",
         "equiv before.mlir after.mlir",
     )
-    equiv.add_argument("first", metavar="A", help=_MODULE)
-    equiv.add_argument("second", metavar="B", help=_MODULE)
-    _numerics(equiv)
-    equiv.add_argument(
-        "-o", "--output", metavar="X.npz", help="gets the inputs of a counterexample"
-    )
-    _load_rules(equiv)
+    add("first A", _MODULE)
+    add("second B", _MODULE)
+    _numerics(add)
+    add("-o --output X.npz", "gets the inputs of a counterexample")
+    _load_rules(add)
 
-    test = _command(
+    add = _Command(
         commands,
-        "test",
         "checks.test",
         "Optimize .mlir files, and check values and CHECK lines.",
         "test cases/",
     )
-    test.add_argument("paths", nargs="+", metavar="DIR", help="folders or files")
-    _search(test)
+    add("paths DIR", "folders or files", nargs="+")
+    _search(add)
 
 
 def _rules(commands: Any) -> None:
     rules = commands.add_parser("rules", help="List, write, check and debug rules.")
     group = rules.add_subparsers(required=True, metavar="COMMAND")
-    listing = _command(
+
+    add = _Command(
         group,
-        "list",
         "rules.list_",
         "Show each rule's equation, guards and numerics.",
         "rules list winograd",
     )
-    listing.add_argument(
-        "names",
-        nargs="*",
-        metavar="RULE",
-        help="rules, families or files; by default, all",
-    )
-    _load_rules(listing)
+    add("names RULE", "rules, families or files; by default, all", nargs="*")
+    _load_rules(add)
 
-    new = _command(
-        group,
-        "new",
-        "rules.new",
-        "Write a working rule with its test.",
-        "rules new rules.py",
+    add = _Command(
+        group, "rules.new", "Write a working rule with its test.", "rules new rules.py"
     )
-    new.add_argument("file", metavar="FILE.py", help="it must not exist yet")
+    add("file FILE.py", "it must not exist yet")
 
-    check = _command(
+    add = _Command(
         group,
-        "check",
         "rule_checks.check",
         "Test rules on generated programs, and prove what Z3 can.",
         "rules check rules.py",
     )
-    check.add_argument(
-        "names",
-        nargs="*",
-        metavar="FILE.py",
-        help="files, rules or families; by default, all",
-    )
-    check.add_argument(
-        "--examples",
+    add("names FILE.py", "files, rules or families; by default, all", nargs="*")
+    add(
+        "--examples N",
+        "plain matches to test for each rule, before the rare ones; by default, %(default)s",
         type=int,
         default=60,
-        metavar="N",
-        help="plain matches to test for each rule, before the rare ones; by default, %(default)s",
     )
-    check.add_argument(
-        "--on",
-        action="append",
-        default=[],
-        metavar="IN",
-        help="also test each rule where it matches in this model",
-    )
-    check.add_argument(
-        "--time-limit",
+    add.repeated("--on IN", "also test each rule where it matches in this model")
+    add(
+        "--time-limit SECONDS",
+        "for each rule; by default, %(default)s",
         type=float,
         default=60,
-        metavar="SECONDS",
-        help="for each rule; by default, %(default)s",
     )
-    check.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="for other examples"
-    )
-    check.add_argument(
-        "-o", "--output", default=".", metavar="DIR", help="where counterexamples go"
-    )
+    add("--seed N", "for other examples", type=int, default=0)
+    add("-o --output DIR", "where counterexamples go", default=".")
 
-    why = _command(
+    add = _Command(
         group,
-        "why",
         "rules.why",
         "Say where a rule matched, declined, lost or won.",
         "rules why winograd-f4x3 model.mlir",
     )
-    why.add_argument("rule", metavar="RULE", help="a rule or a family")
-    why.add_argument("input", metavar="IN", help=_MODULE)
-    _search(why)
+    add("rule RULE", "a rule or a family")
+    add("input IN", _MODULE)
+    _search(add)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -398,6 +280,6 @@ def parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"eqsat {eqsat.__version__}"
     )
     commands = made.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_compile, _programs, _checks, _rules):
+    for add in (_compile, _opt, _programs, _checks, _rules):
         add(commands)
     return made
