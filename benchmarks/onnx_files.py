@@ -81,7 +81,7 @@ def row(name, args, scratch):
         require_close(name, runs[1](each), runs[0](each))
     calls = [lambda run=run: run(inputs[0]) for run in runs]
     before, ours, slim = in_turn(calls, args.seconds, 9)
-    sizes = (f"{eqsat.load(path)._onnx.stored.size / 1e6:.1f}" for path in paths)
+    sizes = (f"{eqsat.load(path)._document.size / 1e6:.1f}" for path in paths)
     return {
         "Plain, ms": f"{before * 1e3:.1f}",
         "eqsat": before / ours,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from eqsat import files, formats
 from eqsat.errors import Error
@@ -13,10 +12,6 @@ from eqsat.formats import Document
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.targets.numpy import lowering
-from eqsat.targets.onnxruntime.runtime import Repeatable
-
-if TYPE_CHECKING:
-    from eqsat.formats.onnx.document import OnnxDocument
 
 
 class Module:
@@ -30,21 +25,14 @@ class Module:
     def _program(self) -> lowering.Program:
         return lowering.Program(self._document.root)
 
-    @property
-    def _onnx(self) -> OnnxDocument | None:
-        is_onnx = self._document.format == "onnx"
-        return cast("OnnxDocument", self._document) if is_onnx else None
-
     def _in_format(self, format_: str) -> Module:
         """The module in the format that a target takes; "" for any."""
         if format_ in ("", self._document.format):
             return self
-        if not self._onnx:
-            raise Error(f"{self._document.name}: MLIR cannot be written as ONNX")
-        return Module(self._onnx.mlir)
+        return Module(self._document.converted(format_))
 
     def _name_of(self, function: str | None) -> str:
-        return (self._onnx or self._program).name_of(function)
+        return (self._document.runtime or self._program).name_of(function)
 
     def run(self, *inputs: Any, function: str | None = None) -> list[Array]:
         """Evaluate a function in NumPy. Memref arguments are updated in place.
@@ -52,14 +40,14 @@ class Module:
         `function` may be left out where there is one public function, or a `main`.
         An ONNX model is evaluated by ONNX Runtime, with its optimizations off.
         """
-        if model := self._onnx:
-            model.name_of(function)
-            arrays = model.accept(inputs)
+        if runtime := self._document.runtime:
+            runtime.name_of(function)
+            arrays = runtime.accept(inputs)
             try:
-                with contextlib.closing(Repeatable(model.stored, False)) as run:
+                with runtime.opened() as run:
                     return run(arrays)
             except Error as error:
-                raise type(error)(f"{model.name}: {error}") from None
+                raise type(error)(f"{self._document.name}: {error}") from None
         return self._program.run(function, inputs)
 
     def save(
@@ -72,20 +60,14 @@ class Module:
     ) -> None:
         """Write the module; `path` is replaced only once the new file is whole."""
         check_name(path, self._document.format)
-        if self._onnx and not (generic or locations or bytecode):
-            self._onnx.stored.save(path)
-            return
-        with files.replacing(path) as file:
-            file.writelines(self._document.written(generic, locations, bytecode))
+        self._document.save(path, generic, locations, bytecode)
 
     def lower(self, path: files.PathLike) -> None:
         """Write NumPy source to `path`, and its weights to `NAME.weights.npz` beside it."""
         self._program.save(path)
 
     def __str__(self) -> str:
-        if self._onnx:
-            return self._onnx.text()
-        return b"".join(self._document.written()).decode()
+        return str(self._document)
 
     def __repr__(self) -> str:
         return f"<eqsat.Module {self._document.name!r}>"

@@ -25,7 +25,8 @@ from eqsat.targets import Default, find_target, target_for
 from eqsat.targets.growth import frugal
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
-from eqsat.validation import Comparison, Validator
+from eqsat.validation import Comparison, Validator, validator_for
+from eqsat.validation.runtimes import RuntimeValidator
 
 _PORTABLE = Default("portable")
 _HALVINGS = 5
@@ -68,8 +69,8 @@ def optimize(
     )
     chosen = tuned(chosen) if tune else chosen
     module = module._in_format(chosen.format)
-    validator = _validator(module, settings, inputs) if validate else None
-    with assuming(module._onnx.usual_sizes(inputs) if module._onnx else lambda _: None):
+    validator = validator_for(module, settings.numerics, inputs) if validate else None
+    with assuming(module._document.usual_sizes(inputs)):
         if max_growth is not None:
             chosen, settings = _within(max_growth, module, chosen, settings)
         return _Optimizer(module, chosen, settings, validator).result()
@@ -79,28 +80,20 @@ def _within(
     growth: float, module: Module, target: Target, settings: Settings
 ) -> tuple[Target, Settings]:
     """What to optimize with, for a file that is at most this many times as large."""
-    if not module._onnx or settings.forced:
+    size = module._document.size
+    if size is None or settings.forced:
         raise Error("the growth can be bounded only where an ONNX model is searched")
     if not (isinstance(growth, int | float) and growth >= 1):
         raise Error(f"the growth must be a factor of 1 or more, but is {growth!r}")
-    size = module._onnx.stored.size
     # The largest weights go first, as they gain the least for each byte.
     for most in [math.inf, *((growth - 1) * size / 2**i for i in range(_HALVINGS))]:
         trial = frugal(target, most)
-        written = _Optimizer(module, trial, settings, None).result().module._onnx
-        if written and written.stored.size <= growth * size:
+        written = _Optimizer(module, trial, settings, None).result().module._document
+        if written.size and written.size <= growth * size:
             return trial, settings
         if not most:
             break
     return target, replace(settings, rules=[], forced=True)
-
-
-def _validator(module: Module, settings: Settings, inputs: Any) -> Validator:
-    if not module._onnx:
-        return Validator(module._program, settings.numerics, inputs)
-    from eqsat.validation.sessions import SessionValidator
-
-    return SessionValidator(module._onnx, settings.numerics, inputs)
 
 
 class _Attempt(NamedTuple):
@@ -121,7 +114,7 @@ class _Optimizer:
         module: Module,
         target: Target,
         settings: Settings,
-        validator: Validator | None,
+        validator: Validator | RuntimeValidator | None,
     ) -> None:
         self._module, self._target = module, target
         self._settings, self._validator = settings, validator

@@ -133,8 +133,8 @@ class Result:
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
             f"rewrites: {chosen or self._without_rules()}",
         ]
-        if self._original._onnx and self.module._onnx:
-            old, new = self._original._onnx.stored.size, self.module._onnx.stored.size
+        old, new = self._original._document.size, self.module._document.size
+        if old and new:
             lines.append(f"size: {_size(old)} -> {_size(new)}")
         if self.stop_reason != "saturated":
             lines.append(

@@ -271,7 +271,7 @@ def check(seed):
     assert not [n for n in result.notes if "dropped" in n or "left as" in n], (
         result.notes
     )
-    new = result.module._onnx and proto_of(result.module)
+    new = result.module._document.runtime and proto_of(result.module)
     if new:
         onnx.checker.check_model(new)
     for more in (0, 1, 4) if maker.dynamic else (0,):

@@ -71,7 +71,7 @@ def _variants(case):
 @np.errstate(all="ignore")
 def _as_terms(module, inputs):
     """The results by eqsat's own meaning of each node; None if one has none."""
-    graph = Reader(module._onnx.stored, "", seals=False).graph()
+    graph = Reader(module._document.stored, "", seals=False).graph()
     if any(node.status is Status.PINNED for node in graph.nodes):
         return None
     known = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True))

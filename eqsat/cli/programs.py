@@ -34,22 +34,25 @@ def _output(path: str) -> Iterator[BinaryIO]:
 
 
 def _check_formats(args: Namespace, target: str | Target, prints: bool) -> None:
-    source = formats.named_by(args.input) or "mlir"
+    source = formats.named_by(args.input) or formats.USUAL
     chosen = target if isinstance(target, Target) else TARGETS.get(target)
     written = (chosen and chosen.format) or source
-    if source == "onnx" and (args.split_input_file or (prints and written == "onnx")):
-        raise Error(f"{args.input}: it is ONNX, and one of the options is for MLIR")
+    if source != "mlir" and (args.split_input_file or (prints and written != "mlir")):
+        raise Error(
+            f"{args.input}: it is {source.upper()}, and one of the options is for MLIR"
+        )
     if chosen:
         check_name(args.output, written)
 
 
 def _write(modules: Sequence[Module], path: str, flags: Sequence[bool]) -> None:
-    if modules[0]._onnx and path != "-":  # its weights may go to a second file
-        modules[0].save(path)
+    first = modules[0]._document
+    if first.is_binary and path != "-":  # its weights may go to a second file
+        first.save(path)
         return
     with _output(path) as file:
-        if modules[0]._onnx and file.isatty():
-            raise Error("an ONNX model is no text; name a file with -o")
+        if first.is_binary and file.isatty():
+            raise Error(f"{first.format.upper()} is no text; name a file with -o")
         for i, module in enumerate(modules):
             file.write(b"\n// -----\n" * bool(i))
             file.writelines(module._document.written(*flags))
@@ -98,7 +101,7 @@ def run(args: Namespace) -> None:
     module = options.module_at(args.input)
     inputs = files.read_arrays(args.inputs, "input") if args.inputs else []
     name = module._name_of(args.function)
-    if module._onnx:
+    if module._document.runtime:
         outputs = module.run(*inputs)
     else:
         outputs = outputs_of(module._program, name, inputs, max_steps=None)

@@ -25,8 +25,8 @@ from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
+from eqsat.compiling.runtime_subject import RuntimeSubject
 from eqsat.compiling.subject import Reference, Subject, is_tensor
-from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, load
 from eqsat.pipeline.settings import amount, numerics_of
@@ -34,7 +34,7 @@ from eqsat.targets import TARGETS, Default, find_target, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
 from eqsat.targets.target import Target
-from eqsat.validation import limit_for
+from eqsat.validation import limit_in
 
 MAX_THREADS = 64
 _IREE = Default("iree")
@@ -134,7 +134,7 @@ def _compiled(
     bench.references += subject.others()
     # A back end rounds in its own way, so even exact numerics get the usual tolerance.
     numerics = numerics_of("relaxed", options["tolerance"])
-    limit = _limit(optimizer.module, subject.function, numerics)
+    limit = limit_in(optimizer.module, subject.function, numerics)
     pool = ThreadPoolExecutor(1)
     try:
         result, program, outcome = Contest(bench, optimizer, limit, pool).run(measure)
@@ -146,14 +146,6 @@ def _compiled(
     if key:
         cache.put(key, program.path, outcome)
     return finished(program, outcome, lambda: result)
-
-
-def _limit(module: Module, function: str, numerics: Numerics) -> float:
-    if not module._onnx:
-        return limit_for(module._program.entry(function), numerics)
-    from eqsat.validation import sessions
-
-    return sessions.limit_for(module._onnx.read()[function], numerics)
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -201,11 +193,8 @@ def _subject(
                 "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
             )
         module = model if isinstance(model, Module) else load(model)
-        if not module._onnx:
-            return ModuleSubject(module, args, function)
-        from eqsat.compiling.onnx_subject import OnnxSubject
-
-        return OnnxSubject(module._onnx, args, function)
+        kind = RuntimeSubject if module._document.runtime else ModuleSubject
+        return kind(module, args, function)
     torch = sys.modules.get("torch")
     if not (
         torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)

@@ -1,41 +1,94 @@
 """A folder for each kind of file or model that eqsat reads or writes.
 
 A format reads a file to graphs and writes from them. Its `document.py` has
-`parse(data, name)`, which gives a `Document`.
+`parse(data, name)`, which gives a `Document`. Where that needs one of eqsat's extras,
+the folder itself has `check_installed(name)`.
 """
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import PurePath
 from typing import Any, Protocol
 
+from eqsat import files
 from eqsat.errors import Error
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.onnx import require_onnx
 from eqsat.ir.graph import Graph
+from eqsat.ir.sizes import Symbol
 
-#: The folder for each ending of a file's name. Any other file is taken for the first.
+#: The format of a file whose name tells nothing, and the one that most targets take.
+USUAL = "mlir"
+#: The folder for each ending of a file's name.
 _FOLDERS = {".mlir": "mlir", ".onnx": "onnx"}
 
 #: Whether a target takes an op of the source, given by its node's tag, as it is.
 Keeps = Callable[[Any], bool]
+#: A whole program, from its inputs to its results.
+Run = Callable[[Sequence[Any]], list[Any]]
 
 
 class Unwritable(Error):
     """A format cannot write a graph, or refuses what was written."""
 
 
+class Runtime(Protocol):
+    """A format's own way to run a program of one function, with ops that eqsat lacks."""
+
+    name: str  #: as messages call it
+    is_dynamic: bool  #: whether some size of an input is open
+
+    def name_of(self, function: str | None) -> str:
+        """The function's name. It is an `Error` to ask for another."""
+
+    def require_numbers(self) -> None:
+        """Raise an `Error` unless all inputs and results are tensors of numbers."""
+
+    def accept(self, given: Sequence[Any]) -> list[Any]:
+        """The inputs, with an array of its type and shape for each tensor."""
+
+    def example(self, given: Any) -> list[Any] | None:
+        """What `optimize` was given as `inputs`, accepted."""
+
+    def opened(self, optimized: bool = False) -> AbstractContextManager[Run]:
+        """The program, whose random ops draw the same numbers in every run."""
+
+    def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
+        """Seeded inputs that it runs on, at several sizes, with their results."""
+
+
 class Document(Protocol):
-    """An immutable program, as its format holds it."""
+    """An immutable program, as its format holds it. Subclass it for the defaults."""
 
     name: str  #: stands for the file in messages
     format: str  #: the name of its folder
+    is_binary: bool = False  #: whether its files are never text
 
     @property
     def root(self) -> Any:
         """The program as a module of MLIR ops, which `run` and `lower` work on."""
+        return self.converted(USUAL).root
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """What runs and validates it, if that is not to be done on `root`."""
+        return None
+
+    @property
+    def size(self) -> int | None:
+        """The bytes of its files, where those are a fair measure of its weights."""
+        return None
+
+    def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
+        """The dynamic sizes to optimize for, given the `inputs` of `optimize`."""
+        return lambda _: None
+
+    def converted(self, format_: str) -> Document:
+        """The same program in another format."""
+        own, other = self.format.upper(), format_.upper()
+        raise Error(f"{self.name}: {own} cannot be written as {other}")
 
     def read(self, keeps: Keeps | None = None, exact: bool = False) -> dict[str, Graph]:
         """Each function. With `exact`, an op stays whole if its terms round otherwise."""
@@ -55,11 +108,20 @@ class Document(Protocol):
         self, keeps: Keeps, passes: Callable[[set[str]], list[str]]
     ) -> tuple[Document, set[str]]:
         """After the format's own passes for ops that are refused, and those still left."""
+        return self, set()
 
     def written(
         self, generic: bool = False, locations: bool = False, bytecode: bool = False
     ) -> Iterable[bytes | memoryview]:
         """The contents of its file, in pieces."""
+
+    def save(self, path: files.PathLike, *flags: bool) -> None:
+        """Write its file, and any that go beside it. The flags are those of `written`."""
+        with files.replacing(path) as file:
+            file.writelines(self.written(*flags))
+
+    def __str__(self) -> str:
+        return b"".join(self.written()).decode()
 
 
 def named_by(name: str) -> str | None:
@@ -69,10 +131,8 @@ def named_by(name: str) -> str | None:
 
 def parse(data: bytes, name: str) -> Document:
     """A file's contents, in the format that its name calls for."""
-    folder = named_by(name) or next(iter(_FOLDERS.values()))
-    if folder == "onnx":
-        require_onnx(f"{name}: reading it")
-    found: Document = importlib.import_module(f"{__name__}.{folder}.document").parse(
-        data, name
-    )
+    folder = f"{__name__}.{named_by(name) or USUAL}"
+    if check := getattr(importlib.import_module(folder), "check_installed", None):
+        check(name)
+    found: Document = importlib.import_module(f"{folder}.document").parse(data, name)
     return found

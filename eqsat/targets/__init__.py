@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from eqsat.errors import unknown
 from eqsat.files import PathLike
+from eqsat.formats import USUAL
 from eqsat.targets.generic import LINALG, PORTABLE
 from eqsat.targets.profile import rates_for
 from eqsat.targets.target import Target
@@ -33,7 +34,8 @@ def target_for(target: str | Target, format_: str | None) -> str | Target:
     """The target to use, for a program in this format."""
     if not isinstance(target, Default):
         return target
-    return "onnxruntime" if format_ == "onnx" else str(target)
+    own = (name for name, each in TARGETS.items() if each.format == format_ != USUAL)
+    return next(own, str(target))
 
 
 def find_target(name: str, profile: PathLike | None = None) -> Target:

@@ -9,41 +9,48 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error, Unsupported
-from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering import Program
 from eqsat.targets.numpy.lowering.arguments import accept
+from eqsat.validation.comparison import SECONDS, Blocks, Comparison, with_places
 from eqsat.validation.inputs import Trial
 from eqsat.validation.margin import Margin
-from eqsat.validation.places import Finding, Places
 from eqsat.validation.probe import Probe
 from eqsat.validation.reference import Difference, Reference
+from eqsat.validation.runtimes import RuntimeValidator, graph_limit
 from eqsat.validation.subject import Subject, limit_for, outputs_of
 
 __all__ = ["Comparison", "Validator", "limit_for", "outputs_of", "samples"]
 
-#: The estimated seconds for which a function is run on one input after another.
-_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
-class Comparison(NamedTuple):
-    error: float | None = None  #: None where the function was not validated
-    fault: str = ""  #: why the result is wrong
-    note: str = ""  #: why it was not validated
+def validator_for(
+    module: Module, numerics: Numerics, inputs: Any
+) -> Validator | RuntimeValidator:
+    if module._document.runtime:
+        return RuntimeValidator(module._document, numerics, inputs)
+    return Validator(module._program, numerics, inputs)
+
+
+def limit_in(module: Module, function: str, numerics: Numerics) -> float:
+    """The error that the results of one of a module's functions may have."""
+    if module._document.runtime:
+        return graph_limit(module._document.read()[function], numerics)
+    return limit_for(module._program.entry(function), numerics)
 
 
 def samples(program: Program, name: str) -> list[tuple[Sequence[Array], list[Array]]]:
     """Ordinary inputs that a function runs on, with its outputs; or else an `Error`."""
-    subject, probe = Subject(program, name), Probe(_SECONDS)
+    subject, probe = Subject(program, name), Probe(SECONDS)
     found = subject.inputs().ordinary(lambda t: subject.run(t.arrays, probe), probe)
     return [(trial.arrays, outputs) for trial, outputs in found]
 
@@ -78,53 +85,19 @@ class Validator:
         limit = limit_for(subject.op, self._numerics)
         return Reference(subject, Margin(self._numerics, limit))
 
-    def compare(
-        self,
-        name: str,
-        other: Program,
-        blocks: Sequence[tuple[Graph, Mapping[Value, Value]]] = (),
-    ) -> Comparison:
-        """`blocks` are those of the input, each with the new terms for its own."""
+    def compare(self, name: str, other: Program, blocks: Blocks = ()) -> Comparison:
         _log.info("validating @%s", name)
-        return self._with_places(name, self._whole(name, Subject(other, name)), blocks)
+        whole = self._whole(name, Subject(other, name))
+        reference = self._references[name]
+        once = isinstance(reference, Reference) and len(reference) == 1
+        given = self._given.get(name)
+        return with_places(
+            whole, blocks, self._numerics, given, once and not whole.note
+        )
 
-    def check(
-        self,
-        name: str,
-        output: Module,
-        blocks: Sequence[tuple[Graph, Mapping[Value, Value]]] = (),
-    ) -> Comparison:
+    def check(self, name: str, output: Module, blocks: Blocks = ()) -> Comparison:
         """`compare`, for a module in the format of the input."""
         return self.compare(name, output._program, blocks)
-
-    def _with_places(
-        self,
-        name: str,
-        whole: Comparison,
-        blocks: Sequence[tuple[Graph, Mapping[Value, Value]]],
-    ) -> Comparison:
-        if whole.fault:
-            return whole
-        changed = [b for block in blocks if (b := Places(*block, self._numerics))]
-        findings: list[tuple[int, Finding]] = []
-        reference, given = self._references.get(name), self._given.get(name)
-        once = (
-            not whole.note and isinstance(reference, Reference) and len(reference) == 1
-        )
-        for block in changed:
-            try:
-                found = block.compare(given, _SECONDS / len(changed), once)
-            except Error:
-                continue
-            if found.fault:
-                return Comparison(found.error, f"validation failed: {found.fault}")
-            findings.append((len(block), found))
-        if not (whole.note and findings):
-            return whole
-        count, total = sum(n for n, _ in findings), sum(map(len, changed))
-        worst = max(found.error for _, found in findings)
-        parts = f"{count} of {total} rewritten places were compared on their own"
-        return Comparison(note=f"{whole.note}; {parts} (error {worst:.1e})")
 
     def _whole(self, name: str, other: Subject) -> Comparison:
         if name not in self._references:
@@ -132,7 +105,7 @@ class Validator:
                 self._references[name] = made = self._reference(
                     Subject(self._program, name)
                 )
-                made.generate(_SECONDS)
+                made.generate(SECONDS)
             except Error as error:
                 self._references[name] = error
         reference = self._references[name]

@@ -6,12 +6,13 @@ from helpers import assert_close, random
 import eqsat
 from eqsat import ops
 from eqsat.extract.dialect import Dialect
+from eqsat.formats import Document
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import expand, postorder, substitute
 from eqsat.ops.constants import array_of
 
 
-class Held:
+class Held(Document):
     name = format = "held"
 
     def __init__(self, graph):

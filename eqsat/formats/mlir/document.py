@@ -13,7 +13,7 @@ from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
-from eqsat.formats import Keeps, Unwritable
+from eqsat.formats import Document, Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
 from eqsat.formats.mlir.emitter import MlirDialect, quoted
@@ -25,7 +25,7 @@ from eqsat.ir.graph import Graph, Status
 from eqsat.ir.value import Value
 
 
-class MlirDocument:
+class MlirDocument(Document):
     """An immutable module. Its weights are held apart, in `blobs`."""
 
     format = "mlir"

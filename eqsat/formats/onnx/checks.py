@@ -60,10 +60,8 @@ def accepted(declared: ValueInfoProto, given: Any) -> Any:
     tensor = declared.type.tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
         return given
-    dtype, what = (
-        helper.tensor_dtype_to_np_dtype(tensor.elem_type),
-        f"the input {declared.name!r}",
-    )
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    what = f"the input {declared.name!r}"
     try:
         array = np.asarray(given)
     except ValueError:
@@ -73,9 +71,9 @@ def accepted(declared: ValueInfoProto, given: Any) -> Any:
         array = array.astype(dtype)
     if array.dtype != dtype:
         raise Error(f"{what} must be of {dtype}, but its dtype is {array.dtype}")
-    sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
-    fits = all(n < 0 or n == m for n, m in zip(sizes, array.shape, strict=False))
+    sizes = protos.sizes_of(declared.type)
+    fits = all(n in (None, m) for n, m in zip(sizes, array.shape, strict=False))
     if tensor.HasField("shape") and not (fits and len(sizes) == array.ndim):
-        shape = ", ".join("?" if n < 0 else str(n) for n in sizes)
+        shape = ", ".join("?" if n is None else str(n) for n in sizes)
         raise Error(f"{what} must have the shape ({shape}), but has {array.shape}")
     return array

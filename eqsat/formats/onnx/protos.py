@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
 
 from eqsat.errors import Error
 
@@ -58,6 +65,21 @@ def given(graph: GraphProto) -> list[str]:
     """The names that have a value before any node has run."""
     sparse = (tensor.values for tensor in graph.sparse_initializer)
     return [*dict.fromkeys(x.name for x in (*graph.input, *graph.initializer, *sparse))]
+
+
+def required(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that must be given, since they have no default."""
+    defaults = {tensor.name for tensor in graph.initializer}
+    return [x for x in graph.input if x.name not in defaults]
+
+
+def sizes_of(type_: TypeProto) -> list[int | None]:
+    """A tensor's sizes, with None for each that is dynamic."""
+    dims = type_.tensor_type.shape.dim
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None
+        for d in dims
+    ]
 
 
 def defined(graph: GraphProto) -> set[str]:

@@ -56,16 +56,13 @@ class Reader:
 
     def graph(self) -> Graph:
         graph, values = self._graph, self._values
-        defaults = {tensor.name for tensor in graph.initializer}
-        inputs = tuple(
-            self._value(x.name) for x in graph.input if x.name not in defaults
-        )
+        inputs = tuple(self._value(x.name) for x in protos.required(graph))
         values.update({x.name: self._value(x.name) for x in graph.input})
         for tensor in graph.initializer:
             if tensor.name not in values and tensor.data_type in ELEMENTS:
                 values[tensor.name] = self._literal(tensor)
         given = {name: self._value(name) for name in protos.given(graph)}
-        constants = set(defaults)
+        constants = {tensor.name for tensor in graph.initializer}
         for node in self._nodes:
             if constants.issuperset(protos.reads(node)):
                 constants.update(node.output)

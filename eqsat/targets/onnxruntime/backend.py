@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from eqsat import files
+from eqsat.formats.onnx.session import Session
 from eqsat.targets.backend import Backend, Runner, Writable
-from eqsat.targets.onnxruntime.runtime import Session
 
 
 def _build(module: Writable, path: Path, _: Collection[np.dtype[Any]]) -> None:

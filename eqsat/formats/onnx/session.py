@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import re
-import tempfile
-import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from eqsat.errors import Error, Unsupported
 from eqsat.formats.onnx import require_onnx
-
-if TYPE_CHECKING:
-    from eqsat.formats.onnx.storage import Stored
 
 
 def _cause(error: Exception) -> str:
@@ -62,44 +56,3 @@ class Session:
             )
         except Exception as error:
             raise Error(f"ONNX Runtime failed to run it: {_cause(error)}") from None
-
-
-class Repeatable:
-    """A model in memory, whose random ops draw the same numbers in every run."""
-
-    def __init__(self, stored: Stored, optimized: bool) -> None:
-        from onnx import helper
-
-        from eqsat.formats.onnx import checks, protos
-
-        model, self._draws = stored.copy(), False
-        opset = protos.opset_of(model)
-        for node in protos.all_nodes(model):
-            schema = checks.schema_of(node, opset)
-            if schema and "seed" in schema.attributes:
-                self._draws = True
-                if all(a.name != "seed" for a in node.attribute):
-                    seed = zlib.crc32(node.output[0].encode()) >> 12
-                    is_float = node.op_type != "Dropout"
-                    node.attribute.append(
-                        helper.make_attribute("seed", float(seed) if is_float else seed)
-                    )
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="eqsat-", ignore_cleanup_errors=True
-        )
-        self._path, self._optimized = Path(self._folder.name, "model.onnx"), optimized
-        try:
-            replace(stored, skeleton=model).save(self._path, apart=True)
-            self._session: Session | None = Session(self._path, 1, optimized)
-        except BaseException:
-            self.close()
-            raise
-
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        session = self._session or Session(self._path, 1, self._optimized)
-        self._session = None if self._draws else session
-        return session(inputs)
-
-    def close(self) -> None:
-        self._session = None
-        self._folder.cleanup()

@@ -1,0 +1,133 @@
+"""Runs a whole model on ONNX Runtime, on inputs that are given or made up."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from eqsat.errors import Error, Unsupported
+from eqsat.formats import Run, Runtime
+from eqsat.formats.onnx import checks, protos
+from eqsat.formats.onnx.read import MAIN
+from eqsat.formats.onnx.session import Session
+from eqsat.formats.onnx.storage import Stored
+from eqsat.ir.types import Array
+
+#: For a dynamic first axis and for the others, in the order that they are tried.
+_SIZES = (2, 32), (1, 7), (3, 64), (1, 16), (1, 224), (1, 256), (2, 2), (1, 1)
+#: Integers may be ids, masks, sizes or counts of iterations, so they stay small.
+_RANGES = (0, 8), (0, 2), (1, 2)
+_MAX_ELEMENTS = 1 << 24
+
+
+class OnnxRuntime(Runtime):
+    name = "ONNX Runtime"
+
+    def __init__(self, stored: Stored, file: str) -> None:
+        self._stored, self._file = stored, file
+        self._inputs = protos.required(stored.skeleton.graph)
+        self.is_dynamic = any(None in protos.sizes_of(x.type) for x in self._inputs)
+
+    def require_numbers(self) -> None:
+        for x in (*self._inputs, *self._stored.skeleton.graph.output):
+            is_text = x.type.tensor_type.elem_type == TensorProto.STRING
+            if is_text or not x.type.HasField("tensor_type"):
+                raise Error(
+                    f"{self._file}: compile takes tensors of numbers, and {x.name!r} is none"
+                )
+
+    def name_of(self, function: str | None) -> str:
+        if function not in (None, MAIN):
+            raise Error(
+                f"there is no {function!r}; an ONNX model is the function {MAIN}"
+            )
+        return MAIN
+
+    def accept(self, given: Sequence[Any]) -> list[Any]:
+        if len(given) != len(self._inputs):
+            names = ", ".join(x.name for x in self._inputs) or "no input"
+            raise Error(f"{self._file} takes {names}, but was given {len(given)}")
+        try:
+            return [*map(checks.accepted, self._inputs, given)]
+        except Error as error:
+            raise Error(f"{self._file}: {error}") from None
+
+    def example(self, given: Any) -> list[Any] | None:
+        if isinstance(given, Mapping):
+            given = {self.name_of(name): each for name, each in given.items()}.get(MAIN)
+        if given is None:
+            return None
+        return self.accept([given] if isinstance(given, np.ndarray) else given)
+
+    @contextlib.contextmanager
+    def opened(self, optimized: bool = False) -> Iterator[Run]:
+        model = self._stored.copy()
+        draws = _seed(model)
+        with tempfile.TemporaryDirectory(
+            prefix="eqsat-", ignore_cleanup_errors=True
+        ) as folder:
+            path = Path(folder, "model.onnx")
+            replace(self._stored, skeleton=model).save(path, apart=True)
+            session = Session(path, 1, optimized)
+            # Only a new session starts from the seeds again.
+            yield (lambda x: Session(path, 1, optimized)(x)) if draws else session
+
+    def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
+        rng, causes, found = np.random.default_rng(0), [], False
+        has_integers = any(
+            _drawn(x, (1, 1), (0, 1), rng).dtype.kind in "iu" for x in self._inputs
+        )
+        for sizes in _SIZES if self.is_dynamic else _SIZES[:1]:
+            for ends in _RANGES if has_integers else _RANGES[:1]:
+                try:
+                    arrays = [_drawn(x, sizes, ends, rng) for x in self._inputs]
+                    sample = arrays, run(arrays)
+                except Error as error:
+                    causes.append(error)
+                    continue
+                found = True
+                yield sample
+                break
+        if not found:
+            raise Error(f"no generated input suits it; give your own ({causes[0]})")
+
+
+def _seed(model: ModelProto) -> bool:
+    """Give a seed to each random op that has none, and say whether any op is random."""
+    opset, draws = protos.opset_of(model), False
+    for node in protos.all_nodes(model):
+        schema = checks.schema_of(node, opset)
+        if schema and "seed" in schema.attributes:
+            draws = True
+            if all(a.name != "seed" for a in node.attribute):
+                seed = zlib.crc32(node.output[0].encode()) >> 12
+                typed = seed if node.op_type == "Dropout" else float(seed)
+                node.attribute.append(helper.make_attribute("seed", typed))
+    return draws
+
+
+def _drawn(
+    x: ValueInfoProto, sizes: tuple[int, int], ends: tuple[int, int], rng: Any
+) -> Array:
+    tensor = x.type.tensor_type
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1)
+    if not tensor.HasField("shape") or dtype.kind not in "biuf":
+        raise Unsupported(f"cannot make up the input {x.name!r}; give your own")
+    stated = enumerate(protos.sizes_of(x.type))
+    shape = [sizes[axis > 0] if n is None else n for axis, n in stated]
+    if math.prod(shape) > _MAX_ELEMENTS:
+        raise Error(f"the input {x.name!r} is too large to make up")
+    if dtype.kind == "f":
+        return np.asarray(rng.standard_normal(shape), dtype)
+    return np.asarray(
+        rng.integers(*((0, 2) if dtype.kind == "b" else ends), shape), dtype
+    )
