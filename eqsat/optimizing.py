@@ -73,7 +73,7 @@ def optimize(
     with assuming(module._document.usual_sizes(inputs)):
         if max_growth is not None:
             chosen, settings = _within(max_growth, module, chosen, settings)
-        return _Optimizer(module, chosen, settings, validator).result()
+        return _Optimization(module, chosen, settings, validator).result()
 
 
 def _within(
@@ -88,7 +88,7 @@ def _within(
     # The largest weights go first, as they gain the least for each byte.
     for most in [math.inf, *((growth - 1) * size / 2**i for i in range(_HALVINGS))]:
         trial = frugal(target, most)
-        written = _Optimizer(module, trial, settings, None).result().module._document
+        written = _Optimization(module, trial, settings, None).result().module._document
         if written.size and written.size <= growth * size:
             return trial, settings
         if not most:
@@ -108,7 +108,7 @@ class _Attempt(NamedTuple):
         return {name: c.fault for name, c in self.comparisons.items() if c.fault}
 
 
-class _Optimizer:
+class _Optimization:
     def __init__(
         self,
         module: Module,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 
 from eqsat.errors import Declined, Unsupported
-from eqsat.ir.value import Value, expand, in_build_order, postorder
+from eqsat.ir.value import Value, expand, in_build_order, postorder, rebuild
 from eqsat.ops.constants import leaf
 
 
@@ -48,10 +48,8 @@ class Dialect:
         if lowered is value:
             done.add(value)
             return value
-        built: dict[Value, Value] = {}
-        for term in in_build_order(postorder([lowered], done, constants=False)):
-            args = tuple(built.get(a, a) for a in term.args)
-            built[term] = self.legalize(term.op.build(args, term.attrs), done)
+        terms = in_build_order(postorder([lowered], done, constants=False))
+        built = rebuild(terms, {}, lambda term: self.legalize(term, done))
         return built.get(lowered, lowered)
 
     def can_write(self, value: Value) -> bool:

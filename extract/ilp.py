@@ -33,7 +33,7 @@ def ilp(part: Part, known: Picks, deadline: float) -> Picks:
     bound = price(known, part.roots)
     if not bound:
         return known
-    model = _Model(part)
+    model = _LinearProgram(part)
     costs = [min(option[0] / bound, 2) * _SCALE for _, option in model.entries]
     used = needed(known, part.roots)
     start = [float(used.get(eclass) == option) for eclass, option in model.entries]
@@ -47,7 +47,7 @@ def ilp(part: Part, known: Picks, deadline: float) -> Picks:
     return found if found and cheaper(price(found, part.roots), bound) else known
 
 
-class _Model:
+class _LinearProgram:
     """A binary column per option, then a level in [0, 1] per class on a cycle."""
 
     def __init__(self, part: Part) -> None:
@@ -99,7 +99,7 @@ class _Model:
 
 
 def _minimize(
-    model: _Model, costs: list[float], start: list[float], deadline: float
+    model: _LinearProgram, costs: list[float], start: list[float], deadline: float
 ) -> list[float]:
     """The columns of the best solution found, or an empty list."""
     # Imported late: it takes longer to load than most problems take to solve.

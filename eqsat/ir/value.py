@@ -38,6 +38,8 @@ class Trait(enum.Flag):
     COMMUTATIVE = enum.auto()
     #: Each element of the result is an element of the first operand.
     REARRANGES = enum.auto()
+    #: It puts elements of several operands together, and computes none.
+    ASSEMBLES = enum.auto()
     #: It repeats its operand as a view, which takes no memory whatever its size.
     REPEATS = enum.auto()
     #: It only gives its operand another type, so it is no op where the type stays.
@@ -48,6 +50,14 @@ class Trait(enum.Flag):
     PRODUCT = enum.auto()
     #: It does the same in any order of axes, once its attributes are in that order.
     ANY_LAYOUT = enum.auto()
+    #: Whatever it computes from an infinity is not finite.
+    REVEALS_INFINITY = enum.auto()
+    #: The same, and it only weights elements, so it adds no infinity on purpose.
+    CARRIES_INFINITY = enum.auto()
+
+
+#: Each element of the result comes from single elements of the operands.
+POINTWISE = Trait.ELEMENTWISE | Trait.REARRANGES | Trait.ASSEMBLES
 
 
 #: The op behind each of Python's operators. `eqsat.ops` fills it.
@@ -430,13 +440,20 @@ def postorder(
 
 def substitute(root: Value, replacements: Mapping[Value, Value]) -> Value:
     """`root` built again over other terms, in the order that it was first built."""
-    built = dict(replacements)
     terms = postorder([root], replacements, constants=False)
-    for term in in_build_order(terms):
-        built[term] = term.op.build(
-            tuple(built.get(a, a) for a in term.args), term.attrs
-        )
-    return built.get(root, root)
+    return rebuild(in_build_order(terms), dict(replacements)).get(root, root)
+
+
+def rebuild(
+    terms: Iterable[Value],
+    new: dict[Value, Value],
+    change: Callable[[Value], Value] = lambda term: term,
+) -> dict[Value, Value]:
+    """Add to `new` what `change` makes of each term, built over its operands in there."""
+    for term in terms:
+        args = tuple([new.get(a, a) for a in term.args])
+        new[term] = change(term.op.build(args, term.attrs))
+    return new
 
 
 def in_build_order(terms: Sequence[Value]) -> list[Value]:

@@ -48,10 +48,16 @@ def matmul_panels(a: Array, panels: Array) -> Array:
     return out.reshape(*a.shape[:-1], count * width)
 
 
-def centered(x: Array, zero_point: Any, dtype: DTypeLike) -> Array:
-    """Convert to `dtype`, and then subtract the zero point."""
-    x = converted(x, dtype)
-    return x - np.asarray(zero_point).astype(dtype) if zero_point else x
+def centered(
+    pair: Sequence[Array], zero_points: Sequence[Any], dtype: DTypeLike, terms: int
+) -> tuple[Array, Array]:
+    """Convert two operands to `dtype`, subtract their zero points, and give `factors`."""
+    wide = (converted(x, dtype) for x in pair)
+    a, b = (
+        x - np.asarray(zero).astype(dtype) if zero else x
+        for x, zero in zip(wide, zero_points, strict=True)
+    )
+    return factors(a, b, terms)
 
 
 def biased(total: Array, bias: Array) -> Array:
@@ -115,11 +121,7 @@ def conv(
 ) -> Array:
     """Convolve an NHWC image with FHWC filters."""
     depth = math.prod(w.shape[1:])
-    x, w = factors(
-        centered(x, zero_points[0], bias.dtype),
-        centered(w, zero_points[1], bias.dtype),
-        depth,
-    )
+    x, w = centered((x, w), zero_points, bias.dtype, depth)
     patches = windows(pad_image(x, padding), w.shape[1:3], strides, dilations)
     out = np.empty((*patches.shape[:3], len(w)), x.dtype)
     filters = w.reshape(len(w), depth).T
@@ -147,11 +149,7 @@ def grouped_conv(
 ) -> Array:
     """Convolve each run of an NHWC image's channels with its share of FHWC filters."""
     depth, groups = math.prod(w.shape[1:]), x.shape[3] // w.shape[3]
-    x, w = factors(
-        centered(x, zero_points[0], bias.dtype),
-        centered(w, zero_points[1], bias.dtype),
-        depth,
-    )
+    x, w = centered((x, w), zero_points, bias.dtype, depth)
     patches = windows(pad_image(x, padding), w.shape[1:3], strides, dilations)
     pixels, share = math.prod(patches.shape[:3]), len(w) // groups
     out = np.empty((pixels, len(w)), x.dtype)
@@ -174,11 +172,7 @@ def depthwise_conv(
     zero_points: Sequence[Any] = (0, 0),
 ) -> Array:
     """Convolve each channel of an NHWC image with its own plane of HWC filters."""
-    x, w = factors(
-        centered(x, zero_points[0], bias.dtype),
-        centered(w, zero_points[1], bias.dtype),
-        math.prod(w.shape[:2]),
-    )
+    x, w = centered((x, w), zero_points, bias.dtype, math.prod(w.shape[:2]))
     patches = windows(pad_image(x, padding), w.shape[:2], strides, dilations)
     n, height, width, kh, kw, c = patches.shape
     if patches.strides[2] == c * patches.strides[5]:

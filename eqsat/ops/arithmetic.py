@@ -271,6 +271,8 @@ def _minus(x: Value) -> Value:
     return sub(0, x) if isinstance(x, Value) and x.element.is_integer else negate(x)
 
 
+for _linear in (add, sub, mul, negate):
+    _linear.traits |= Trait.REVEALS_INFINITY
 OPERATORS.update({"+": add, "-": sub, "*": mul, "/": div, "-x": _minus})
 
 
@@ -296,6 +298,14 @@ def _(x: Value) -> Value:
     wide = cast(x, F32) if x.element.bits < 32 else x
     one = scalar(1, wide)
     return cast(div(one, add(one, exp(negate(wide)))), x.element)
+
+
+def is_step(term: Value) -> bool:
+    """Whether it rounds floats to whole numbers, so that a last bit can make a whole 1."""
+    traits = term.op.traits
+    if Trait.ELEMENTWISE not in traits or not term.args[0].element.is_float:
+        return False
+    return Trait.ROUNDS in traits or term.element.kind == "int"
 
 
 def nan_unless_finite(x: Value) -> Value:

@@ -17,7 +17,7 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
-from eqsat.ir.value import Trait, Value, op, postorder
+from eqsat.ir.value import OPERATORS, Trait, Value, op, postorder
 
 #: What an op's NumPy expression may name.
 NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}
@@ -99,9 +99,9 @@ def dtype_source(element: Element) -> str:
     return f"np.{name}" if hasattr(np, name) else f"ml_dtypes.{name}"
 
 
-@functools.cache
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<constant>", "eval")
+@functools.lru_cache(maxsize=4096)
+def expression_code(source: str) -> CodeType:
+    return compile(source, "<term>", "eval")
 
 
 class _Known:
@@ -129,7 +129,7 @@ def computed(term: Value, operands: Sequence[Array]) -> Array:
         if Trait.ELEMENTWISE in op_.traits:
             operands = [compact(array) for array in operands]
         names = {f"x{i}": array for i, array in enumerate(operands)}
-        found = eval(_compiled(op_.expression(term, *names)), NAMESPACE, names)
+        found = eval(expression_code(op_.expression(term, *names)), NAMESPACE, names)
     elif op_.definition:
         literals = (
             x if x.is_constant else literal(Data.of(a, x.element))
@@ -180,7 +180,7 @@ def magnitude(value: Value) -> float:
     if value not in _magnitudes:
         if Trait.REARRANGES in value.op.traits:
             _magnitudes[value] = magnitude(value.args[0])
-        elif value.op.name == "mul" and value.element.is_float:
+        elif value.op is OPERATORS["*"] and value.element.is_float:
             _magnitudes[value] = math.prod(map(magnitude, value.args))
         else:
             array = compact(array_of(value))

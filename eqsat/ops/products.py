@@ -88,7 +88,7 @@ def matmul(a: Value, b: Value, widen: Element | None = None) -> Type:
     return Type((*a.shape[:-1], b.shape[-1]), widen or a.element)
 
 
-matmul.declare(_PRODUCT, roles="...mk,...kn->...mn")
+matmul.declare(_PRODUCT | Trait.CARRIES_INFINITY, roles="...mk,...kn->...mn")
 OPERATORS["@"] = matmul
 
 

@@ -46,7 +46,11 @@ def interpolate(
 
 
 # At some sizes its kernel is a matrix product, which may round once and not twice.
-interpolate.declare(Trait.SUMS | Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
+interpolate.declare(
+    Trait.SUMS | Trait.ANY_LAYOUT | Trait.CARRIES_INFINITY,
+    roles=on_one_axis,
+    axis="axis",
+)
 
 
 @interpolate.sample

@@ -10,29 +10,22 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from eqsat import ops
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, kept
 from eqsat.ir.value import Trait, Value, expand, postorder
-from eqsat.ops import movement as mv
 from eqsat.ops.arithmetic import nan_unless_finite
 
 # What an op does with an infinity. One that reveals it gives nothing finite from it, but
 # a sum or a padding may bring in another on purpose, as an attention mask does. So a
 # guard waits only for the end of a run of ops that carry it.
 _CARRIES, _REVEALS, _HIDES = range(3)
-_EFFECTS = dict.fromkeys(
-    (ops.matmul, ops.interpolate, mv.assume), _CARRIES
-) | dict.fromkeys((ops.add, ops.sub, ops.mul, ops.negate, mv.pad, mv.concat), _REVEALS)
 
 
 def _effect(term: Value) -> int:
-    if term.op in _EFFECTS or not term.args:
-        return _EFFECTS.get(term.op, _CARRIES)
-    if Trait.REARRANGES in term.op.traits:
+    if not term.args or term.op.traits & (Trait.CARRIES_INFINITY | Trait.REARRANGES):
         return _CARRIES
-    if Trait.PRODUCT in term.op.traits:
+    if term.op.traits & (Trait.REVEALS_INFINITY | Trait.PRODUCT | Trait.ASSEMBLES):
         return _REVEALS
     if term.op is kept:
         return max(map(_effect, term.node.terms))

@@ -12,8 +12,8 @@ from typing import Any
 
 from eqsat.ir.graph import Graph, Node
 from eqsat.ir.types import Type
-from eqsat.ir.value import Op, Trait, Value, op
-from eqsat.ops import movement as mv
+from eqsat.ir.value import POINTWISE, Op, Trait, Value, op
+from eqsat.ops.arithmetic import is_step
 from eqsat.pipeline.explain import Explanation
 
 
@@ -31,20 +31,8 @@ def _(operands: Sequence[Value], inner: Op[...], settings: Sequence[Any]) -> Val
     return inner(*operands, *settings)
 
 
-def _is_step(term: Value) -> bool:
-    if Trait.ELEMENTWISE not in term.op.traits or not term.args[0].element.is_float:
-        return False
-    return Trait.ROUNDS in term.op.traits or term.element.kind == "int"
-
-
 def _passes_on(term: Value) -> bool:
-    """Whether each element of a term comes from single elements of its operands."""
-    local = term.op.traits & (Trait.ELEMENTWISE | Trait.REARRANGES)
-    return (
-        bool(local)
-        or term.op in (mv.concat, mv.pad, mv.insert, mv.assume)
-        or not term.args
-    )
+    return bool(term.op.traits & POINTWISE) or not term.args
 
 
 class _Flow:
@@ -53,7 +41,7 @@ class _Flow:
     def __init__(self, functions: Mapping[str, Graph]) -> None:
         graphs = [graph for function in functions.values() for graph in function.walk()]
         self.steps = {
-            t: n for g in graphs for n in g.nodes for t in n.terms if _is_step(t)
+            t: n for g in graphs for n in g.nodes for t in n.terms if is_step(t)
         }
         self._sources: dict[Value | None, list[Value]] = defaultdict(list)
         if self.steps:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
@@ -16,7 +15,7 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.sizes import resolve
 from eqsat.ir.types import Array
 from eqsat.ir.value import Trait, Value, expand, postorder, unsimplified
-from eqsat.ops.constants import NAMESPACE, array_of
+from eqsat.ops.constants import NAMESPACE, array_of, expression_code
 
 #: The sizes that are only known at run time, by their names in NumPy source.
 Sizes = Mapping[str, Any]
@@ -76,7 +75,7 @@ class Evaluator:
         names = {f"x{i}": array for i, array in enumerate(operands)}
         if term not in self._code:
             assert term.op.expression
-            self._code[term] = _compiled(term.op.expression(term, *names))
+            self._code[term] = expression_code(term.op.expression(term, *names))
         code = self._code[term]
         names |= {n: sizes[n] for n in code.co_names if n[0] == "n" and n in sizes}
         return np.asarray(eval(code, NAMESPACE, names))
@@ -90,11 +89,6 @@ def release(
         uses[term] -= 1
         if not uses[term]:
             arrays.pop(term, None)
-
-
-@functools.lru_cache(maxsize=4096)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<term>", "eval")
 
 
 def _definition(term: Value) -> Value:

@@ -15,7 +15,7 @@ from eqsat.ops import arithmetic as ew
 from eqsat.validation.compare import error_between, errors_between
 from eqsat.validation.evaluator import Evaluator
 from eqsat.validation.inputs import Trial
-from eqsat.validation.noise import Noisy, free_to_round, is_step
+from eqsat.validation.noise import Noisy, free_to_round
 
 #: Noise is this share of the limit, and excuses this many times its own effect.
 _NOISE, _EXCUSED = 1 / 16, 8
@@ -97,7 +97,7 @@ class Margin:
             return True  # a sum may spread a NaN to where a later op makes it finite
         rounding = free_to_round(own, self.numerics.exact)
         # On real data, the tolerance is a promise. Only a step is beyond it.
-        promised = not (trial.bold or self.within or any(map(is_step, own)))
+        promised = not (trial.bold or self.within or any(map(ew.is_step, own)))
         if promised or not (self.limit and rounding):
             return False
         errors = self._errors(actual, expected, trial)

@@ -8,19 +8,12 @@ import numpy as np
 
 from eqsat.ir.data import SMALL, compact
 from eqsat.ir.types import Array, Element
-from eqsat.ir.value import Trait, Value, attrs_key
+from eqsat.ir.value import POINTWISE, Trait, Value, attrs_key
+from eqsat.ops.arithmetic import is_step
 from eqsat.ops.constants import array_of, leaf
 from eqsat.validation.evaluator import Evaluator, Sizes
 
 _PLAIN = Trait.ELEMENTWISE | Trait.REARRANGES | Trait.RETYPES
-
-
-def is_step(term: Value) -> bool:
-    """Whether it rounds floats to whole numbers, so that a last bit can make a whole 1."""
-    traits = term.op.traits
-    if Trait.ELEMENTWISE not in traits or not term.args[0].element.is_float:
-        return False
-    return Trait.ROUNDS in traits or term.element.kind == "int"
 
 
 def unshared(
@@ -53,8 +46,7 @@ def free_to_round(terms: Sequence[Value], exact: bool) -> set[Value]:
     """Those whose rounding a sound rule may change. What leads into a step is fixed."""
     fixed: set[Value] = set()
     for term in reversed(terms):
-        passes = term.op.traits & (Trait.ELEMENTWISE | Trait.REARRANGES)
-        if is_step(term) or (term in fixed and passes):
+        if is_step(term) or (term in fixed and term.op.traits & POINTWISE):
             fixed.update([term, *term.args])
     elementwise = (t for t in terms if Trait.ELEMENTWISE in t.op.traits)
     return {

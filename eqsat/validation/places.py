@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     fault: str = ""
 
 
-class _Place(NamedTuple):
+class _Change(NamedTuple):
     old: Value
     new: Value
     steps: Sequence[Value]  #: the terms to compute, beyond those of earlier places
@@ -91,14 +91,14 @@ class Places:
         results = (x for node in block.nodes for x in node.results if x in equal)
         terms = postorder(filter(None, results), constants=False)
         self._old = set(terms)
-        self._places: list[_Place] = []
+        self._places: list[_Change] = []
         done: dict[Value, None] = {}
         for old, new in _changed(terms, equal).items():
             own = [*postorder(old.args, equal, constants=False), old]
             starts = [a for t in own for a in t.args if not (a in own or a.is_constant)]
             steps = postorder([old, new], done, constants=False)
             done |= dict.fromkeys(steps)
-            self._places.append(_Place(old, new, steps, own, starts))
+            self._places.append(_Change(old, new, steps, own, starts))
         self._terms = list(done)
         self._leaves = [term for term in done if term.op is leaf]
         elements = (x.element for t in done for x in (t, *t.args))
@@ -157,7 +157,7 @@ class Places:
         return Finding(worst)
 
     def _judge(
-        self, place: _Place, known: Mapping[Value, Array], sizes: Sizes, trial: Trial
+        self, place: _Change, known: Mapping[Value, Array], sizes: Sizes, trial: Trial
     ) -> Finding:
         margin, expected = self._margin, known[place.old]
         actual = array_of(place.new) if place.new.is_constant else known[place.new]

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.flags import require_known, stays_whole
 from eqsat.formats.mlir.program import MlirType, Operation, Ssa
-from eqsat.formats.mlir.shapes import as_size as as_size
-from eqsat.formats.mlir.shapes import as_sizes as as_sizes
+from eqsat.formats.mlir.shapes import as_size
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Element, Type

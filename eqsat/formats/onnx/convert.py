@@ -14,6 +14,7 @@ from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats import Unwritable
 from eqsat.formats.mlir import document as mlir
 from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.read import MAIN, Reader
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
 from eqsat.ir.types import OPAQUE
@@ -30,9 +31,7 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
     """A `main` in Linalg. An input that has a default becomes that constant."""
     model = stored.copy()
     defaults = {tensor.name for tensor in model.graph.initializer}
-    for i in reversed(range(len(model.graph.input))):
-        if model.graph.input[i].name in defaults:
-            del model.graph.input[i]
+    protos.remove(model.graph.input, lambda x: x.name in defaults)
     stored = Stored(model, stored.blobs)
     graph = Reader(stored, name, seals=False).graph()
     terms = postorder(graph.results, constants=False)

@@ -41,7 +41,7 @@ ELEMENTS: dict[int, Element] = {
 }
 
 
-class Source:
+class Attributes:
     """A node, which notes the attributes that are read."""
 
     def __init__(self, node: NodeProto, opset: int) -> None:
@@ -115,45 +115,45 @@ _ELEMENTWISE: dict[str, Op[...]] = {
 
 
 @LIFTS.of(*_ELEMENTWISE)
-def _elementwise(n: Source, *xs: Value) -> Value:
+def _elementwise(n: Attributes, *xs: Value) -> Value:
     op, operands = _ELEMENTWISE[n.op_type], _aligned(*xs)
     return functools.reduce(op, operands) if op.arity == 2 else op(*operands)
 
 
 @LIFTS.of("Less", "LessOrEqual")
-def _less(n: Source, x: Value, y: Value) -> Value:
+def _less(n: Attributes, x: Value, y: Value) -> Value:
     return (ew.greater if n.op_type == "Less" else ew.greater_equal)(*_aligned(y, x))
 
 
 @LIFTS.of("Not")
-def _not(n: Source, x: Value) -> Value:
+def _not(n: Attributes, x: Value) -> Value:
     return ew.xor(x, True)
 
 
 @LIFTS.of("Identity")
-def _identity(n: Source, x: Value) -> Value:
+def _identity(n: Attributes, x: Value) -> Value:
     return x
 
 
 @LIFTS.of("Pow")
-def _power(n: Source, x: Value, y: Value) -> Value:
+def _power(n: Attributes, x: Value, y: Value) -> Value:
     require(x.element.is_float, "it is not on floats")
     return ew.power(*_aligned(x, y))
 
 
 @LIFTS.of("Relu")
-def _relu(n: Source, x: Value) -> Value:
+def _relu(n: Attributes, x: Value) -> Value:
     return ew.maximum(x, 0)
 
 
 @LIFTS.of("LeakyRelu", "PRelu")
-def _leaky(n: Source, x: Value, slope: Value | None = None) -> Value:
+def _leaky(n: Attributes, x: Value, slope: Value | None = None) -> Value:
     return prelu(x, _within(x, slope or scalar(n("alpha", np.float32(0.01)), x)))
 
 
 @LIFTS.of("Clip")
 def _clip(
-    n: Source, x: Value, low: Value | None = None, high: Value | None = None
+    n: Attributes, x: Value, low: Value | None = None, high: Value | None = None
 ) -> Value:
     # A bound that is left out is the largest finite number, which an infinity exceeds.
     limits: Any = x.element.limits if x.element.is_float else np.iinfo(x.element.dtype)
@@ -162,7 +162,7 @@ def _clip(
 
 
 @LIFTS.of("Gelu")
-def _gelu(n: Source, x: Value) -> Value:
+def _gelu(n: Attributes, x: Value) -> Value:
     require_wide(x)
     if n("approximate", "none") == "none":
         curve = ew.erf(ew.mul(x, math.sqrt(0.5)))
@@ -174,7 +174,7 @@ def _gelu(n: Source, x: Value) -> Value:
 
 
 @LIFTS.of("Cast")
-def _cast(n: Source, x: Value) -> Value:
+def _cast(n: Attributes, x: Value) -> Value:
     require(n("to") in ELEMENTS, "the type is not read")
     n.unread -= {"saturate", "round_mode"}  # these are for floats of 8 bits
     to = ELEMENTS[n("to")]
@@ -184,12 +184,12 @@ def _cast(n: Source, x: Value) -> Value:
 
 
 @LIFTS.of("Shape")
-def _shape(n: Source, x: Value) -> Value:
+def _shape(n: Attributes, x: Value) -> Value:
     return constant(static(x.shape[n("start", 0) : n("end")]), I64)
 
 
 @LIFTS.of("Reshape")
-def _reshape(n: Source, x: Value, shape: Value) -> Value:
+def _reshape(n: Attributes, x: Value, shape: Value) -> Value:
     copies = not n("allowzero", 0)
     sizes: list[Dim] = [
         x.shape[i] if size == 0 and copies else size
@@ -205,14 +205,14 @@ def _reshape(n: Source, x: Value, shape: Value) -> Value:
 
 
 @LIFTS.of("Flatten")
-def _flatten(n: Source, x: Value) -> Value:
+def _flatten(n: Attributes, x: Value) -> Value:
     axis = n("axis", 1)
     require(abs(axis) <= x.rank, f"there is no axis {axis}")
     return mv.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
 @LIFTS.of("Squeeze")
-def _squeeze(n: Source, x: Value, given: Value | None = None) -> Value:
+def _squeeze(n: Attributes, x: Value, given: Value | None = None) -> Value:
     if (axes := n.axes(given)) is None:
         return mv.reshape(x, [size for size in static(x.shape) if size != 1])
     axes = _axes_of(axes, x.rank)
@@ -221,7 +221,7 @@ def _squeeze(n: Source, x: Value, given: Value | None = None) -> Value:
 
 
 @LIFTS.of("Unsqueeze")
-def _unsqueeze(n: Source, x: Value, given: Value | None = None) -> Value:
+def _unsqueeze(n: Attributes, x: Value, given: Value | None = None) -> Value:
     axes = n.axes(given) or []
     rank, sizes = x.rank + len(axes), iter(x.shape)
     axes = _axes_of(axes, rank)
@@ -229,12 +229,12 @@ def _unsqueeze(n: Source, x: Value, given: Value | None = None) -> Value:
 
 
 @LIFTS.of("Transpose")
-def _transpose(n: Source, x: Value) -> Value:
+def _transpose(n: Attributes, x: Value) -> Value:
     return mv.transpose(x, n("perm", range(x.rank)[::-1]))
 
 
 @LIFTS.of("Expand")
-def _expand(n: Source, x: Value, shape: Value) -> Value:
+def _expand(n: Attributes, x: Value, shape: Value) -> Value:
     sizes = tuple(integers(shape))
     require(min(sizes, default=0) >= 0, "a size is negative")
     x = ranked(x, max(x.rank, len(sizes)))
@@ -243,13 +243,13 @@ def _expand(n: Source, x: Value, shape: Value) -> Value:
 
 
 @LIFTS.of("Concat")
-def _concat(n: Source, *xs: Value) -> Value:
+def _concat(n: Attributes, *xs: Value) -> Value:
     return mv.concat(xs, axis_of(n("axis"), xs[0].rank))
 
 
 @LIFTS.of("Slice")
 def _slice(
-    n: Source,
+    n: Attributes,
     x: Value,
     starts: Value,
     ends: Value,
@@ -274,7 +274,7 @@ def _slice(
 
 
 @LIFTS.of("Gather")
-def _gather(n: Source, x: Value, indices: Value) -> Value:
+def _gather(n: Attributes, x: Value, indices: Value) -> Value:
     axis = axis_of(n("axis", 0), x.rank)
     require(0 < indices.type.size <= MAX_POSITIONS, "it has too many indices, or none")
     size = int(x.shape[axis])
@@ -284,7 +284,7 @@ def _gather(n: Source, x: Value, indices: Value) -> Value:
 
 @LIFTS.of("Pad")
 def _pad(
-    n: Source,
+    n: Attributes,
     x: Value,
     pads: Value,
     value: Value | None = None,
@@ -299,7 +299,7 @@ def _pad(
 
 
 @LIFTS.of("MatMul")
-def _matmul(n: Source, a: Value, b: Value) -> Value:
+def _matmul(n: Attributes, a: Value, b: Value) -> Value:
     require(a.rank > 1 and b.rank > 1, "an operand is a vector")
     (m, k), (inner, columns) = a.shape[-2:], b.shape[-2:]
     if b.rank == 2:
@@ -315,7 +315,7 @@ def _matmul(n: Source, a: Value, b: Value) -> Value:
 
 
 @LIFTS.of("Gemm")
-def _gemm(n: Source, a: Value, b: Value, c: Value | None = None) -> Value:
+def _gemm(n: Attributes, a: Value, b: Value, c: Value | None = None) -> Value:
     require_wide(a)
     a, b = (
         mv.transpose(x, (1, 0) if n(flag, 0) else (0, 1))
@@ -329,7 +329,7 @@ def _gemm(n: Source, a: Value, b: Value, c: Value | None = None) -> Value:
 
 
 @LIFTS.of("Softmax")
-def _softmax(n: Source, x: Value) -> Value:
+def _softmax(n: Attributes, x: Value) -> Value:
     require_wide(x)
     axis = axis_of(n("axis", -1 if n.opset >= 13 else 1), x.rank)
     if n.opset >= 13 or axis == x.rank - 1:
@@ -346,7 +346,7 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
 
 
 @LIFTS.of("ReduceSum", "ReduceMean")
-def _reduce(n: Source, x: Value, given: Value | None = None) -> Value:
+def _reduce(n: Attributes, x: Value, given: Value | None = None) -> Value:
     require_wide(x)
     default = () if n("noop_with_empty_axes", 0) else range(x.rank)
     axes, keeps = sorted(_axes_of(n.axes(given) or default, x.rank)), n("keepdims", 1)
@@ -358,7 +358,9 @@ def _reduce(n: Source, x: Value, given: Value | None = None) -> Value:
 
 
 @LIFTS.of("LayerNormalization")
-def _layer_norm(n: Source, x: Value, scale: Value, bias: Value | None = None) -> Value:
+def _layer_norm(
+    n: Attributes, x: Value, scale: Value, bias: Value | None = None
+) -> Value:
     require(x.element is F32 and n("stash_type", 1) == 1, "it changes its precision")
     axes = range(axis_of(n("axis", -1), x.rank), x.rank)
     centred = ew.sub(x, mean(x, axes))

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import require
-from eqsat.formats.onnx.lift import LIFTS, Source, axis_of, integers, mean, require_wide
+from eqsat.formats.onnx.lift import (
+    LIFTS,
+    Attributes,
+    axis_of,
+    integers,
+    mean,
+    require_wide,
+)
 from eqsat.formats.onnx.ops import Pass, enlarged, planar
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import Array
@@ -21,7 +28,7 @@ from eqsat.ops.reductions import pool
 from eqsat.ops.resampling import MAX_POSITIONS
 
 
-def _geometry(n: Source, x: Value, size: Sequence[int]) -> list[list[int]]:
+def _geometry(n: Attributes, x: Value, size: Sequence[int]) -> list[list[int]]:
     """For each axis of the image: the stride, the dilation, and the two paddings."""
     rank, mode = x.rank - 2, n("auto_pad", "NOTSET")
     strides, dilations = n("strides", [1] * rank), n("dilations", [1] * rank)
@@ -43,7 +50,7 @@ def _geometry(n: Source, x: Value, size: Sequence[int]) -> list[list[int]]:
 
 
 @LIFTS.of("Conv", "ConvTranspose")
-def _convolution(n: Source, x: Value, w: Value, bias: Value | None = None) -> Value:
+def _convolution(n: Attributes, x: Value, w: Value, bias: Value | None = None) -> Value:
     require(x.rank == w.rank and x.rank in (3, 4), "it is not in one or two dimensions")
     require(0 not in w.shape and is_static(w.shape), "its filter is empty or dynamic")
     strides, dilations, low, high = _geometry(n, x, static(w.shape[2:]))
@@ -69,7 +76,7 @@ def _convolution(n: Source, x: Value, w: Value, bias: Value | None = None) -> Va
 
 
 @LIFTS.of("MaxPool", "AveragePool")
-def _pool(n: Source, x: Value) -> Value:
+def _pool(n: Attributes, x: Value) -> Value:
     require_wide(x)
     size = n("kernel_shape")
     strides, dilations, low, high = _geometry(n, x, size)
@@ -93,13 +100,13 @@ def _pool(n: Source, x: Value) -> Value:
 
 
 @LIFTS.of("GlobalAveragePool")
-def _global_mean(n: Source, x: Value) -> Value:
+def _global_mean(n: Attributes, x: Value) -> Value:
     require(x.rank > 2, "it is no image")
     return mean(x, range(2, x.rank))
 
 
 @LIFTS.of("BatchNormalization")
-def _batch_norm(n: Source, x: Value, *statistics: Value) -> Value:
+def _batch_norm(n: Attributes, x: Value, *statistics: Value) -> Value:
     require_wide(x)
     require(x.rank > 1 and not n("training_mode", 0), "it is training")
     n.unread.discard("momentum")
@@ -110,7 +117,7 @@ def _batch_norm(n: Source, x: Value, *statistics: Value) -> Value:
 
 
 @LIFTS.of("DepthToSpace")
-def _depth_to_space(n: Source, x: Value) -> Value:
+def _depth_to_space(n: Attributes, x: Value) -> Value:
     (batch, c, h, w), k, mode = x.shape, n("blocksize"), n("mode", "DCR")
     require(mode in ("DCR", "CRD") and k > 0, "its mode is unknown")
     require(int(c) % (k * k) == 0, "the channels are not whole blocks")
@@ -143,7 +150,7 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 
 @LIFTS.of("Resize")
 def _resize(
-    n: Source,
+    n: Attributes,
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from onnx import (
     GraphProto,
@@ -118,6 +119,13 @@ def in_order(nodes: Sequence[NodeProto]) -> list[int]:
             stack.append((i, True))
             stack += [(makers[x], False) for x in reads(nodes[i])[::-1] if x in makers]
     return [*order]
+
+
+def remove(items: Any, goes: Callable[[Any], bool]) -> None:
+    """Take some messages out of a repeated field."""
+    for i in reversed(range(len(items))):
+        if goes(items[i]):
+            del items[i]
 
 
 def describe(node: NodeProto) -> str:

@@ -15,7 +15,7 @@ from eqsat.errors import Declined, Unsupported, require
 from eqsat.formats.onnx import lift_images, protos  # noqa: F401
 from eqsat.formats.onnx.checks import schema_of
 from eqsat.formats.onnx.fusions import fused
-from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Source
+from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Attributes
 from eqsat.formats.onnx.ops import SPELLED
 from eqsat.formats.onnx.shapes import Shapes
 from eqsat.formats.onnx.storage import Stored
@@ -30,6 +30,8 @@ MAIN = "main"
 #: These ops are read for what their sizes and constants tell, and are never rewritten.
 WHOLE = {"Gelu", "LayerNormalization", "Softmax", "Pow", "ReduceMean", "ReduceSum"}
 WHOLE |= {"AveragePool", "GlobalAveragePool", "Sin", "Cos"}
+#: The attributes of a `Constant` that list its numbers.
+_LISTED = {"value_float": F32, "value_floats": F32, "value_int": I64, "value_ints": I64}
 _COMPUTES = Trait.ELEMENTWISE | Trait.SUMS
 
 
@@ -124,7 +126,7 @@ class Reader:
             return None
         if not node.output or not node.output[0] or any(node.output[1:]):
             return None
-        source = Source(node, self._opset)
+        source = Attributes(node, self._opset)
         operands = [self._value(name) if name else None for name in node.input]
         try:
             if node.op_type == "Constant":
@@ -141,14 +143,9 @@ class Reader:
         fits = not source.unread and self._shapes.agrees(node.output[0], term.type)
         return term if fits else None
 
-    def _constant(self, n: Source) -> Value:
-        for name in set(n.unread) & {
-            "value_float",
-            "value_floats",
-            "value_int",
-            "value_ints",
-        }:
-            return constant(np.array(n(name)), F32 if "float" in name else I64)
+    def _constant(self, n: Attributes) -> Value:
+        for name in n.unread & _LISTED.keys():
+            return constant(np.array(n(name)), _LISTED[name])
         require("value" in n.unread, "it is sparse, or text")
         return self._literal(n("value"))
 

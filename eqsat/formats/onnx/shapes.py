@@ -23,9 +23,7 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
     graph, opset, numbers = model.graph, protos.opset_of(model), itertools.count()
     inputs = {x.name for x in graph.input}
     # An initializer that is also an input is only a default.
-    for i in reversed(range(len(graph.initializer))):
-        if graph.initializer[i].name in inputs:
-            del graph.initializer[i]
+    protos.remove(graph.initializer, lambda tensor: tensor.name in inputs)
     own = {(f.domain, f.name) for f in model.functions}
     unknown = {
         name
@@ -45,9 +43,7 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
                 value.type.tensor_type.ClearField("shape")
     del graph.output[:]
     graph.value_info.extend(declared)
-    with contextlib.suppress(
-        Exception
-    ):  # it raises many kinds, for what it cannot follow
+    with contextlib.suppress(Exception):  # of many kinds, for what it cannot follow
         graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     return {x.name: x.type for x in (*graph.value_info, *graph.input)}
 
@@ -77,13 +73,10 @@ class Shapes:
         shape: list[Dim] = []
         for axis, n in enumerate(dims):
             own = Size.of(Symbol(source, axis))
-            shape.append(
-                n
-                if isinstance(n, int)
-                else self._sizes.setdefault(n, own)
-                if n
-                else own
-            )
+            if isinstance(n, int):
+                shape.append(n)
+            else:  # a size without a name equals no other
+                shape.append(self._sizes.setdefault(n, own) if n else own)
         return Type(tuple(shape), ELEMENTS[self._types[name].tensor_type.elem_type])
 
     def agrees(self, name: str, type_: Type) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from eqsat.formats.onnx.storage import SMALL_BYTES, Stored, hold
 from eqsat.ir.data import compact
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value, postorder, rebuild
 from eqsat.ops.constants import array_of
 from eqsat.ops.movement import canonical, unbroadcast
 
@@ -71,9 +70,8 @@ class Writer(Emitter):
         roots = [term for name in needed if (term := self._terms[name])]
         legal = {term: term for term in self._names}
         done = set(legal)
-        for term in postorder(roots, legal, constants=False):
-            again = term.op.build(tuple(legal.get(a, a) for a in term.args), term.attrs)
-            legal[term] = self._dialect.legalize(again, done)
+        terms = postorder(roots, legal, constants=False)
+        rebuild(terms, legal, lambda term: self._dialect.legalize(term, done))
         roots = [legal.get(root, root) for root in roots]
         final = self._dialect.finished(roots, self._names, fuse=False)
         for name in (*needed, *self._terms.keys() - needed):
@@ -181,15 +179,11 @@ class Writer(Emitter):
         before = protos.defined(graph)
         del graph.node[:]
         graph.node.extend(ordered)
-        _remove(graph.initializer, lambda tensor: tensor.name in spare)
+        protos.remove(graph.initializer, lambda tensor: tensor.name in spare)
         graph.initializer.extend(t for t in self._tensors if t.name in live)
         gone = before - protos.defined(graph)
-        _remove(graph.value_info, lambda value: value.name in gone)
-        _remove(graph.quantization_annotation, lambda note: note.tensor_name in gone)
+        protos.remove(graph.value_info, lambda value: value.name in gone)
+        protos.remove(
+            graph.quantization_annotation, lambda note: note.tensor_name in gone
+        )
         return replace(self._stored, skeleton=model, blobs=self._blobs)
-
-
-def _remove(items: Any, goes: Callable[[Any], bool]) -> None:
-    doomed: Iterable[int] = [i for i, item in enumerate(items) if goes(item)][::-1]
-    for i in doomed:
-        del items[i]

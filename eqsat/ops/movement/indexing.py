@@ -111,6 +111,9 @@ def scatter(x: Value, indices: Value, updates: Value) -> Type:
     return x.type
 
 
+scatter.declare(Trait.ASSEMBLES)
+
+
 @scatter.numpy
 def _(v: Value, x: str, indices: str, updates: str) -> str:
     return f"insert({x}, (np.arange(len({x}))[:, None], {indices}), {updates})"

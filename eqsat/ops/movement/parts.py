@@ -20,6 +20,8 @@ from eqsat.ops.movement.shapes import (
 )
 from eqsat.ops.sampling import Arguments, Source, along_an_axis
 
+_JOINS = Trait.ASSEMBLES | Trait.ANY_LAYOUT
+
 
 @op
 def slice_(
@@ -121,6 +123,9 @@ def insert(
     return x.type
 
 
+insert.declare(Trait.ASSEMBLES)
+
+
 @insert.numpy
 def _(v: Value, x: str, part: str) -> str:
     parts = _subscripts(v.shape, v.starts, v.args[1].shape, steps_of(v))
@@ -148,7 +153,7 @@ def _padded(x: Value, value: Value, *sides: Any) -> str:
     return signature([names, ""], names)
 
 
-pad.declare(Trait.ANY_LAYOUT, roles=_padded, per_axis=("low", "high", "interior"))  # type: ignore[arg-type]
+pad.declare(_JOINS, roles=_padded, per_axis=("low", "high", "interior"))  # type: ignore[arg-type]
 
 
 @pad.sample
@@ -206,7 +211,7 @@ def concat(xs: Sequence[Value], axis: int) -> Type:
 
 
 concat.declare(
-    Trait.ANY_LAYOUT, roles=lambda xs, axis: apart_from(xs[0].rank, [axis]), axis="axis"
+    _JOINS, roles=lambda xs, axis: apart_from(xs[0].rank, [axis]), axis="axis"
 )
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.linalg.rounding import rounded
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Lifted, Scope, lifts, result_element
+from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.data import Data
 from eqsat.ir.types import F32, I1, I64, element
 from eqsat.ir.value import Op, Value
@@ -173,43 +173,32 @@ def _assert(_: Scope, op: Operation, condition: Value) -> Lifted:
     return Lifted([], [(condition, op.attributes["msg"])])
 
 
-class _Index:
-    """A term that `Affine.evaluate` can compute with."""
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
-
-    def _apply(self, kind: Binary, other: Any) -> _Index:
-        right = other.value if isinstance(other, _Index) else scalar(other, self.value)
-        return _Index(kind(self.value, right))
-
-    def __add__(self, other: Any) -> _Index:
-        return self if other == 0 else self._apply(ew.add, other)
-
-    __radd__ = __add__
-
-    def __mul__(self, other: int) -> _Index:
-        return self if other == 1 else self._apply(ew.mul, other)
-
-    def __neg__(self) -> _Index:
-        return self * -1
-
-    def __floordiv__(self, other: int) -> _Index:
-        return self._apply(ew.floor_div, other)
-
-    def __mod__(self, other: int) -> _Index:
-        return self + self // other * -other
+def _affine_term(index: Affine, loops: Sequence[Value], rank: int) -> Value:
+    parts = []
+    for term, factor in index.terms:
+        if isinstance(term, int):
+            part = loops[term]
+        else:
+            left, by = _affine_term(term.left, loops, rank), term.right
+            if term.function == "ceildiv":
+                part = ew.floor_div(left * -1, by) * -1
+            else:
+                part = ew.floor_div(left, by)
+                part = left + part * -by if term.function == "mod" else part
+        parts.append(part if factor == 1 else part * factor)
+    if not parts:
+        return reshape(extent(index.offset), [1] * rank)
+    first = parts[0] + index.offset if index.offset else parts[0]
+    return functools.reduce(ew.add, parts[1:], first)
 
 
-def apply_map(indexing: Any, indices: list[Value], rank: int) -> list[Value]:
+def apply_map(
+    indexing: AffineMap | str, indices: list[Value], rank: int
+) -> list[Value]:
     """Each result of an affine map, on index tensors of this rank."""
     if isinstance(indexing, str):
         raise Unsupported("its map is only semi-affine")
-    found = [r.evaluate([_Index(i) for i in indices]) for r in indexing.results]
-    return [
-        r.value if isinstance(r, _Index) else reshape(extent(r), [1] * rank)
-        for r in found
-    ]
+    return [_affine_term(result, indices, rank) for result in indexing.results]
 
 
 @lifts("affine.apply", "affine.min", "affine.max", knows="map")

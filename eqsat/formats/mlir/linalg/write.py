@@ -28,7 +28,7 @@ from eqsat.ops.movement import broadcast, gather, reshape
 Naming = Callable[[Form, Sequence[Value]], tuple[Form, Sequence[Value]]]
 
 
-class _Body:
+class _BodyWriter:
     """Writes scalar terms, given what emits one op and names its result."""
 
     def __init__(
@@ -74,7 +74,7 @@ def _region(e: Emitter, form: Form, operands: Sequence[Value]) -> str:
         return f"%b{len(lines) - 1}"
 
     arguments = {i: f"%a{i}" for i in range(len(form.maps))}
-    body = _Body(e, operands, arguments, emit)
+    body = _BodyWriter(e, operands, arguments, emit)
     for condition, message in form.checks:
         name = body(condition)
         lines.append(f"cf.assert {name}, {quoted(message)}")
@@ -97,7 +97,7 @@ def _inline(e: Emitter, form: Form, operands: Sequence[Value]) -> Register:
         made[register.name] = register
         return register.name
 
-    return made[_Body(e, operands, {}, emit)(form.body[0])]
+    return made[_BodyWriter(e, operands, {}, emit)(form.body[0])]
 
 
 def _group(keyword: str, registers: Sequence[Register]) -> str:

@@ -228,7 +228,8 @@ def _conv(v: Value) -> Value:
     return ew.add(v.op(x, w, zero, window, v.zero_points), bias)
 
 
-_REDUCTIONS = {
+#: `IGNORE` after a space is the op's NaN mode.
+REDUCTIONS = {
     ew.add: "reduce_sum",
     ew.mul: "reduce_product",
     ew.and_: "reduce_all",
@@ -241,7 +242,7 @@ _REDUCTIONS = {
 
 
 def reduction_name(v: Value) -> str:
-    name = _REDUCTIONS.get(v.combine, "")
+    name = REDUCTIONS.get(v.combine, "")
     if v.op is reductions.pool:
         require("max" in name, "TOSA has no such pooling")
         name = name.replace("reduce_max", "max_pool2d")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.program import Operation
-from eqsat.formats.mlir.scope import Scope, as_sizes, lifts, result_element
+from eqsat.formats.mlir.scope import Scope, lifts, result_element
+from eqsat.formats.mlir.shapes import as_sizes
 from eqsat.ir.data import Data
 from eqsat.ir.sizes import product
 from eqsat.ir.types import INDEX

@@ -8,13 +8,13 @@ import numpy as np
 
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import Scope, lifts, result_element
+from eqsat.formats.mlir.tosa.legalize import REDUCTIONS
 from eqsat.formats.mlir.tosa.lift_elementwise import (
     apply_scale,
     ignores_nan,
     larger,
     offset,
     saturated,
-    smaller,
 )
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32, I8, I32, I64, Element
@@ -141,18 +141,14 @@ def _avg_pool(_: Scope, op: Operation, x: Value, before: Value, after: Value) ->
     return saturated(offset(ew.add, mean, after), x.element)
 
 
-REDUCTIONS: dict[str, Op[...]] = {
-    "tosa.reduce_sum": ew.add,
-    "tosa.reduce_product": ew.mul,
-    "tosa.reduce_all": ew.and_,
-    "tosa.reduce_any": ew.or_,
-}
+_COMBINERS = {f"tosa.{name}": combine for combine, name in REDUCTIONS.items()}
 
 
-@lifts(*REDUCTIONS, "tosa.reduce_max", "tosa.reduce_min", knows="axis nan_mode")
+@lifts(*(name for name in _COMBINERS if " " not in name), knows="axis nan_mode")
 def _reduce(_: Scope, op: Operation, x: Value) -> Value:
-    pick = larger if op.name == "tosa.reduce_max" else smaller
-    combine = REDUCTIONS.get(op.name) or pick(op, x)
+    combine = _COMBINERS[op.name]
+    if ignores_nan(op, x):
+        combine = _COMBINERS.get(f"{op.name} IGNORE", combine)
     return reduce(x, combine, [op.attributes["axis"]]) if x.rank else x
 
 

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir.lift import Lifted, Scope
 from eqsat.formats.mlir.program import Block, Operation, Ssa
-from eqsat.formats.mlir.scope import STRUCTURED, as_size
+from eqsat.formats.mlir.scope import STRUCTURED
+from eqsat.formats.mlir.shapes import as_size
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import INDEX, Type

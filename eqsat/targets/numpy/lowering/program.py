@@ -29,7 +29,7 @@ class TooManySteps(Unsupported):
     """A run passed its `max_steps`."""
 
 
-class _Compiled(NamedTuple):
+class _Code(NamedTuple):
     text: list[Text]
     code: CodeType
     callees: list[Operation]
@@ -50,7 +50,7 @@ class Program:
     def __init__(self, root: Operation, plain: bool = False) -> None:
         self._root, self._is_plain = root, plain
         self._symbols = SymbolTable(root)
-        self._compiled: dict[Operation, _Compiled] = {}
+        self._compiled: dict[Operation, _Code] = {}
         #: Every function that has a body.
         self.functions = self._symbols.functions
 
@@ -135,15 +135,10 @@ class Program:
             any(line.binds or line.text == TICK for line in lines),
         )
 
-    def callable(self, function: str | None) -> Callable[..., Any]:
-        """A function as saved source would have it, with no checks around it."""
-        op = self.entry(function)
-        return self._load(op, self._reachable([op]), {"tick": lambda: None})
-
     def _load(
         self,
         op: Operation,
-        compiled: dict[Operation, _Compiled],
+        compiled: dict[Operation, _Code],
         namespace: dict[str, Any],
     ) -> Callable[..., Any]:
         symbols = self._symbols
@@ -169,8 +164,8 @@ class Program:
         compiled = self._reachable(list(self.functions.values()))
         return [compiled[op].text for op in self.functions.values()]
 
-    def _reachable(self, functions: list[Operation]) -> dict[Operation, _Compiled]:
-        found: dict[Operation, _Compiled] = {}
+    def _reachable(self, functions: list[Operation]) -> dict[Operation, _Code]:
+        found: dict[Operation, _Code] = {}
         with exclusive():
             for op in functions:
                 if op not in found:
@@ -180,7 +175,7 @@ class Program:
                     functions += found[op].callees
         return found
 
-    def _compile(self, op: Operation) -> _Compiled:
+    def _compile(self, op: Operation) -> _Code:
         lowerer = Lowerer(self._symbols, op, op)
         try:
             with unsimplified() if self._is_plain else contextlib.nullcontext():
@@ -195,7 +190,7 @@ class Program:
             ) from error
         except (ArithmeticError, IndexError, ValueError) as error:  # in a constant
             raise Error(f"{lowerer.op.location}: {lowerer.op.name}: {error}") from error
-        return _Compiled(text, code, lowerer.callees, lowerer.lines)
+        return _Code(text, code, lowerer.callees, lowerer.lines)
 
 
 def _walk(lines: Sequence[Line]) -> Iterator[Line]:
@@ -210,9 +205,7 @@ def _result_types(function: Operation) -> list[str]:
     return [ssa.type.kind for ssa in last.operands]
 
 
-def _fault(
-    error: Exception, op: Operation, compiled: dict[Operation, _Compiled]
-) -> Error:
+def _fault(error: Exception, op: Operation, compiled: dict[Operation, _Code]) -> Error:
     """An exception from generated code, as an error at the op that raised it."""
     texts = {each.code.co_filename: each.text for each in compiled.values()}
     for frame, line in traceback.walk_tb(error.__traceback__):

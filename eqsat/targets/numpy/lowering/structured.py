@@ -8,6 +8,7 @@ from eqsat.formats.mlir.linalg.loops import extents
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED
 from eqsat.ir.affine import Affine
+from eqsat.ir.sizes import Size, Symbol, render
 from eqsat.targets.numpy.lowering.control import region
 from eqsat.targets.numpy.lowering.lines import TICK, Lowerer, slots, statement
 
@@ -69,23 +70,9 @@ def _loops(b: Lowerer, op: Operation) -> None:
 
 
 def _subscript(index: Affine, loops: list[str]) -> str:
-    parts = [str(index.offset)] * bool(index.offset or not index.terms)
-    for term, factor in index.terms:
-        if isinstance(term, int):
-            part = loops[term]
-        else:
-            part = _DIVISIONS[term.function].format(
-                _subscript(term.left, loops), term.right
-            )
-        parts.append(part if factor == 1 else f"{part} * {factor}")
-    return " + ".join(parts)
-
-
-_DIVISIONS = {
-    "mod": "(({}) % {})",
-    "floordiv": "(({}) // {})",
-    "ceildiv": "-(-({}) // {})",
-}
+    """Source for an index, from the names of the loops."""
+    unknowns = [Size.of(Symbol(i, None)) for i in range(len(loops))]
+    return render(index.evaluate(unknowns), lambda symbol: loops[symbol.source])
 
 
 @statement("linalg.index")
