@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from eqsat.checking.equivalence import equivalent
     from eqsat.compiling import compile
     from eqsat.egraph.rule import Rule, rule, variables
+    from eqsat.egraph.views import viewed
     from eqsat.extending import custom_op, custom_target
     from eqsat.ir.types import Type
     from eqsat.ir.value import Value
@@ -41,6 +42,7 @@ __all__ = [
     "require",
     "rule",
     "variables",
+    "viewed",
 ]
 
 # MLIR and egglog take a second to import, so each name is fetched when first used.
@@ -49,6 +51,7 @@ _HOMES = {
     "checking.equivalence": ["equivalent"],
     "compiling": ["compile"],
     "egraph.rule": ["Rule", "rule", "variables"],
+    "egraph.views": ["viewed"],
     "extending": ["custom_op", "custom_target"],
     "ir.types": ["Type"],
     "ir.value": ["Value"],

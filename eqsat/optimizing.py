@@ -19,6 +19,7 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.module import Module
 from eqsat.pipeline import Rewritten, rewrite, steps
+from eqsat.pipeline.forced import unapplied
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import Default, find_target, target_for
@@ -60,9 +61,10 @@ def optimize(
     target = target_for(target, module._document.format)
     chosen = target if isinstance(target, Target) else find_target(target, profile)
     selected = catalogue.select(rules, target=chosen.base)
+    selected = selected if apply is None else catalogue.select(apply, also=selected)
     settings = Settings(
-        selected if apply is None else catalogue.select(apply, also=selected),
-        numerics_of(numerics, tolerance),
+        selected,
+        numerics_of(numerics, tolerance).allowing(r.approximate for r in selected),
         apply is not None,
         amount("the node limit", node_limit),
         deadline_after(time_limit),
@@ -133,6 +135,7 @@ class _Optimization:
         blocks = [block for outcome in outcomes for block in outcome.blocks]
         notes = [*self._notes, *(note for o in outcomes for note in o.notes)]
         notes += steps.notes(self._graphs, blocks)
+        notes += unapplied(self._settings, (p.rules for b in blocks for p in b.places))
         if lacking := ", ".join(sorted(attempt.lacking)):
             notes.append(f"left in, though {name} lacks them: {lacking}")
         return Result(

@@ -28,10 +28,16 @@ Item = str | Rule | ModuleType | os.PathLike[str]
 Selection = Item | Iterable[Item]
 #: The entry point group under which a package names a module of rules.
 ENTRY_POINTS = "eqsat.rules"
+#: The name that selects every approximate rule.
+APPROXIMATE = "approximate"
+
+
+def _with_variants(rules: Iterable[Rule]) -> list[Rule]:
+    return [each for rule in rules for each in (rule, *rule.variants)]
 
 
 def _rules_in(namespace: Mapping[str, Any]) -> list[Rule]:
-    return [value for value in namespace.values() if isinstance(value, Rule)]
+    return _with_variants(v for v in namespace.values() if isinstance(v, Rule))
 
 
 def _families(package: str) -> list[Rule]:
@@ -76,7 +82,7 @@ def installed() -> tuple[Rule, ...]:
             loaded = entry.load()
         except Exception as error:
             raise Error(f"cannot load the rules of {entry.value}: {error}") from error
-        found += [loaded] if isinstance(loaded, Rule) else _rules_in(vars(loaded))
+        found += _rules_in({"": loaded} if isinstance(loaded, Rule) else vars(loaded))
     return tuple(found)
 
 
@@ -107,8 +113,9 @@ def load_file(path: files.PathLike) -> list[Rule]:
 
 
 def _named(name: str, known: Sequence[Rule]) -> list[Rule]:
+    # A family does not bring its approximate rules with it.
     found = [r for r in known if r.name == name] or [
-        r for r in known if r.family == name
+        r for r in known if (APPROXIMATE if r.approximate else r.family) == name
     ]
     if not found:
         raise unknown(
@@ -134,7 +141,7 @@ def _items(selection: Selection) -> list[Item]:
 def _given(item: Item) -> list[Rule] | None:
     """The rules that an item holds; None for a name."""
     if isinstance(item, Rule):
-        return [item]
+        return _with_variants([item])
     if isinstance(item, ModuleType):
         return _rules_in(vars(item))
     if isinstance(item, str) and not item.endswith(".py"):
@@ -155,9 +162,10 @@ def select(
     """
     items = ["default"] if selection is None else _items(selection)
     given = [_given(item) for item in items]
-    known = [*installed(), *also, *(rule for rules in given for rule in rules or ())]
+    known = [*installed(), *_with_variants(also)]
+    known += (rule for rules in given for rule in rules or ())
     off = [i[1:] for i in items if isinstance(i, str) and i.startswith("-")]
-    default = [r for r in installed() if not owners().get(r)]
+    default = [r for r in installed() if not (owners().get(r) or r.approximate)]
 
     def named(name: str) -> list[Rule]:
         return default if name == "default" else _named(name, known)

@@ -11,11 +11,13 @@ from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import (
     clamp,
     elementwise,
+    erf,
     greater,
     greater_equal,
     maximum,
     minimum,
     select,
+    tanh,
     xor,
 )
 from eqsat.ops.constants import splat_of
@@ -80,6 +82,12 @@ def clamps_as_one(
     bounds = [_number(c) for c in (before, low, after, high)]
     require(max(bounds[:2]) < min(bounds[2:]), "the ranges do not overlap")
     return clamp(x, maximum(before, low), minimum(after, high))
+
+
+@rule(erf(x), error=4, approximate=5e-4)
+def gelu_by_tanh(x: Value) -> Value:
+    """The `erf` of a GELU is nearly the `tanh` of a cubic, cheaper where it fuses."""
+    return tanh(x * (x * x * 0.100911 + 1.128379))
 
 
 def _bounded(f: Function, first: list[Value], last: list[Value]) -> None:

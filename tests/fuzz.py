@@ -135,7 +135,11 @@ def main():
     faults, counts = fuzz(given.count, given.seed, save, iree, given.only)
     print(*(f"{n:6}  {name}" for name, n in sorted(counts.items())), sep="\n")
     print(f"{len(faults)} faults, saved under {folder}")
-    silent = [rule.name for rule in rules.built_in() if not counts[f"rule {rule.name}"]]
+    silent = [
+        r.name
+        for r in rules.built_in()
+        if not (r.approximate or counts[f"rule {r.name}"])
+    ]
     # A run for one back end or a few kinds cannot reach every rule.
     if silent := not (iree or given.only) and silent:
         print(f"rules that never fired: {sorted(silent)}")

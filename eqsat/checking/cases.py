@@ -168,7 +168,8 @@ def _answered(rule: Rule, bound: Bound, left: list[Value]) -> list[Value]:
         raise
     except Error as error:
         raise Crash(str(error), left) from error
-    Numerics().admit(rule.error, [t.element for t in postorder([*left, *right])])
+    elements = [term.element for term in postorder([*left, *right])]
+    Numerics(allowance=rule.approximate).admit(rule.error, elements, rule.approximate)
     return right
 
 
@@ -300,7 +301,7 @@ class Finder:
         seen: set[tuple[Value, ...]] = set()
         idle, features = 0, set[Any]()
         while (idle := idle + 1) < self._attempts // (5 if hits else 1):
-            if (total := total - 1) < 0 or time.monotonic() > self._until:
+            if (total := total - 1) < 0 or time.thread_time() > self._until:
                 return
             choices = Choices(self._rng, self._start(hits, news))
             try:

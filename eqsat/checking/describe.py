@@ -49,4 +49,6 @@ def guards(rule: Rule) -> list[str]:
 
 
 def numerics(rule: Rule) -> str:
+    if rule.approximate:
+        return f"approximate, error {rule.approximate:g}, off unless named"
     return "exact" if rule.error is None else f"relaxed, error {rule.error:g} epsilons"

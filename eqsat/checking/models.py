@@ -1,14 +1,16 @@
-"""Cases from a model: the places where a rule matches, cut out of their program."""
+"""Cases from a model or an author's examples: the places where a rule matches, cut out of their program."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 
-from eqsat.checking.cases import Case, cases_of
+from eqsat.checking.cases import Case, Crash, cases_of
 from eqsat.checking.reach import MOST_ASKED_FOR
+from eqsat.checking.soundness import Judgement
 from eqsat.egraph.matching import Bound, bindings
 from eqsat.egraph.rule import Rule
+from eqsat.errors import Declined, Error
 from eqsat.ir.sizes import symbols
 from eqsat.ir.value import Value, postorder, substitute
 from eqsat.module import Module
@@ -21,6 +23,34 @@ _DYNAMIC = 3
 def terms_of(module: Module) -> list[Value]:
     graphs = (g for graph in module._document.read().values() for g in graph.walk())
     return postorder([root for g in graphs for root in g.roots], constants=False)
+
+
+def examples_of(rule: Rule) -> Iterator[Case]:
+    for example in rule.examples:
+        yield from cases_in(rule, postorder([example], constants=False))
+
+
+def _reasons(rule: Rule, example: Value) -> Iterator[str]:
+    """For each match in an example, why the rule declines it; "" where it does not."""
+    for left, bound in _matches(rule, postorder([example], constants=False)):
+        try:
+            rule.rewrite(bound, [term.type for term in left])
+            yield ""
+        except Error as error:  # a crash is the tester's to report
+            yield str(error) or "no reason given" if isinstance(error, Declined) else ""
+
+
+def missed_example(forms: Sequence[Rule]) -> Judgement | None:
+    """The verdict on a rule that does not fire in an example of its author's."""
+    for rule in forms:
+        variants = [form for form in forms if form.function is rule.function]
+        for i, example in enumerate(rule.examples, 1):
+            reasons = [text for form in variants for text in _reasons(form, example)]
+            if all(reasons):
+                what = f"declines it: {reasons[0]}" if reasons else "does not match"
+                fault = f"on its example {i}, it {what}"
+                return Judgement(rule, fault=fault, crash=Crash(fault, [example]))
+    return None
 
 
 def _matches(rule: Rule, terms: Sequence[Value]) -> list[tuple[list[Value], Bound]]:

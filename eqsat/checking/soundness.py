@@ -17,7 +17,13 @@ from eqsat.checking.choices import Choices, simpler
 from eqsat.checking.instrument import Site
 from eqsat.checking.reach import Hints, Watcher
 from eqsat.checking.scalars import refute
-from eqsat.checking.trials import Failure, compare, first_failure, rounding
+from eqsat.checking.trials import (
+    Failure,
+    compare,
+    first_failure,
+    largest_error,
+    rounding,
+)
 from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.sizes import is_static, static
@@ -32,7 +38,7 @@ SEARCHES = 16
 #: For each example asked for, this many rare ones are tested, out of this many attempts.
 _RARE, _RARE_ATTEMPTS = 2, 150
 _SHRINKING_SECONDS = 10
-DIFFER = "the two sides differ"
+DIFFER, NEVER = "the two sides differ", "it never matched"
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Judgement:
     crash: Crash | None = None  #: the smallest, where no values were seen to differ
     #: The ways that each condition in the rule's file went.
     outcomes: dict[Site, set[bool]] = field(default_factory=dict)
+    error: float = 0  #: of an approximate rule: the largest that was seen
     cut_short: bool = False  #: whether the time limit ended the tests
 
 
@@ -79,11 +86,11 @@ def _retest(rule: Rule, case: Case, earlier: Failure) -> Failure | None:
 
 
 def _shrunk(rule: Rule, failure: Failure) -> Failure:
-    deadline = time.monotonic() + _SHRINKING_SECONDS
+    deadline = time.thread_time() + _SHRINKING_SECONDS
 
     def smaller(case: Case) -> Iterator[Case]:
         for record in simpler(case.record or {}):
-            if case.palette and time.monotonic() < deadline:
+            if case.palette and time.thread_time() < deadline:
                 with contextlib.suppress(Crash):
                     choices = Choices(random.Random(0), record)
                     found = attempt(rule, choices, case.palette)
@@ -204,15 +211,18 @@ def check(
 
     `ops` are those that a variable may stand for: by default, the user's too.
     """
-    until, judgement = time.monotonic() + seconds, Judgement(rule)
+    until, judgement = time.thread_time() + seconds, Judgement(rule)
     tester = _Tester(rule, examples, seed, ops, until)
     try:
         for case in itertools.chain(given, tester.cases(rare)):
             if failure := tester.failure(case, judgement.tested):
                 judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
                 return judgement
+            if rule.approximate:
+                error = largest_error(rule, case, judgement.tested)
+                judgement.error = max(judgement.error, error)
             judgement.tested += 1
-            if time.monotonic() > until:
+            if time.thread_time() > until:
                 break
     except Crash as crash:
         tester.crashes.append(crash)
@@ -222,8 +232,8 @@ def check(
         judgement.crash = min(tester.crashes, key=_bulk)
         judgement.fault = str(judgement.crash)
     judgement.outcomes = tester.watcher.outcomes()
-    judgement.cut_short = time.monotonic() > until
+    judgement.cut_short = time.thread_time() > until
     if not (judgement.tested or judgement.fault):
         reasons = "".join(f"; declined: {reason}" for reason in tester.reasons())
-        judgement.fault = f"it never matched{reasons}"
+        judgement.fault = NEVER + reasons
     return judgement

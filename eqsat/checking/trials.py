@@ -44,7 +44,7 @@ def rounding(rule: Rule, case: Case) -> float | None:
     terms = postorder([*case.left, *case.right])
     element = narrowest(t.element for t in terms)
     if element and rule.error is not None:
-        return (4 * rule.error + 16) * element.epsilon
+        return (4 * rule.error + 16) * element.epsilon + rule.approximate
     # The order of a sum is free, and NumPy takes it from the memory layout.
     defined = [expand(t) for t in terms if not (t.op.expression or t.is_constant)]
     sums = any(
@@ -136,6 +136,21 @@ def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
         found = error(max(min(most, 1), noise))
     finite = found / element.epsilon if found < math.inf else None
     return failure._replace(epsilons=finite) if found > limit else None
+
+
+@np.errstate(all="ignore")
+def largest_error(rule: Rule, case: Case, turn: int) -> float:
+    """What an approximation loses on finite inputs; 0 in types where rounding hides it."""
+    element = narrowest(t.element for t in postorder([*case.left, *case.right]))
+    most = 0.0
+    for inputs in trials(rule, case, turn) if element and element.bits >= 32 else ():
+        before, after = (evaluate(side, inputs, case.sizes) for side in case[:2])
+        left, right = [before[t] for t in case.left], [after[t] for t in case.right]
+        floats = [a for t, a in before.items() if not t.element.is_integer]
+        if all(np.isfinite(a).all() for a in floats):
+            scale = min(max(map(_largest, floats), default=0), 1)
+            most = max(most, error_between(right, left, False, False, scale or 1))
+    return most
 
 
 def _is_elementwise(case: Case) -> bool:

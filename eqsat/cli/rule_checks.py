@@ -2,90 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
-import re
-import shlex
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from eqsat import files
 from eqsat import rules as catalogue
-from eqsat.builder import module_of
-from eqsat.checking import describe, models, proving, soundness
-from eqsat.checking.equivalence import shown_arrays
-from eqsat.checking.listing import Listing
-from eqsat.checking.trials import Failure
+from eqsat.checking import counterexamples, describe, models, proving, soundness
+from eqsat.checking.soundness import NEVER, Judgement
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
-from eqsat.errors import Error
-from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.ir.value import Value, postorder
-from eqsat.ops.constants import leaf
+from eqsat.ir.value import Value
 from eqsat.pipeline.settings import amount
 
 _log = logging.getLogger(__name__)
-#: A rule with a loop can have thousands of terms on its right.
-_LINES = 24
 
 
-def _sides(**sides: Sequence[Value]) -> Iterator[str]:
-    listing, terms = Listing(), postorder(sides["left"], constants=False)
-    yield from listing.inputs([term for term in terms if term.op is leaf])
-    for side, roots in sides.items():
-        lines = list(listing.lines(roots))
-        yield from lines if len(lines) <= _LINES else [*lines[:_LINES], "..."]
-        yield f"{side}: {', '.join(map(listing.name, roots))}"
-
-
-def _saved(rule: Rule, failure: Failure, folder: Path) -> str:
-    """Save the left side as a case for `eqsat test`, and say how to run the rule on it."""
-    inputs = failure.case.inputs
-    stem = folder / (re.sub(r"[^\w-]", "_", rule.name) + "-counterexample")
-    mlir, npz = stem.with_suffix(".mlir"), stem.with_suffix(".npz")
-    try:
-        module = module_of(inputs, failure.case.left, LINALG)
-    except Error as error:
-        return f"it cannot be saved as MLIR: {error}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{folder}: {error.strerror}") from None
-    module.save(mlir)
-    arrays = [failure.inputs[x] for x in inputs]
-    files.write_arrays(npz, input=arrays, output=failure.left)
-    source = rule.location.rpartition(":")[0]
-    own = [] if rule in catalogue.installed() else ["--load-rules", source]
-    again = ["eqsat", "opt", mlir, *own, "--apply", rule.name, "--inputs", npz]
-    return f"saved as {mlir} and .npz; to see it again: {shlex.join(map(str, again))}"
-
-
-def _counterexample(rule: Rule, failure: Failure, folder: Path) -> Iterator[str]:
-    case = failure.case
-    yield from _sides(left=case.left, right=case.right)
-    shown = {f"input{i}": failure.inputs[x] for i, x in enumerate(case.inputs)}
-    for i, sides in enumerate(zip(failure.left, failure.right, strict=True)):
-        number = str(i) * (len(case.left) > 1)
-        shown |= dict(zip((f"left{number}", f"right{number}"), sides, strict=True))
-    yield from (line[2:] for line in shown_arrays(shown).splitlines())
-    if failure.epsilons is not None:
-        declared = describe.numerics(rule)
-        yield f"that is {failure.epsilons:.3g} epsilons, and the rule is {declared}"
-    yield _saved(rule, failure, folder)
-
-
-def _failed(name: str, wrong: soundness.Judgement, folder: Path) -> Iterator[str]:
+def _failed(name: str, wrong: Judgement, folder: Path) -> Iterator[str]:
     yield f"FAILED  {name} ({wrong.rule.location}): {wrong.fault}"
     if wrong.failure:
-        yield from _counterexample(wrong.rule, wrong.failure, folder)
+        yield from counterexamples.shown_and_saved(wrong.rule, wrong.failure, folder)
     elif wrong.crash:
-        yield from _sides(left=wrong.crash.left)
+        yield from counterexamples.sides(left=wrong.crash.left)
 
 
 def _passed(
-    name: str, verdicts: Sequence[soundness.Judgement], proof: proving.Proof
+    name: str, verdicts: Sequence[Judgement], proof: proving.Proof
 ) -> Iterator[str]:
     tested = sum(v.tested for v in verdicts)
     numerics = "; ".join(dict.fromkeys(describe.numerics(v.rule) for v in verdicts))
@@ -94,38 +39,54 @@ def _passed(
         yield f"proved  {name}: {proof.text}; and tested on {tests}"
     else:
         yield f"tested  {name}: {tests}; no proof, since {proof.text}"
+    if any(v.rule.approximate for v in verdicts):
+        error = max(v.error for v in verdicts)
+        yield f"its largest measured error, in f32 and f64, is {error:.1e}"
     if any(v.cut_short for v in verdicts):
         yield "the time limit cut its tests short"
+    for verdict in verdicts:
+        if not verdict.tested:
+            yield f"it never matched as {', '.join(map(repr, verdict.rule.patterns))}"
     for (file, line, _, text), outcome in soundness.unreached(verdicts):
         yield f"{Path(file).name}:{line}: `{text}` was never {str(outcome).lower()}"
 
 
+def _judged(
+    forms: Sequence[Rule], terms: Sequence[Value], until: float, args: Namespace
+) -> tuple[list[Judgement], Judgement | None]:
+    """The verdicts on a rule's forms, and the one that fails it."""
+    verdicts: list[Judgement] = []
+    if missed := models.missed_example(forms):
+        return verdicts, missed
+    for i, rule in enumerate(forms):
+        share = (until - time.thread_time()) / (len(forms) - i)
+        given = itertools.chain(models.examples_of(rule), models.cases_in(rule, terms))
+        examples = max(args.examples, 1)
+        verdict = soundness.check(rule, examples, args.seed, seconds=share, given=given)
+        verdicts.append(verdict)
+        # Of the variants of `viewed`, some may not exist: a matrix has no more axes.
+        if verdict.fault and not (rule.views and verdict.fault.startswith(NEVER)):
+            return verdicts, verdict
+    tested = {v.rule.function for v in verdicts if v.tested}
+    return verdicts, next((v for v in verdicts if v.rule.function not in tested), None)
+
+
 def check(args: Namespace) -> int:
-    seconds = amount("the time limit", args.time_limit)
+    seconds = amount("the time limit", args.time_limit) or 0
     rules, failed = catalogue.select(args.names or catalogue.installed()), 0
     terms = [t for path in args.on for t in models.terms_of(options.module_at(path))]
     names = list(dict.fromkeys(rule.name for rule in rules))
     for name in names:
         _log.info("checking %s", name)
         forms = [rule for rule in rules if rule.name == name]
-        forms += [rule.reverse for rule in forms if rule.reverse]
-        verdicts: list[soundness.Judgement] = []
-        until = time.monotonic() + (seconds or 0)
-        for i, rule in enumerate(forms):
-            share = (until - time.monotonic()) / (len(forms) - i)
-            given = models.cases_in(rule, terms)
-            examples = max(args.examples, 1)
-            verdicts.append(
-                soundness.check(rule, examples, args.seed, seconds=share, given=given)
-            )
-            if verdicts[-1].fault:
-                failed += 1
-                say("\n  ".join(_failed(name, verdicts[-1], Path(args.output))))
-                break
-        else:
-            if not args.quiet:
-                left = min(until - time.monotonic(), (seconds or 0) / 2)
-                proof = proving.prove([r for r in rules if r.name == name], left)
-                say("\n  ".join(_passed(name, verdicts, proof)))
+        both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
+        start = time.thread_time()
+        verdicts, wrong = _judged(both_ways, terms, start + seconds * 2 / 3, args)
+        if wrong:
+            failed += 1
+            say("\n  ".join(_failed(name, wrong, Path(args.output))))
+        elif not args.quiet:
+            proof = proving.prove(forms, start + seconds - time.thread_time())
+            say("\n  ".join(_passed(name, verdicts, proof)))
     say(f"{len(names) - failed} passed, {failed} failed")
     return int(bool(failed))

@@ -23,6 +23,8 @@ def narrowest(elements: Iterable[Element]) -> Element | None:
 class Numerics:
     exact: bool = False
     tolerance: float | None = None
+    #: What the approximate rules that are on add to the default tolerance.
+    allowance: float = 0
 
     def limit(self, element: Element | None) -> float:
         """The largest error over the largest value, where this float type rounds."""
@@ -30,15 +32,26 @@ class Numerics:
             return 0.0
         if self.tolerance is not None:
             return self.tolerance
-        return _TOLERANCES.get(element.name, 2 * element.epsilon)
+        return _TOLERANCES.get(element.name, 2 * element.epsilon) + self.allowance
 
-    def admit(self, epsilons: float | None, elements: Iterable[Element]) -> float:
+    def allowing(self, errors: Iterable[float]) -> Numerics:
+        """With room for approximate rules of these errors, unless a tolerance is set."""
+        allowance = max(errors, default=0) if self.tolerance is None else 0
+        return Numerics(self.exact, self.tolerance, allowance)
+
+    def admit(
+        self,
+        epsilons: float | None,
+        elements: Iterable[Element],
+        approximate: float = 0,
+    ) -> float:
         """The error to expect of a rule on these types; declines if it is too much."""
         element = narrowest(elements)
         if epsilons is None or element is None:
             return 0.0
         require(not self.exact, "it changes rounding, and numerics are exact")
-        error, limit = epsilons * element.epsilon, self.limit(element)
+        error = epsilons * element.epsilon + approximate
+        limit = self.limit(element) - (0 if approximate else self.allowance)
         require(
             error <= limit,
             f"its error in {element}, {error:.1e}, is above the tolerance of {limit:.1e}",

@@ -119,9 +119,8 @@ class Query:
         bound = self.bind(heads, operands)
         results = self.rule.rewrite(bound, [heads[i].type for i in self.roots])
         elements = [*(h.type.element for h in heads), *(x.element for x in operands)]
-        return results, numerics.admit(
-            self.rule.error, [*elements, *(r.element for r in results)]
-        )
+        elements += (r.element for r in results)
+        return results, numerics.admit(self.rule.error, elements, self.rule.approximate)
 
 
 def _is(operand: Value, wanted: Any) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from eqsat.egraph.views import variants, view_of
 from eqsat.errors import Declined, Error, Unsupported, require
 from eqsat.ir.roles import Roles
 from eqsat.ir.sizes import Dim, Shape, is_static
@@ -104,14 +105,26 @@ class Rule:
     sums_factors: bool = False  #: whether it may give an infinity in place of NaN
     reach: Reach | None = None
     sampler: Callable[[Source], Value] | None = None
+    #: How far from the true result it is by design, over the largest value.
+    approximate: float = 0
+    examples: tuple[Value, ...] = ()  #: terms in which its author expects it to fire
+    views: tuple[str, ...] = ()  #: the variables of `viewed` in its pattern
+    variants: tuple[Rule, ...] = ()  #: the same rule, with reshapes or broadcasts there
 
     def __repr__(self) -> str:
         return f"<rule {self.name}: {', '.join(map(repr, self.patterns))}>"
 
+    def arguments(self, bound: Mapping[str, Any]) -> dict[str, Any]:
+        """What the function gets for a match."""
+        return {
+            name: view_of(name, bound) if name in self.views else bound[name]
+            for name in self.parameters
+        }
+
     def rewrite(self, bound: Mapping[str, Any], types: Sequence[Type]) -> list[Value]:
         """The right side for one match whose outputs have these types, or `Declined`."""
         try:
-            found = self.function(**{name: bound[name] for name in self.parameters})
+            found = self.function(**self.arguments(bound))
         except Declined:
             raise
         except Unsupported as error:
@@ -197,6 +210,8 @@ def rule(
     linalg: bool = False,
     late: bool = False,
     sums_factors: bool = False,
+    approximate: float = 0,
+    examples: Sequence[Value] = (),
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. The function takes the pattern's variables, by name.
 
@@ -210,24 +225,33 @@ def rule(
 
     A rule that `sums_factors` turns `x * a + x * b` into `x * (a + b)`, which can be an
     infinity where the input had NaN. The pipeline then guards its result.
+
+    An `approximate` rule is no identity. It states its largest error over the largest
+    value, and is off unless it is named. `examples` are terms, made with a `Builder`,
+    in which the rule must fire: `eqsat rules check` tests it there too.
     """
+    views, (plain, *others) = variants(patterns)
 
     def declare(function: Callable[..., Any]) -> Rule:
         code = function.__code__
         made = Rule(
             name or function.__name__.strip("_").replace("_", "-"),
-            patterns,
+            plain,
             function,
             tuple(inspect.signature(function).parameters),
-            error,
+            0 if approximate and error is None else error,
             linalg,
             late,
             Path(code.co_filename).stem.replace("_", "-"),
             f"{code.co_filename}:{code.co_firstlineno}",
             inspect.getdoc(function) or "",
             sums_factors=sums_factors,
+            approximate=approximate,
+            examples=(examples,) if isinstance(examples, Value) else tuple(examples),
+            views=views,
         )
         _check(made)
+        made = replace(made, variants=tuple(replace(made, patterns=p) for p in others))
         return replace(made, reverse=_reversed(made)) if both_ways else made
 
     if len(patterns) == 1 and inspect.isfunction(patterns[0]):
@@ -240,7 +264,12 @@ def _check(made: Rule) -> None:
     where = f"{made.location}: {made.name}"
     if not made.patterns or not all(isinstance(p, Pattern) for p in made.patterns):
         raise Error(f"{where}: its left side must be an op over variables")
-    known = {name for p in made.patterns for name in variables_in(p)}
+    for amount in (made.error or 0, made.approximate):
+        if not (isinstance(amount, int | float) and amount >= 0):
+            raise Error(f"{where}: an error is a number that is not negative")
+    if not all(isinstance(term, Value) for term in made.examples):
+        raise Error(f"{where}: an example is a term, as in exp(Builder().input([4]))")
+    known = {*made.views, *(name for p in made.patterns for name in variables_in(p))}
     if strays := [name for name in made.parameters if name not in known]:
         raise Error(f"{where}: its pattern has no variable {strays[0]!r}")
 
@@ -251,13 +280,14 @@ def _reversed(made: Rule) -> Rule:
         right = made.function(**{name: Variable(name) for name in made.parameters})
     except (Error, AttributeError, TypeError):
         right = None
-    if len(made.patterns) > 1 or not isinstance(right, Pattern):
+    if made.patterns[1:] or made.views or not isinstance(right, Pattern):
         raise Error(f"{made.location}: {made.name}: a two-way rule only builds one op")
     back = replace(
         made,
         patterns=(right,),
         function=lambda **bound: built(made.patterns[0], bound),
         parameters=names,
+        examples=(),
     )
     _check(back)
     return back

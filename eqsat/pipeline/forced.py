@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from eqsat.egraph.graph import Answer, EGraph, Statistics
@@ -37,6 +37,18 @@ def _matches(
             )
             found[terms[min(match.roots)]].append((match, outputs, operands))
     return found
+
+
+def unapplied(settings: Settings, fired: Iterable[Sequence[str]]) -> list[str]:
+    """A note, where rules were forced and none of them fired at any place."""
+    names = list(dict.fromkeys(rule.name for rule in settings.rules))
+    if not (settings.forced and names) or any(fired):
+        return []
+    listed = ", ".join(names) if len(names) < 4 else f"each of the {len(names)} rules"
+    return [
+        f"nothing was applied: {listed} declined or did not match. A search may still use"
+        f" it, once other rules have prepared the way: see `eqsat rules why {names[0]}`"
+    ]
 
 
 class Forced:

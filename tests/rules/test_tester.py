@@ -1,5 +1,6 @@
 """The tester finds faults where chance alone would not look."""
 
+import runpy
 import shlex
 from pathlib import Path
 
@@ -112,3 +113,6 @@ def test_a_counterexample_shows_both_sides_and_can_be_run_again(tmp_path):
     assert saved["output0"].sum() == (saved["input0"] + 1).sum()
     again = done.stdout.partition("again: eqsat ")[2].splitlines()[0]
     assert command(*shlex.split(again), cwd=tmp_path).returncode == 1
+    test = runpy.run_path(tmp_path / "test_dynamic_size_counterexample.py")
+    with pytest.raises(AssertionError, match="@main"):
+        test["test_the_rule_keeps_the_values"]()

@@ -58,6 +58,8 @@ class _Prover:
         self._by_definition = True
 
     def proof(self) -> str:
+        if self._rule.approximate:
+            raise NoProof("it is an approximation")
         # Where nothing looks at a type or a shape, one stands for all.
         rank = 1
         for element in self._elements:
@@ -120,7 +122,7 @@ class _Prover:
             if not all_lower and rank not in side.ranks:
                 return
             self._paths, world.path.on_left = self._paths + 1, False
-            given = {name: side.bound[name] for name in rule.parameters}
+            given = rule.arguments(side.bound)
             found = calls.callee(rule.function)(**given)
         except Declined:
             return
@@ -174,7 +176,7 @@ class _Prover:
 def prove(
     forms: Sequence[Rule],
     seconds: float = math.inf,
-    clock: Callable[[], float] = time.monotonic,
+    clock: Callable[[], float] = time.thread_time,
 ) -> Proof:
     """A proof of all these rules, both ways where they have two."""
     until, both_ways = (
