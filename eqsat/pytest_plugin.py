@@ -21,6 +21,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FILE.py",
         help="add your own rules",
     )
+    group.addoption(
+        "--eqsat-numerics",
+        choices=("relaxed", "exact"),
+        default="relaxed",
+        help="with exact, only rules that keep every bit",
+    )
+    group.addoption(
+        "--eqsat-tolerance",
+        type=float,
+        metavar="ERROR",
+        help="the largest error over the largest value",
+    )
 
 
 def pytest_collect_file(
@@ -37,18 +49,23 @@ class MlirFile(pytest.File):
 
 class MlirCase(pytest.Item):
     def runtest(self) -> None:
-        from eqsat.testing.harness import faults  # so that other pytest runs stay fast
+        # Imported late, so that other pytest runs stay fast.
+        from eqsat.testing.harness import outcome_of
 
         option = self.config.option
         settings = {
             "target": option.eqsat_target,
             "rules": ["default", *map(Path, option.eqsat_rules)],
+            "numerics": option.eqsat_numerics,
+            "tolerance": option.eqsat_tolerance,
         }
-        problems, notes = faults(self.path, settings)
+        problems, notes, excuse = outcome_of(self.path, settings)
         for note in notes:
             self.warn(pytest.PytestWarning(note))
         if problems:
             pytest.fail("\n".join(problems), pytrace=False)
+        if excuse:
+            pytest.xfail(excuse)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from eqsat import rules
+from eqsat.checking.chains import Chains
 from eqsat.checking.scalars import refute
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.numerics import Numerics
+from eqsat.egraph.rule import Rule
 from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats.mlir.lift import Scope
@@ -20,7 +22,7 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.module import Module
-from eqsat.pipeline.settings import NODE_LIMIT, numerics_of
+from eqsat.pipeline.settings import NODE_LIMIT, deadline_after, numerics_of
 from eqsat.validation.inputs import Trial
 from eqsat.validation.margin import Margin
 from eqsat.validation.reference import Difference, Reference
@@ -28,6 +30,7 @@ from eqsat.validation.subject import Subject, limit_for
 
 #: The estimated seconds for which the first function is run on one input after another.
 _SECONDS = 3
+_CHAIN_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,12 @@ def results_of(
             {v: t for v, t in zip(op.results, lifted.results, strict=True) if t}
         )
     return [scope.value(v) for v in block.operations[-1].operands]
+
+
+def _sides(functions: Sequence[Operation], numerics: Numerics) -> list[list[Value]]:
+    """The first function's arguments, and the results of each function on those."""
+    arguments = [*map(Scope().value, functions[0].body.arguments)]
+    return [arguments, *(results_of(f, arguments, numerics.exact) for f in functions)]
 
 
 class _Pair:
@@ -111,11 +120,8 @@ class _Pair:
 
     def _proof(self) -> tuple[str, list[Array] | None]:
         """How the two were proved equal; or else Z3's inputs, if it has any."""
-        arguments = [*map(Scope().value, self._functions[0].body.arguments)]
         try:
-            left, right = (
-                results_of(f, arguments, self._numerics.exact) for f in self._functions
-            )
+            arguments, left, right = _sides(self._functions, self._numerics)
         except Unsupported:
             return "", None
         if [t.type for t in left] != [t.type for t in right]:
@@ -157,6 +163,58 @@ def shown_arrays(arrays: dict[str, Array]) -> str:
         )
 
 
+def _public(module: Module) -> list[str]:
+    functions = module._program.functions.items()
+    names = (
+        n
+        for n, f in functions
+        if f.attributes.get("sym_visibility", "public") == "public"
+    )
+    return [*names] or [module._program.name_of(None)]
+
+
+def _paired(first: Module, second: Module) -> list[tuple[str, str]]:
+    ours, theirs = _public(first), _public(second)
+    return [(ours[0], theirs[0])] if len(ours + theirs) == 2 else [(n, n) for n in ours]
+
+
+def _chain(
+    functions: Sequence[Operation], on: Sequence[Rule], numerics: Numerics
+) -> Iterator[str]:
+    try:
+        _, left, right = _sides(functions, numerics)
+    except Unsupported as reason:
+        yield f"no chain of rules is sought, since {reason}"
+        return
+    with contextlib.closing(EGraph([*left, *right])) as graph:
+        deadline = deadline_after(_CHAIN_SECONDS)
+        graph.saturate([r for r in on if not r.late], numerics, NODE_LIMIT, deadline)
+        snapshot = Snapshot(graph)
+        if [*map(snapshot.classes.get, left)] != [*map(snapshot.classes.get, right)]:
+            graph.saturate(on, numerics, NODE_LIMIT, deadline)
+            snapshot = Snapshot(graph)
+    steps = Chains(snapshot).between(left, right)
+    if steps is None:
+        yield "no chain of rules was found"
+    else:
+        yield from map(str, steps or ["no rule is needed: both are the same terms"])
+
+
+@exclusive()
+def chain_between(
+    first: Module, second: Module, own: Sequence[Rule], numerics: Numerics
+) -> list[str]:
+    """For modules that agree, the steps that lead from each function to its twin."""
+    lines, on = [], rules.select(["default", *own])
+    for one, other in _paired(first, second):
+        functions = first._program.functions[one], second._program.functions[other]
+        lines += [
+            f"@{one}:",
+            *(f"  {line}" for line in _chain(functions, on, numerics)),
+        ]
+    return lines
+
+
 @exclusive()
 def equivalent(
     first: Module,
@@ -167,22 +225,11 @@ def equivalent(
 ) -> Equivalence:
     """Compare the public functions of two modules, by name; or their only ones."""
     programs = first._program, second._program
-    public = [
-        [
-            n
-            for n, f in p.functions.items()
-            if f.attributes.get("sym_visibility", "public") == "public"
-        ]
-        or [p.name_of(None)]
-        for p in programs
-    ]
-    pairs = [(name, name) for name in public[0]]
-    if len(public[0]) == len(public[1]) == 1:
-        pairs = [(public[0][0], public[1][0])]
-    elif lone := sorted(set(public[0]) ^ set(public[1])):
+    ours, theirs = _public(first), _public(second)
+    if len(ours + theirs) > 2 and (lone := sorted({*ours} ^ {*theirs})):
         return Equivalence(False, False, f"only one of them has @{lone[0]}")
     verdicts = []
-    for names in pairs:
+    for names in _paired(first, second):
         one, other = map(Subject, programs, names)
         verdicts.append(_Pair(one, other, numerics_of(numerics, tolerance)).decide())
         if not verdicts[-1]:

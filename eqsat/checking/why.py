@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from eqsat.checking.chains import chain_of
 from eqsat.egraph.graph import SUPERSEDED, Answer
 from eqsat.egraph.matching import in_family, spreads
 from eqsat.egraph.rule import Rule
@@ -77,20 +78,23 @@ class Matcher:
 
 
 @exclusive()
-def why(result: Result, rules: Sequence[Rule]) -> list[str]:
-    """A line for each place that has an op that the rule starts with."""
+def why(result: Result, rules: Sequence[Rule], chain: bool = False) -> list[str]:
+    """A line for each place that has an op that the rule starts with.
+
+    With `chain`, the steps that led there follow each place where it was chosen.
+    """
     lines = [
         line
         for b in result._blocks
         if b.extraction
-        for line in _block(b, b.extraction, rules)
+        for line in _block(b, b.extraction, rules, chain)
     ]
     wanted = " or ".join(repr(rule.patterns[0]) for rule in rules)
     return lines or [f"no match: no op of the program starts {wanted}"]
 
 
 def _block(
-    block: Explanation, extraction: Extraction, rules: Sequence[Rule]
+    block: Explanation, extraction: Extraction, rules: Sequence[Rule], chain: bool
 ) -> Iterator[str]:
     places = {node.position: place for place in block.places for node in place.costs}
     names = {rule.name for rule in rules}
@@ -98,7 +102,7 @@ def _block(
     for match in extraction.snapshot.matches():
         if match.query.rule.name in names:
             matches[places.get(extraction.position(match.roots[0]))].append(match)
-    matcher = Matcher(extraction)
+    matcher, steps = Matcher(extraction), chain_of(extraction) if chain else []
     for place in block.places:
         if names.intersection(place.rules):
             outcome = f"chosen: {duration(place.before)} -> {duration(place.after)}, estimated"
@@ -122,6 +126,11 @@ def _block(
             outcome = f"no match: {obstacle}" if count else ""
         if outcome:
             yield f"{place.node.location}: {place.node.label}: {outcome}"
+        if names.intersection(place.rules):
+            yield from ["  its chain of rules could not be traced"] * (steps is None)
+            for step in steps or ():
+                if places.get(extraction.position(step.eclass)) is place:
+                    yield f"  {step}"
 
 
 def _not_chosen(block: Explanation, place: Place, matches: Sequence[Match]) -> str:

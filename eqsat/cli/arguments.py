@@ -203,6 +203,7 @@ def _checks(commands: Any) -> None:
     )
     add("first A", _MODULE)
     add("second B", _MODULE)
+    add("--chain", "list the rules that lead from A to B, if any do")
     _numerics(add)
     add("-o --output X.npz", "gets the inputs of a counterexample")
     _load_rules(add)
@@ -251,7 +252,7 @@ def _rules(commands: Any) -> None:
     add.repeated("--on IN", "also test each rule where it matches in this model")
     add(
         "--time-limit SECONDS",
-        "for each rule; by default, %(default)s",
+        "of CPU time, for each rule; by default, %(default)s",
         type=float,
         default=60,
     )
@@ -266,6 +267,7 @@ def _rules(commands: Any) -> None:
     )
     add("rule RULE", "a rule or a family")
     add("input IN", _MODULE)
+    add("--chain", "where it was chosen, list the rules from the input to the output")
     _search(add)
 
 

@@ -7,11 +7,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from eqsat import files
-from eqsat.checking.equivalence import equivalent
+from eqsat.checking.equivalence import chain_between, equivalent
 from eqsat.cli import options
 from eqsat.cli.terminal import say
+from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
-from eqsat.testing.harness import faults
+from eqsat.pipeline.settings import numerics_of
+from eqsat.testing.harness import outcome_of
 
 _log = logging.getLogger(__name__)
 
@@ -19,10 +21,13 @@ _log = logging.getLogger(__name__)
 def equiv(args: Namespace) -> int:
     if args.output:
         files.check_writable(args.output)
-    options.definitions(args)
+    own = [r for r in options.definitions(args) if isinstance(r, Rule)]
     modules = options.module_at(args.first), options.module_at(args.second)
     verdict = equivalent(*modules, numerics=args.numerics, tolerance=args.tolerance)
     say(verdict)
+    if args.chain and verdict:
+        numerics = numerics_of(args.numerics, args.tolerance)
+        say("\n".join(chain_between(*modules, own, numerics)))
     if args.output and verdict.inputs:
         files.write_arrays(args.output, input=verdict.inputs)
     return int(not verdict)
@@ -37,16 +42,18 @@ def test(args: Namespace) -> int:
         if not found:
             raise Error(f"{path}: there is no .mlir file here")
         cases += found
-    failed = 0
+    failed = expected = 0
     for case in cases:
         _log.info("testing %s", case)
-        problems, notes = faults(case, settings)
-        failed += bool(problems)
+        problems, notes, excuse = outcome_of(case, settings)
+        failed, expected = failed + bool(problems), expected + bool(excuse)
+        word = "FAILED" if problems else "xfailed" if excuse else "passed"
         if problems or not args.quiet:
             say(
                 "\n  ".join(
-                    [f"{'FAILED' if problems else 'passed'}  {case}", *problems, *notes]
+                    [f"{word}  {case}", *problems, *filter(None, [excuse]), *notes]
                 )
             )
-    say(f"{len(cases) - failed} passed, {failed} failed")
+    more = f", {expected} failed as expected" * bool(expected)
+    say(f"{len(cases) - failed - expected} passed, {failed} failed{more}")
     return int(bool(failed))

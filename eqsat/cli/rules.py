@@ -65,4 +65,4 @@ def why(args: Namespace) -> None:
     if not any(rule in on for rule in rules):
         raise Error(f"{args.rule} is not among the rules that are on")
     result = optimize(options.module_at(args.input), validate=False, **settings)
-    say("\n".join(explain(result, rules)))
+    say("\n".join(explain(result, rules, args.chain)))

@@ -6,6 +6,7 @@ pattern, or another program with the same arguments.
 
 from __future__ import annotations
 
+import difflib
 from typing import Any
 
 from eqsat import rules as catalogue
@@ -20,6 +21,7 @@ from eqsat.optimizing import optimize
 from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.view import EGraphView
 from eqsat.result import Result
+from eqsat.testing.harness import shown
 
 __all__ = ["assert_chosen", "assert_equivalent", "assert_not_reached", "assert_reached"]
 
@@ -31,13 +33,12 @@ def _module(program: Module | str) -> Module:
 
 
 def _shown(**programs: object) -> str:
-    texts = {
-        name: [line[:200] for line in str(p).splitlines()]
-        for name, p in programs.items()
-    }
-    return "".join(
-        f"\n--- {name}\n" + "\n".join(lines) for name, lines in texts.items()
-    )
+    """Each program, and then how the last two differ."""
+    texts = {name: shown(program) for name, program in programs.items()}
+    *_, (old, before), (new, after) = texts.items()
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="")
+    texts[f"from {old} to {new}"] = "\n".join([*lines][2:]) or "no difference"
+    return "".join(f"\n--- {name}\n{text}" for name, text in texts.items())
 
 
 def _computes(search: Extraction, goal: Module) -> bool:

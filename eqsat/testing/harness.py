@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat import files
+from eqsat import files, rules
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, parts
@@ -29,6 +30,32 @@ _TOOLS = {
 }
 
 
+def shown(program: object) -> str:
+    """All of a program's text, but for the contents of large constants."""
+    return re.sub(r"(?<=dense<)[^>]{200,}|(?<=\"0x)\w{200,}", "...", str(program))
+
+
+class Outcome(NamedTuple):
+    problems: list[str]
+    notes: list[str]  #: what could not be checked
+    excuse: str = ""  #: where it failed as expected: why that is expected
+
+
+def outcome_of(case: Path, settings: Mapping[str, Any]) -> Outcome:
+    """A case with an `XFAIL:` line must fail."""
+    problems, notes = faults(case, settings)
+    try:
+        marked = re.search(rb"//\s*XFAIL:(.*)", files.read(case))
+    except Error:
+        marked = None
+    if not marked:
+        return Outcome(problems, notes)
+    if not problems:
+        return Outcome(["it passes, though it has an XFAIL line"], notes)
+    reason = marked[1].decode(errors="replace").strip(" \t\r*")
+    return Outcome([], notes, reason or "it has an XFAIL line")
+
+
 def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """What is wrong with a case, and what could not be checked.
 
@@ -41,6 +68,8 @@ def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str
     )
     try:
         data, printed = files.read(case), []
+        on = rules.select(settings.get("rules"))
+        numerics = numerics.allowing(rule.approximate for rule in on)
         for module in parts(data, str(case)):
             result = optimize(module, validate=False, **settings)
             printed.append(str(result.module))
@@ -74,9 +103,7 @@ def _against_arrays(
     )
     name = before._program.name_of(None)
     # Another implementation made these, and it rounds in its own way.
-    limit = 2 * limit_for(
-        before._program.entry(name), Numerics(False, numerics.tolerance)
-    )
+    limit = 2 * limit_for(before._program.entry(name), replace(numerics, exact=False))
     for label, module in (("as it stands", before), ("optimized", after)):
         actual = outputs_of(module._program, name, inputs, max_steps=None)[
             : len(expected) or None
@@ -136,7 +163,11 @@ def _pipeline(command: str, names: Mapping[str, str], data: bytes) -> Iterator[s
                 stderr=subprocess.STDOUT if joined else subprocess.PIPE,
             )
             if bool(done.returncode) != negated:
-                said = (done.stderr or done.stdout).decode(errors="replace")[:2000]
+                said = (done.stderr or done.stdout).decode(errors="replace")
+                said += (
+                    f"\nits input was:\n{shown(data.decode(errors='replace'))}"
+                    * bool(data)
+                )
                 yield f"RUN: {command.strip()}: {tool} exited with {done.returncode}\n{said}"
                 return
             data = done.stdout
