@@ -6,7 +6,7 @@ from typing import Any
 
 from eqsat.errors import Error, unknown
 from eqsat.formats.torch import require_torch
-from eqsat.module import Module, parse
+from eqsat.module import Module
 
 
 def from_torch(
@@ -27,4 +27,4 @@ def from_torch(
     if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         raise Error(f"from_torch takes a torch.nn.Module, not {type(model).__name__}")
     trace = Trace(model, examples, {}, dynamic_shapes)
-    return parse(mlir_of(trace, dialect), f"<{trace.name}>")
+    return Module(mlir_of(trace, dialect))

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from eqsat import files, report
@@ -25,6 +25,7 @@ class Rewrite:
 
     function: str
     location: str  #: of the dearest op
+    layer: str  #: its PyTorch module's path or its ONNX node's name, if it has either
     op: str
     rules: tuple[str, ...]
     cost_before: float
@@ -46,8 +47,8 @@ def _size(count: int) -> str:
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
-    #: The times that `compile` measured, as a line of text.
-    _measured = ""
+    #: `compile` sets it.
+    _measured: report.Measured | None = None
 
     def __init__(
         self,
@@ -73,6 +74,7 @@ class Result:
             Rewrite(
                 block.graph.name,
                 p.node.location,
+                p.node.layer,
                 p.node.label,
                 p.rules,
                 p.before,
@@ -102,7 +104,8 @@ class Result:
             "target": self.target,
             "cost_before": report.number(self.cost_before),
             "cost_after": report.number(self.cost_after),
-            "measured": self._measured or None,
+            "measured": self._measured and str(self._measured),
+            "times": self._measured and asdict(self._measured),
             "validated": self.validated,
             "error": report.number(self.error),
             "stop_reason": self.stop_reason,
@@ -128,7 +131,7 @@ class Result:
         gain = f" ({before / after:.2f}x)" if after else ""
         counts = Counter(name for rewrite in self.rewrites for name in rewrite.rules)
         chosen = ", ".join(f"{name} x{n}" for name, n in counts.most_common())
-        lines = [self._measured] if self._measured else []
+        lines = [str(self._measured)] if self._measured else []
         lines += [
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
             f"rewrites: {chosen or self._without_rules()}",

@@ -14,7 +14,7 @@ from eqsat.compiling.bench import Executable
 from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
-from eqsat.report import duration
+from eqsat.report import Measured
 from eqsat.targets.backend import Backend
 
 if TYPE_CHECKING:
@@ -41,10 +41,13 @@ class Compiled:
         result: Callable[[], Result],
     ) -> None:
         assert program.run
-        self._subject, self._backend, self._threads = subject, backend, threads
+        self._subject, self._backend = subject, backend
         self._run, self._path = program.run, program.path
         self._outcome, self._result = outcome, result
         before, after = outcome.before, outcome.after
+        self._measured = Measured(
+            backend.name, threads, before, after, outcome.is_plain, outcome.check
+        )
         #: Measured, over the plain program on the same back end; None if that was not timed.
         self.speedup = before / after if before and after else None
         #: What was left out after it had been tried on the back end, and why.
@@ -58,7 +61,7 @@ class Compiled:
         """What `optimize` gave. After a hit in the cache, it is worked out when first read."""
         result = self._result()
         result.notes += self.notes
-        result._measured = self._measured()
+        result._measured = self._measured
         return result
 
     def save(self, path: files.PathLike) -> None:
@@ -72,22 +75,10 @@ class Compiled:
                 with self._path.with_suffix(suffix).open("rb") as own:
                     shutil.copyfileobj(own, file)
 
-    def _measured(self) -> str:
-        before, after = self._outcome.before, self._outcome.after
-        if after is None:
-            return "not measured: measuring is off"
-        threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
-        times = (
-            f"{duration(before)} -> {duration(after)} ({before / after:.2f}x)"
-            if before
-            else duration(after)
-        )
-        return f"time on {self._backend.name}, {threads}: {times}, measured"
-
     def __str__(self) -> str:
         outcome = self._outcome
         return "\n".join(
-            [self._measured(), outcome.check, outcome.summary, *self.notes]
+            [str(self._measured), outcome.check, outcome.summary, *self.notes]
         )
 
     def __repr__(self) -> str:

@@ -76,13 +76,13 @@ class TorchSubject:
     def module(self, format_: str) -> Module:
         from eqsat.formats.torch.mlir import mlir_of
         from eqsat.formats.torch.onnx import onnx_of
-        from eqsat.module import parse
+        from eqsat.module import Module, parse
 
         if self._hashed() != self._digest:
             raise Error(f"the weights of {self.name} have changed; compile it again")
         if format_ == "onnx":
             return parse(onnx_of(self._trace), f"{self.name}.onnx")
-        return parse(mlir_of(self._trace, "linalg"), f"<{self.name}>")
+        return Module(mlir_of(self._trace, "linalg"))
 
     def _expected(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         leaves = list(self._leaves)

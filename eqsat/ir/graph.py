@@ -52,6 +52,7 @@ class Node:
     label: str = ""
     location: str = ""
     types: tuple[str, ...] = ()
+    layer: str = ""  #: what the user's model calls the layer that it is part of
     tag: Any = None  #: what only the format needs, to write the op back
 
     @property

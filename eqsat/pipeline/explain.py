@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from eqsat.extract.alternatives import Alternatives
 from eqsat.ir.graph import Graph, Status, kept
 from eqsat.ir.value import Op, Value
 from eqsat.pipeline.extraction import Extraction
-from eqsat.pipeline.places import Place, is_layer
-from eqsat.rules import is_built_in
+from eqsat.pipeline.places import Place, is_layer, ops_of
+from eqsat.rules import owners
 
 
 class Alternative(NamedTuple):
@@ -52,7 +52,7 @@ class Explanation:
                 yield "op written anew"
 
     def undone(self) -> Explanation:
-        places = [Place(place.costs, place.before) for place in self.places]
+        places = [Place.unchanged(place.costs) for place in self.places]
         return replace(self, places=places, extraction=None)
 
     @functools.cached_property
@@ -79,16 +79,14 @@ class Explanation:
         if found is None:
             return []
         won = {answer.rule.name for answer in place.answers if answer.rule.late}
-        if place.answers and all(node.legal for node in place.costs):
-            extra = place.before - place.after
+        # Where a place has become dearer, the gain lies at another one.
+        extra = place.before - place.after
+        if place.answers and extra >= 0 and all(node.legal for node in place.costs):
             best["input"] = Alternative("input", place.node.label, extra)
         chosen = [found.choice[eclass] for eclass in place.classes]
         inner = {c for enode in chosen for c in found.problem.children[enode]}
         # The ops that do the work here, as the chosen program has them.
-        doing = set(map(found.op_of, chosen))
-        doing |= {
-            t.op for n in chosen if n in found.kept for t in found.kept[n].node.terms
-        }
+        doing = {op for enode in chosen for op in ops_of(found, enode)}
         for eclass in place.classes:
             extras = self._alternatives(eclass)
             if (
@@ -98,12 +96,42 @@ class Explanation:
             for enode, extra in extras.items():
                 rule, op = self._form(found, enode)
                 same = op in doing if rule == "direct" else rule in won
-                # An activation's e-class also leads to the forms of the layer before.
-                foreign = is_layer(op) and not any(map(is_layer, doing))
                 cheaper = rule not in best or extra < best[rule].extra_cost
-                if rule and cheaper and not same and not foreign:
+                if rule and cheaper and not same and self._is_own(place, eclass, enode):
                     best[rule] = Alternative(rule, op.name, extra)
         return sorted(best.values(), key=lambda a: a.extra_cost)
+
+    @functools.cached_property
+    def _layer_rules(self) -> set[str]:
+        """The rules that gave some layer another form."""
+        found = self.extraction
+        assert found
+        enodes = range(len(found.snapshot.nodes))
+        makers = (found.maker(n) for n in enodes if is_layer(found.op_of(n)))
+        return {maker.rule.name for maker in makers if maker}
+
+    def _is_own(self, place: Place, eclass: int, enode: int) -> bool:
+        """Whether an e-node in place of `eclass` is another form of this place's work.
+
+        An activation's or a transpose's e-class also holds the forms of the layer before
+        it, and the first steps of those of the layer after it.
+        """
+        found = self.extraction
+        assert found
+        children = found.problem.children
+        new = [enode, *self._alternatives.added(children[enode]).values()]
+        had = {t.op for node in place.costs for t in node.terms if is_layer(t.op)}
+        if not (layers := _layers(found, new)):
+            maker = found.maker(enode)
+            if not maker or (maker.rule.name in self._layer_rules and not had):
+                return False
+            return maker in found.snapshot.rewrites.get(eclass, ())
+        if not _layers(found, (found.choice[c] for c in place.classes)):
+            # The layer has become smaller ops, as a resize may.
+            return layers <= had
+        still = _reached(found, place, (c for n in new for c in children[n]))
+        gone = _reached(found, place, [eclass]) - still
+        return bool(_layers(found, (found.choice[c] for c in gone)))
 
     def _form(self, found: Extraction, enode: int) -> tuple[str, Op[...]]:
         """The rule and the op of an e-node that lost; no rule if it only moves ops about."""
@@ -114,9 +142,25 @@ class Explanation:
         main = next((n for n in (enode, *added) if is_layer(found.op_of(n))), enode)
         for each in (enode, main):
             maker = found.maker(each)
-            if maker and (maker.rule.late or not is_built_in(maker.rule)):
+            if maker and (maker.rule.late or maker.rule not in owners()):
                 return maker.rule.name, found.op_of(each)
+        if maker and owners()[maker.rule] and is_layer(found.op_of(main)):
+            return maker.rule.name, found.op_of(main)  # a form that only the target has
         # An op with no cost of its own stands for its definition, which some rule gives too.
         term = found.term_of(main)
         priced = is_layer(term.op) and found.costs.target.cost(term) is not None
         return "direct" * priced, term.op
+
+
+def _layers(found: Extraction, enodes: Iterable[int]) -> set[Op[...]]:
+    return {op for enode in enodes for op in ops_of(found, enode) if is_layer(op)}
+
+
+def _reached(found: Extraction, place: Place, classes: Iterable[int]) -> set[int]:
+    """The e-classes of a place from which the chosen program computes these."""
+    stack, seen = list(classes), set[int]()
+    while stack:
+        if (eclass := stack.pop()) in place.classes and eclass not in seen:
+            seen.add(eclass)
+            stack += found.problem.children[found.choice[eclass]]
+    return seen

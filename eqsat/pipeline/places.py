@@ -9,6 +9,7 @@ from eqsat.egraph.graph import Answer
 from eqsat.ir.graph import Node, Status
 from eqsat.ir.value import Op, Trait, Value, postorder
 from eqsat.ops import pad, reshape, resize, softmax, transpose
+from eqsat.pipeline.breakdown import work_of
 from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.forced import Forced
 
@@ -18,10 +19,25 @@ class Place:
     """Ops of the input that were replaced together, and what stands there now."""
 
     costs: dict[Node, float]
-    after: float = 0.0
     answers: list[Answer] = field(default_factory=list)
     #: The chosen e-classes that are placed here.
     classes: list[int] = field(default_factory=list)
+    #: The seconds that it takes now, by kind of work.
+    work: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def unchanged(cls, costs: dict[Node, float]) -> Place:
+        place = cls(costs)
+        for node, seconds in costs.items():
+            place.spend(work_of(term.op for term in node.terms), seconds)
+        return place
+
+    def spend(self, kind: str, seconds: float) -> None:
+        self.work[kind] = self.work.get(kind, 0.0) + seconds
+
+    @property
+    def after(self) -> float:
+        return math.fsum(self.work.values())
 
     @property
     def node(self) -> Node:
@@ -49,6 +65,13 @@ def is_layer(op: Op[...]) -> bool:
     return Trait.PRODUCT in op.traits or op in (resize, softmax)
 
 
+def ops_of(found: Extraction, enode: int) -> list[Op[...]]:
+    """The op of an e-node or, for an op that is kept as the input had it, its terms'."""
+    if enode in found.kept:
+        return [term.op for term in found.kept[enode].node.terms]
+    return [found.op_of(enode)]
+
+
 def forced_places(found: Forced) -> list[Place]:
     places, output, costs = [], found.output, found.costs
     read = (x for node in output.nodes if node.is_opaque for x in node.operands)
@@ -56,8 +79,9 @@ def forced_places(found: Forced) -> list[Place]:
     for old, new in zip(found.graph.nodes, output.nodes, strict=True):
         if old.status is Status.OPEN or old in found.answers:
             before = costs.total(old.terms if old.status is Status.OPEN else ())
-            after = costs.total(t for t in new.terms if t in live or not old.used)
-            places.append(Place({old: before}, after, found.answers.get(old, [])))
+            terms = [t for t in new.terms if t in live or not old.used]
+            work = {work_of(term.op for term in terms): costs.total(terms)}
+            places.append(Place({old: before}, found.answers.get(old, []), work=work))
     return places
 
 
@@ -89,7 +113,8 @@ def chosen_places(found: Extraction) -> list[Place]:
             into.costs = place.costs | into.costs
             into.answers = place.answers + into.answers
             into.classes = place.classes + into.classes
-            into.after += place.after
+            for kind, seconds in place.work.items():
+                into.spend(kind, seconds)
     return [p for p in dict.fromkeys(places) if p.before or p.after or p.answers]
 
 
@@ -105,7 +130,8 @@ def _one_each(found: Extraction) -> list[Place]:
         if found.snapshot.atom(eclass):
             continue
         place, maker = places[found.position(eclass)], found.maker(enode)
-        place.after += found.cost_of(enode) + found.guards.get(eclass, 0)
+        seconds = found.cost_of(enode) + found.guards.get(eclass, 0)
+        place.spend(work_of(ops_of(found, enode)), seconds)
         place.classes.append(eclass)
         if maker and not maker.rule.late:
             # A target's kernel may stand for all the ops of a form, but for its weights.

@@ -9,10 +9,12 @@ from typing import Any
 from eqsat import files
 from eqsat.errors import Error
 from eqsat.report.data import VERSION, function, joined, number
-from eqsat.report.page import duration, page, summary
+from eqsat.report.measured import Measured, duration
+from eqsat.report.page import page, summary
 
 __all__ = [
     "VERSION",
+    "Measured",
     "check_name",
     "duration",
     "function",

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from eqsat.ir.graph import Graph, Node
+from eqsat.ir.graph import Graph, Node, Status
 from eqsat.ir.value import Value
 from eqsat.ops.constants import empty
 from eqsat.ops.movement import unbroadcast
+from eqsat.pipeline.breakdown import work_of
 from eqsat.pipeline.explain import Explanation
+from eqsat.pipeline.places import Place
 
 #: Raise it whenever a key goes or changes its meaning.
 VERSION = 1
@@ -39,9 +42,13 @@ def function(
     before: Graph, after: Graph, blocks: Sequence[Explanation]
 ) -> dict[str, Any]:
     own = [block for block in blocks if block.graph.name == before.name]
+    places = [place for block in own for place in block.places]
     return {
         "name": before.name,
         "places": [place for block in own for place in _places(block)],
+        "work_before": _work(Place.unchanged(place.costs) for place in places),
+        "work_after": _work(places),
+        "unseen": _unseen(before),
         "saturation": [_saturation(block) for block in own if block.statistics.nodes],
         "graph_before": _picture(before),
         "graph_after": _picture(after),
@@ -52,6 +59,8 @@ def _places(block: Explanation) -> list[dict[str, Any]]:
     return [
         {
             "location": place.node.location,
+            "layer": place.node.layer,
+            "layers": list(dict.fromkeys(n.layer for n in place.costs if n.layer)),
             "op": place.node.label,
             "type": ", ".join(place.node.types),
             "ops": [node.label for node in place.costs],
@@ -65,6 +74,28 @@ def _places(block: Explanation) -> list[dict[str, Any]]:
             ],
         }
         for place in block.places
+    ]
+
+
+def _work(places: Iterable[Place]) -> dict[str, float | None]:
+    seconds = defaultdict[str, float](float)
+    for place in places:
+        for kind, each in place.work.items():
+            seconds[kind] += each
+    return {kind: number(total) for kind, total in seconds.items()}
+
+
+def _unseen(function: Graph) -> list[dict[str, Any]]:
+    """The ops that no rule could match, and that have no estimate either."""
+    nodes = (node for graph in function.walk() for node in graph.nodes)
+    counts = Counter(
+        (node.label, node.status is Status.SEALED)
+        for node in nodes
+        if node.is_opaque and not (node.regions or node.callee)
+    )
+    return [
+        {"op": op, "count": count, "known": known}
+        for (op, known), count in counts.most_common()
     ]
 
 
@@ -100,17 +131,23 @@ def _picture(function: Graph) -> list[dict[str, Any]]:
     where: dict[Value | None, int] = {}
 
     def add(
-        label: str, type_: str, reads: Sequence[Value], gives: Sequence[Value | None]
+        label: str,
+        type_: str,
+        reads: Sequence[Value],
+        gives: Sequence[Value | None],
+        terms: Sequence[Value] = (),
     ) -> None:
         inputs = sorted({where[x] for x in reads if x in where})
         where.update(dict.fromkeys(gives, len(rows)))
-        rows.append({"op": label, "type": type_, "inputs": inputs})
+        work = work_of(term.op for term in terms)
+        rows.append({"op": label, "type": type_, "inputs": inputs, "work": work})
 
     for graph in (function, *function.branches):
         for argument, type_ in zip(graph.inputs, graph.types, strict=True):
             add("argument", type_, [], [argument])
         for node in graph.nodes:
             if not _is_setup(node):
-                add(node.label, ", ".join(node.types), node.operands, node.results)
+                types = ", ".join(node.types)
+                add(node.label, types, node.operands, node.results, node.terms)
         add("results", "", graph.results, [])
     return rows

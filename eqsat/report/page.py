@@ -6,15 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-#: A picture shows at most this many ops, and a table this many places.
+from eqsat.report.layers import rows_of
+from eqsat.report.measured import duration
+
+#: A picture shows at most this many ops, and a table this many rows.
 MAX_ROWS = 2000
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
-        if abs(seconds) >= scale:
-            return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e9:.3g} ns"
 
 
 def _lanes(nodes: Sequence[dict[str, Any]]) -> list[tuple[int, int, int]]:
@@ -47,6 +43,7 @@ def _templates() -> Any:
         "not legal" if s is None else duration(s)
     )
     environment.filters["lanes"] = _lanes
+    environment.filters["rows"] = rows_of
     environment.globals["MAX_ROWS"] = MAX_ROWS
     return environment
 

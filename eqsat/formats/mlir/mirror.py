@@ -69,6 +69,7 @@ class _Mirror:
             maps,
             tuple(list(b.region.blocks).index(b) for b in op.successors),
             printed,
+            layer_at(op.location),
         )
 
     def _properties(self, op: Any) -> dict[str, Any]:
@@ -110,6 +111,13 @@ class _Mirror:
         if not place:
             return text[len("loc(") : -1].strip('"')
         return f"{self._name if place[1] == '-' else place[1]}:{place[2]}"
+
+
+def layer_at(location: Any) -> str:
+    """The first name that a location holds."""
+    if isinstance(location, ir.FusedLoc):
+        return next(filter(None, map(layer_at, location.locations)), "")
+    return location.name_str if isinstance(location, ir.NameLoc) else ""
 
 
 def mirrored(root: Any, name: str, converter: Converter) -> Operation:

@@ -76,6 +76,7 @@ class Operation:
     successors: tuple[int, ...] = ()  #: positions of blocks in the enclosing region
     #: Attributes as printed, for an op that may be written again in another form.
     printed: Mapping[str, str] = field(default_factory=dict)
+    layer: str = ""  #: the name in its location, which exporters take from the model
 
     @property
     def dialect(self) -> str:

@@ -116,6 +116,7 @@ class _BlockReader(Scope):
             label=op.name,
             location=op.location,
             types=tuple(v.type.text for v in op.results),
+            layer=op.layer,
             tag=op,
         )
 

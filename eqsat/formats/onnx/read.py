@@ -116,6 +116,7 @@ class Reader:
             label=node.op_type,
             location=f"{self._name}:{node.name or next(iter(node.output), position)}",
             types=tuple(map(_described, results)),
+            layer=node.name,
             tag=node,
         )
 

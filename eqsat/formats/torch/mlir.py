@@ -1,4 +1,4 @@
-"""A traced model as MLIR text."""
+"""A traced model as an MLIR module."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Error
+from eqsat.formats.mlir import parser
+from eqsat.formats.mlir.document import MlirDocument
+from eqsat.formats.mlir.mirror import layer_at
 from eqsat.formats.torch.repairs import repair
 from eqsat.formats.torch.tensors import as_array
 from eqsat.formats.torch.tracing import (
     Trace,
     drop_constant_inputs,
     exporting,
+    layer_of,
     require_pure,
 )
 
@@ -34,8 +38,25 @@ _TO_TORCH = (
 _log = logging.getLogger(__name__)
 
 
-def mlir_of(trace: Trace, dialect: str) -> bytes:
+def mlir_of(trace: Trace, dialect: str) -> MlirDocument:
     """The module, whose `main` takes the tensors among the arguments, in order."""
+    text, layers = _exported(trace, dialect)
+    name = f"<{trace.name}>"
+    module, weights = parser.read(text, name)
+    # An op's location is its line in the text, under the name of its PyTorch module.
+    for op, layer in zip(_outer_ops(module), layers, strict=True):
+        if layer:
+            op.location = ir.Location.name(layer, op.location, module.context)
+    return MlirDocument(module, name, weights)
+
+
+def _outer_ops(module: Any) -> list[Any]:
+    regions = (region for op in module.body for region in op.regions)
+    return [op.operation for region in regions for block in region for op in block]
+
+
+def _exported(trace: Trace, dialect: str) -> tuple[bytes, list[str]]:
+    """The module's text, and the layer of each op of its functions."""
     _log.info("lowering %s to MLIR", trace.name)
     try:
         return _lowered(trace, dialect, get_decomposition_table())
@@ -71,7 +92,18 @@ class _Weights(fx_importer.FxImporterHooks):  # type: ignore[misc]
         return ir.Operation.create("torch.vtensor.literal", [type_], [], value).result
 
 
-def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
+class _Locations(fx_importer.ContextCache):  # type: ignore[misc]
+    """Locates each op by its module's path, which the passes then hand on."""
+
+    def get_node_location(self, node: torch.fx.Node) -> Any:
+        if layer := layer_of(node):
+            return ir.Location.name(layer, context=self._c)
+        return ir.Location.unknown(self._c)
+
+
+def _lowered(
+    trace: Trace, dialect: str, decompositions: Any
+) -> tuple[bytes, list[str]]:
     with exporting(trace.name, "torch-mlir"):
         program = trace.program.run_decompositions(decompositions)
         require_pure(program, trace.name)
@@ -83,9 +115,10 @@ def _lowered(trace: Trace, dialect: str, decompositions: Any) -> bytes:
         context.enable_multithreading(False)
         register_dialect(context)
         importer = fx_importer.FxImporter(context=context, hooks=_Weights())
+        importer._cc = _Locations(context, py_attr_tracker=importer._py_attr_tracker)
         importer.import_frozen_program(program)
         # A product of two sizes comes as a map that is not affine.
         passes = f"builtin.module({_TO_TORCH}, {PIPELINES[dialect]}, lower-affine)"
         PassManager.parse(passes, context).run(importer.module_op)
-        text: bytes = importer.module_op.get_asm(binary=True, assume_verified=True)
-        return text
+        text = importer.module_op.get_asm(binary=True, assume_verified=True)
+        return text, [layer_at(op.location) for op in _outer_ops(importer.module)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import logging
 
 import torch
 
 from eqsat.formats.onnx import require_onnx
-from eqsat.formats.torch.tracing import Trace, exporting, require_pure
+from eqsat.formats.torch.tracing import Trace, exporting, layer_among, require_pure
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +27,10 @@ def onnx_of(trace: Trace) -> bytes:
             require_pure(program, trace.name)
             exported = torch.onnx.export(program, verbose=False)
             assert exported
+            for node in exported.model.graph:
+                scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]")
+                if layer := layer_among(ast.literal_eval(scopes)):
+                    node.name = f"{layer}/{node.name}"
             data: bytes = exported.model_proto.SerializeToString()
             return data
     finally:

@@ -17,8 +17,11 @@ aten = torch.ops.aten
 def repair(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target in _REPAIRS:
+            last = node.prev
             with graph.inserting_before(node):
                 better = _REPAIRS[node.target](node)
+            while (last := last.next) is not node:
+                last.meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})
             if better:
                 node.replace_all_uses_with(better)
                 graph.erase_node(node)

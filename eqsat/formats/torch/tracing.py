@@ -187,6 +187,18 @@ def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
     ]
 
 
+def layer_of(node: torch.fx.Node) -> str:
+    """The path of the innermost module that ran a node; "" for the model itself."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return layer_among(paths)
+
+
+def layer_among(paths: Sequence[str]) -> str:
+    """The last of these paths within `_Flat`, as a path within the user's model."""
+    inner = (p.removeprefix("model.") for p in paths[::-1] if p.startswith("model."))
+    return next(inner, "")
+
+
 def require_pure(program: ExportedProgram, name: str) -> None:
     for spec in program.graph_signature.output_specs:
         if spec.kind is OutputKind.USER_INPUT_MUTATION:
