@@ -225,3 +225,19 @@ def test_an_input_that_the_program_updates_is_not_written_to(torch):
         row = torch.randn(1, 256)
         same(fast(cache, row)[0], model(cache, row)[0])
         assert not cache.any()
+
+
+def test_a_table_of_indices_may_be_a_buffer(torch):
+    model = model_of(torch, lambda self, x: x + self.table.weight[self.rows])
+    model.table = torch.nn.Embedding(9, 4)
+    model.register_buffer("rows", torch.tensor([8, 0, 3]))
+    x = torch.randn(3, 4)
+    [actual] = eqsat.from_torch(model, x).run(x.numpy())
+    assert_close(actual, model(x).detach().numpy())
+
+
+def test_a_window_far_larger_than_its_image_is_not_padded_for(torch):
+    model, x = torch.nn.AvgPool2d(1280, ceil_mode=True), torch.randn(1, 3, 7, 5)
+    module = eqsat.from_torch(model, x)
+    assert "128" not in str(module)
+    assert_close(module.run(x.numpy())[0], model(x).numpy())

@@ -1,4 +1,4 @@
-"""Restates the ops of a traced graph that torch-mlir would lower wrongly."""
+"""Restates the ops of a traced graph that torch-mlir would refuse, or lower wrongly."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ aten = torch.ops.aten
 
 def repair(graph: Graph) -> None:
     for node in list(graph.nodes):
+        with graph.inserting_before(node):
+            node.args = tuple(map(_without_bare_weights, node.args))
         if node.target in _REPAIRS:
             last = node.prev
             with graph.inserting_before(node):
@@ -33,6 +35,34 @@ def _call(op: Any, x: Node, *rest: Any) -> Node:
     with x.meta["val"].fake_mode:
         node.meta["val"] = op(*given)
     return node
+
+
+def _without_bare_weights(arg: Any) -> Any:
+    """torch-mlir refuses a weight that stands in a list, as a table of indices does."""
+    if not isinstance(arg, list):
+        return arg
+    return [
+        _call(aten.clone.default, x)
+        if isinstance(x, Node)
+        and x.op == "placeholder"
+        and isinstance(x.meta["val"], torch.Tensor)
+        else x
+        for x in arg
+    ]
+
+
+def _oversized_window(node: Node) -> Node | None:
+    """torch-mlir pads an image to fill the window, which can take gigabytes."""
+    x: Any = node.args[0]
+    window: Any = node.args[1]
+    padding: Any = node.args[3] if node.args[3:] else [0]
+    sizes = x.meta["val"].shape[-2:]
+    larger = (
+        isinstance(n, int) and k >= n for k, n in zip(window * 2, sizes, strict=False)
+    )
+    if any(padding) or node.args[6:] or node.kwargs or not all(larger):
+        return None
+    return _call(aten.avg_pool2d.default, x, list(sizes))
 
 
 def _cropping_pad(node: Node) -> Node | None:
@@ -77,6 +107,7 @@ def _dynamic_view(node: Node) -> Node | None:
 
 
 _REPAIRS: dict[Any, Callable[[Node], Node | None]] = {
+    aten.avg_pool2d.default: _oversized_window,
     aten.constant_pad_nd.default: _cropping_pad,
     aten.view.default: _dynamic_view,
     aten._unsafe_view.default: _dynamic_view,
