@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from eqsat.errors import Declined, Error, Unsupported
@@ -80,9 +80,3 @@ class Costs:
 
     def total(self, terms: Iterable[Value]) -> float:
         return math.fsum(map(self.estimate, terms))
-
-    def written(self, root: Value, operands: Container[Value]) -> float:
-        """The seconds of new ops that compute `root` from `operands`."""
-        terms = postorder([root], operands, constants=False)
-        legal = all(map(self.dialect.can_write, terms))
-        return self.total(terms) if legal else math.inf

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+#: A program has few distinct maps, and asks about each very often.
+_remembered = functools.lru_cache(maxsize=4096)
 
 
 class Division(NamedTuple):
@@ -22,6 +26,7 @@ class Affine(NamedTuple):
     offset: int = 0
 
     @staticmethod
+    @functools.cache
     def loop(position: int) -> Affine:
         return Affine(((position, 1),))
 
@@ -67,10 +72,9 @@ class Affine(NamedTuple):
     @property
     def single(self) -> int | None:
         """The loop's number, if this is nothing but one loop."""
-        match self:
-            case Affine(((int(position), 1),), 0):
-                return position
-        return None
+        term, coefficient = self.terms[0] if len(self.terms) == 1 else (None, 0)
+        alone = coefficient == 1 and not self.offset
+        return term if alone and isinstance(term, int) else None
 
     @property
     def linear(self) -> dict[int, int] | None:
@@ -119,10 +123,12 @@ class AffineMap(NamedTuple):
         return AffineMap(rank, tuple(results))
 
     @staticmethod
+    @functools.cache
     def identity(rank: int) -> AffineMap:
         return AffineMap.select(rank, range(rank))
 
     @property
+    @_remembered
     def projection(self) -> tuple[int | None, ...] | None:
         """The argument of `select` that gives this map, with no loop twice."""
         loops = tuple(r.single for r in self.results)
@@ -131,6 +137,7 @@ class AffineMap(NamedTuple):
         return loops if plain and len(set(used)) == len(used) else None
 
     @property
+    @_remembered
     def permutation(self) -> tuple[int, ...] | None:
         loops = tuple(i for i in self.projection or () if i is not None)
         return loops if len(loops) == len(self.results) == self.rank else None
@@ -139,6 +146,7 @@ class AffineMap(NamedTuple):
     def is_identity(self) -> bool:
         return self == AffineMap.identity(self.rank)
 
+    @_remembered
     def after(self, inner: AffineMap) -> AffineMap:
         """Apply `inner`, then this map."""
         results = tuple(r.substitute(inner.results) for r in self.results)

@@ -191,7 +191,7 @@ def static(dims: tuple[Dim, ...] | list[Dim]) -> tuple[int, ...]:
 
 
 def is_static(dims: tuple[Dim, ...] | list[Dim]) -> bool:
-    return not any(isinstance(d, Size) for d in dims)
+    return Size not in map(type, dims)
 
 
 def is_polynomial(dim: Dim) -> bool:

@@ -178,6 +178,7 @@ class Pattern(Arithmetic):
         return "*" * self.many + self.op.format(self.args, self.attrs)
 
 
+_OF_PATTERNS = frozenset([Variable, Pattern])
 _terms: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 #: The ops that declare roles, in the order that they did.
@@ -197,13 +198,13 @@ def unsimplified() -> Iterator[None]:
 
 def _frozen(attr: Any) -> Any:
     if type(attr) in (list, tuple, range):
-        return tuple(map(_frozen, attr))
+        return tuple([a if type(a) is int else _frozen(a) for a in attr])
     return attr.item() if isinstance(attr, np.generic) else attr
 
 
 def attrs_key(attrs: tuple[Any, ...]) -> tuple[Any, ...]:
     """What tells attributes apart; floats go by their bits, since 0.0 == -0.0."""
-    return tuple(a.hex() if type(a) is float else a for a in attrs)
+    return attrs and tuple([a.hex() if type(a) is float else a for a in attrs])
 
 
 class Op(Generic[P]):
@@ -227,6 +228,9 @@ class Op(Generic[P]):
             "Sequence" in kinds[0] and "Value" in kinds[0] if kinds else False
         )
         self.attr_names = tuple(p.name for p in parameters[self.arity :])
+        self._defaults = tuple(
+            p.default for p in parameters if p.default is not p.empty
+        )
         self.foldable = True
         self.traits = Trait.NONE
         self.axis_attr = self.shape_attr = ""
@@ -300,23 +304,27 @@ class Op(Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Value:
         given: Sequence[Any] = args
-        if kwargs or len(args) != self.arity + len(self.attr_names):
+        missing = self.arity + len(self.attr_names) - len(args)
+        if kwargs or not 0 <= missing <= len(self._defaults):
             try:
                 bound = self.signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise Error(f"{self.name}: {error}") from None
             bound.apply_defaults()
             given = bound.args
-        given = [*map(unwrapped, given)]
-        operands: Sequence[Any] = given[: self.arity]
-        if self.variadic:
-            operands = [*map(unwrapped, operands[0])]
+        elif missing:
+            given = args + self._defaults[-missing:]
+        if Lone in map(type, given):
+            given = [*map(unwrapped, given)]
+        operands = tuple(
+            map(unwrapped, given[0]) if self.variadic else given[: self.arity]
+        )
         attrs = tuple(map(_frozen, given[self.arity :]))
-        if any(isinstance(a, Variable | Pattern) for a in (*operands, *attrs)):
-            return self._pattern(tuple(operands), attrs)  # type: ignore[return-value]
-        if not all(isinstance(a, Value) for a in operands):
-            operands = [self._operand(a, operands) for a in operands]
-        return self.build(tuple(operands), attrs)
+        if not _OF_PATTERNS.isdisjoint(map(type, operands + attrs)):
+            return self._pattern(operands, attrs)  # type: ignore[return-value]
+        if not {Value}.issuperset(map(type, operands)):
+            operands = tuple([self._operand(a, operands) for a in operands])
+        return self.build(operands, attrs)
 
     def _pattern(self, operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Pattern:
         """It refuses what would be a pattern that never matches."""
@@ -387,9 +395,10 @@ class Op(Generic[P]):
         return value
 
     def _folds(self, args: tuple[Value, ...], type_: Type) -> bool:
-        if not (self.foldable and all(a.is_constant for a in args)):
-            return False
-        if not is_static(type_.shape):
+        for arg in args:
+            if not arg.is_constant:
+                return False
+        if not (self.foldable and is_static(type_.shape)):
             return False
         largest = max([type_.size, *(a.type.size for a in args)])
         return largest <= MAX_FOLDED or Trait.REPEATS in self.traits
@@ -424,17 +433,19 @@ def postorder(
     """
     order: list[Value] = []
     seen: set[Value] = set()
-    stack = [(root, False) for root in roots][::-1]
+    path: list[Value] = []
+    # None follows the operands of the last term on the path.
+    stack: list[Value | None] = [*roots]
+    stack.reverse()
     while stack:
-        value, ready = stack.pop()
-        if ready:
-            order.append(value)
-        elif not (value in seen or value in known) and (
-            constants or not value.is_constant
+        if (value := stack.pop()) is None:
+            order.append(path.pop())
+        elif (constants or not value.is_constant) and not (
+            value in seen or value in known
         ):
             seen.add(value)
-            stack.append((value, True))
-            stack += [(arg, False) for arg in reversed(value.args)]
+            path.append(value)
+            stack += None, *value.args[::-1]
     return order
 
 

@@ -11,7 +11,16 @@ from typing import Any
 
 from eqsat.errors import require
 from eqsat.ir.types import F32, I1, Element, Type, element
-from eqsat.ir.value import OPERATORS, Op, Pattern, Trait, Value, Variable, unwrapped
+from eqsat.ir.value import (
+    OPERATORS,
+    Op,
+    Pattern,
+    Trait,
+    Value,
+    Variable,
+    postorder,
+    unwrapped,
+)
 from eqsat.ops.constants import dtype_source, scalar
 from eqsat.ops.movement import broadcast, broadcast_shape, unbroadcast
 from eqsat.ops.sampling import Arguments, Source
@@ -298,6 +307,27 @@ def _(x: Value) -> Value:
     wide = cast(x, F32) if x.element.bits < 32 else x
     one = scalar(1, wide)
     return cast(div(one, add(one, exp(negate(wide)))), x.element)
+
+
+#: So many elements are weights, and no mere table of a few numbers.
+_MANY_WEIGHTS = 4096
+
+
+def widens_weights(term: Value) -> bool:
+    """Whether a constant is computed from many bytes that a cast has made floats of."""
+    casts = (
+        (t for t in postorder([term]) if t.op in (cast, cast_unsigned))
+        if term.is_constant
+        else ()
+    )
+    return any(
+        t.element.is_float
+        and x.element.is_integer
+        and x.element.bits == 8
+        and any(y.type.size >= _MANY_WEIGHTS for y in postorder([x]) if not y.args)
+        for t in casts
+        for x in t.args
+    )
 
 
 def is_step(term: Value) -> bool:

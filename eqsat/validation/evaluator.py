@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -14,8 +14,8 @@ from eqsat.ir.data import compact
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.sizes import resolve
 from eqsat.ir.types import Array
-from eqsat.ir.value import Trait, Value, expand, postorder, unsimplified
-from eqsat.ops.constants import NAMESPACE, array_of, expression_code
+from eqsat.ir.value import Trait, Value, attrs_key, postorder, unsimplified
+from eqsat.ops.constants import NAMESPACE, array_of, expression_code, leaf
 
 #: The sizes that are only known at run time, by their names in NumPy source.
 Sizes = Mapping[str, Any]
@@ -26,17 +26,15 @@ class Evaluator:
 
     def __init__(self) -> None:
         self._code: dict[Value, CodeType] = {}
-        self._definitions: dict[Value, Value] = {}
+        self._definitions: dict[Hashable, Value] = {}
 
     def __call__(self, term: Value, operands: Sequence[Array], sizes: Sizes) -> Array:
         op = term.op
         if op.kernel:
             return np.asarray(op.kernel(*op.arguments(operands, term.attrs)))
         if not op.expression:
-            known = dict(zip(term.args, operands, strict=True))
-            if term not in self._definitions:
-                self._definitions[term] = _definition(term)
-            return self.of(self._definitions[term], known, sizes)
+            args, definition = self._definition(term)
+            return self.of(definition, dict(zip(args, operands, strict=True)), sizes)
         if Trait.ELEMENTWISE not in op.traits or not term.rank:
             return self._expression(term, operands, sizes)
         # What only repeats along an axis is computed once.
@@ -69,6 +67,22 @@ class Evaluator:
             raise Error(f"{term.op} failed: it gives the shape {found.shape}")
         return found
 
+    @exclusive()
+    def _definition(self, term: Value) -> tuple[Sequence[Value], Value]:
+        """Stand-ins for the operands, and the op over those. Like layers share them."""
+        op, numbered = term.op, enumerate(term.args)
+        args = tuple([x if x.is_constant else leaf(i, x.type) for i, x in numbered])
+        if (key := (op, args, attrs_key(term.attrs))) not in self._definitions:
+            if not op.definition:
+                raise Unsupported(f"{op.name} has no meaning in NumPy")
+            try:
+                with unsimplified():
+                    found = op.definition(*op.arguments(args, term.attrs))
+            except Declined as reason:
+                raise Unsupported(f"{op.name}: {reason}") from None
+            self._definitions[key] = found
+        return args, self._definitions[key]
+
     def _expression(
         self, term: Value, operands: Sequence[Array], sizes: Sizes
     ) -> Array:
@@ -89,14 +103,3 @@ def release(
         uses[term] -= 1
         if not uses[term]:
             arrays.pop(term, None)
-
-
-def _definition(term: Value) -> Value:
-    try:
-        with exclusive(), unsimplified():
-            found = expand(term)
-    except Declined as reason:
-        raise Unsupported(f"{term.op.name}: {reason}") from None
-    if found is None:
-        raise Unsupported(f"{term.op.name} has no meaning in NumPy")
-    return found

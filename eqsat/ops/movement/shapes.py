@@ -226,6 +226,8 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     """The shape that all of these broadcast to: each axis agrees or is 1."""
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     require(len({len(s) for s in shapes}) == 1, "the operands differ in rank")
     sizes = [{n for n in axis if n != 1} or {1} for axis in zip(*shapes, strict=True)]
     require(all(len(s) == 1 for s in sizes), f"the shapes {shapes} do not broadcast")
