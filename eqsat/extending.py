@@ -81,4 +81,4 @@ def custom_target(
             return known.cost(term)
         return own(term) if callable(own) else own
 
-    return replace(known, name=name, cost=cost)
+    return replace(known, name=name, cost=cost, compiled=None)

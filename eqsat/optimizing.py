@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from eqsat.pipeline.forced import unapplied
 from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
 from eqsat.targets import Default, find_target, target_for
-from eqsat.targets.growth import frugal
+from eqsat.targets.growth import frugal, weights_in
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
 from eqsat.validation import Comparison, Validator, validator_for
@@ -68,6 +69,7 @@ def optimize(
         apply is not None,
         amount("the node limit", node_limit),
         deadline_after(time_limit),
+        compact=apply is None,
     )
     chosen = tuned(chosen) if tune else chosen
     module = module._in_format(chosen.format)
@@ -78,24 +80,35 @@ def optimize(
         return _Optimization(module, chosen, settings, validator).result()
 
 
+def _size(module: Module) -> int:
+    return module._document.size or weights_in(module._document.read())
+
+
 def _within(
     growth: float, module: Module, target: Target, settings: Settings
 ) -> tuple[Target, Settings]:
-    """What to optimize with, for a file that is at most this many times as large."""
-    size = module._document.size
-    if size is None or settings.forced:
-        raise Error("the growth can be bounded only where an ONNX model is searched")
+    """What to optimize with, for a model that is at most this many times as large."""
+    if settings.forced:
+        raise Error("the growth cannot be bounded where rules are forced")
     if not (isinstance(growth, int | float) and growth >= 1):
         raise Error(f"the growth must be a factor of 1 or more, but is {growth!r}")
+    size = _size(module)
     # The largest weights go first, as they gain the least for each byte.
-    for most in [math.inf, *((growth - 1) * size / 2**i for i in range(_HALVINGS))]:
-        trial = frugal(target, most)
-        written = _Optimization(module, trial, settings, None).result().module._document
-        if written.size and written.size <= growth * size:
-            return trial, settings
-        if not most:
-            break
+    bounds = dict.fromkeys(
+        [math.inf, *((growth - 1) * size / 2**i for i in range(_HALVINGS))]
+    )
+    trials = [(frugal(target, most), settings) for most in bounds]
+    for trial in [(target, replace(settings, compact=False)), *trials]:
+        if _size(_Optimization(module, *trial, None).result().module) <= growth * size:
+            return trial
     return target, replace(settings, rules=[], forced=True)
+
+
+@exclusive()
+def _last(module: Module, graphs: Mapping[str, Graph], target: Target) -> Module:
+    """The chosen graphs, written for the back end alone."""
+    document, _ = module._document.write(graphs, target.last_dialect, graphs)
+    return Module(document.lowered(target.keeps, target.passes)[0])
 
 
 class _Attempt(NamedTuple):
@@ -120,7 +133,9 @@ class _Optimization:
     ) -> None:
         self._module, self._target = module, target
         self._settings, self._validator = settings, validator
-        self._graphs = module._document.read(target.keeps, settings.numerics.exact)
+        self._graphs = module._document.read(
+            target.keeps, settings.numerics.exact, settings.compact
+        )
         if not settings.numerics.exact:
             self._graphs = steps.protected(self._graphs)
         self._rules = dict.fromkeys(self._graphs, settings.rules)
@@ -135,10 +150,9 @@ class _Optimization:
         blocks = [block for outcome in outcomes for block in outcome.blocks]
         notes = [*self._notes, *(note for o in outcomes for note in o.notes)]
         notes += steps.notes(self._graphs, blocks)
-        notes += unapplied(self._settings, (p.rules for b in blocks for p in b.places))
         if lacking := ", ".join(sorted(attempt.lacking)):
             notes.append(f"left in, though {name} lacks them: {lacking}")
-        return Result(
+        result = Result(
             self._module,
             attempt.module,
             name,
@@ -147,6 +161,13 @@ class _Optimization:
             [*attempt.comparisons.values()] if self._validator else None,
             notes,
         )
+        result._hints = unapplied(
+            self._settings, (p.rules for b in blocks for p in b.places)
+        )
+        result._chosen = graphs = {name: o.graph for name, o in self._outcomes.items()}
+        if self._target.last_dialect and not self._settings.forced:
+            result._last = functools.partial(_last, self._module, graphs, self._target)
+        return result
 
     def _rewrite(self, name: str, rules: Iterable[Rule]) -> Rewritten:
         costs = Costs(self._target, self._module._document.dialect_of(name))

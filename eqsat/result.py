@@ -49,6 +49,12 @@ class Result:
 
     #: `compile` sets it.
     _measured: report.Measured | None = None
+    #: Lines for the summary that tell of no fault, and so are no notes.
+    _hints: Sequence[str] = ()
+    #: The graph that was chosen for each function.
+    _chosen: Mapping[str, Graph]
+    #: Writes what `compile` hands to the back end, where that is not `module`.
+    _last: Callable[[], Module] | None = None
 
     def __init__(
         self,
@@ -153,7 +159,7 @@ class Result:
             lines.append("the program is unchanged")
         elif self.validated:
             lines.append(f"validated: error {self.error:.1e}")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self._hints, *self.notes])
 
     def _without_rules(self) -> str:
         """What became of a program in which no rule's result was chosen."""

@@ -23,6 +23,8 @@ class Dialect:
     fuse: Callable[[Sequence[Value], Set[Value]], Mapping[Value, Value]] | None = None
     #: An equal term that the back end gets right. It is given each final term.
     mend: Callable[[Value], Value] = lambda term: term
+    #: Given a block's roots, an equal term for each under them, in the back end's own ops.
+    schedule: Callable[[Sequence[Value]], Mapping[Value, Value]] | None = None
     #: Whether a term costs what the ops do that `lower` makes of it.
     priced_lowered: bool = False
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat.egraph.rule import Function, Reach, any_op, rule, variables
+from eqsat.egraph.rule import Function, Reach, any_op, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.affine import inverse
 from eqsat.ir.roles import Roles, letters
@@ -23,6 +23,7 @@ from eqsat.ops.movement import (
     reshaped_operand,
     transpose,
 )
+from eqsat.ops.sampling import Source
 
 f, x, y, before, after = variables("f x y before after")
 perm, outer, to, other = variables("perm outer to other")
@@ -122,6 +123,48 @@ def _renumbered(axes: int | Sequence[int], order: list[int]) -> int | list[int]:
     return (
         order.index(axes) if isinstance(axes, int) else sorted(map(order.index, axes))
     )
+
+
+def _halved_axis(few: Shape, many: Shape) -> int:
+    """The axis of `few` that is two axes of `many`; else declines."""
+    require(len(many) == len(few) + 1, "it does not split or join just one axis")
+    same = (
+        i
+        for i in range(len(few))
+        if (*few[:i], *few[i + 1 :]) == (*many[:i], *many[i + 2 :])
+    )
+    axis = next((i for i in same if 1 not in many[i : i + 2]), None)
+    require(
+        axis is not None and 0 not in few, "it does not split or join just one axis"
+    )
+    return axis or 0
+
+
+def _tokens(s: Source) -> Value:
+    batch, height, width, channels = (1 + n for n in s.shape(4))
+    if s.one_in(2):
+        x = transpose(s.input([batch, height * width, channels]), (0, 2, 1))
+        return reshape(x, (batch, channels, height, width))
+    x = transpose(s.input([batch, height, width, channels]), (0, 3, 1, 2))
+    return reshape(x, (batch, channels, height * width))
+
+
+@in_few_layouts
+@sampled_by(_tokens)
+@rule(reshape(transpose(x, perm), to))
+def reshape_first(x: Value, perm: Perm, to: Shape) -> Value:
+    """A transpose sinks past a reshape between a sequence of tokens and an image."""
+    shape = tuple(x.shape[i] for i in perm)
+    if len(to) > x.rank:
+        source = perm[_halved_axis(shape, to)]
+        moved = [i + (i > source) for i in perm]
+        moved.insert(moved.index(source) + 1, source + 1)
+    else:
+        axis = _halved_axis(to, shape)
+        source = perm[axis]
+        require(perm[axis + 1] == source + 1, "the axes were not neighbours before")
+        moved = [i - (i > source) for i in perm if i != source + 1]
+    return transpose(reshape(x, [to[i] for i in inverse(moved)]), moved)
 
 
 def _fitted(y: Value, x: Value, to: Shape) -> Value:

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from eqsat.targets import profile
+
 PROGRAMS = {
     "llvm": "mlir-opt-22",
     "tosa": "tosa_reference_model",
@@ -36,5 +38,6 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
-    """Keep the user's profile and tuning cache out of the tests."""
+    """Keep the user's cache out of the tests, and the host's profile out of their choices."""
+    monkeypatch.setattr(profile, "host_family", lambda: "any")
     monkeypatch.setenv("EQSAT_CACHE", str(tmp_path / "cache"))

@@ -1,7 +1,8 @@
 """The differential fuzzer.
 
 Each program runs on the TOSA reference model if it is all TOSA, and otherwise on LLVM.
-Its optimized form must give the same there, or with --iree on IREE.
+Its optimized form must give the same there, or with --iree on IREE. There every other
+program is written as `compile` writes it, with eqsat's own dispatches.
 """
 
 import argparse
@@ -47,7 +48,7 @@ def _judged(trials, iree):
     """Each trial, the oracle that ran its input, and its faults."""
     before, after = ([(t.texts[i], t.program.inputs) for t in trials] for i in (0, 1))
     outcomes = runners.on_oracles(before if iree else before + after)
-    outcomes += iree([(t.output, t.program.inputs) for t in trials]) if iree else []
+    outcomes += iree([(t.for_iree, t.program.inputs) for t in trials]) if iree else []
     tosa = [t for t in trials if all("tosa." in text for text in t.texts)]
     valid = iter(runners.valid_tosa([text for t in tosa for text in t.texts]))
     invalid = [
@@ -72,6 +73,7 @@ def fuzz(count, seed, report=print, iree=None, only=()):
     def fail(trial, problems):
         if problems:
             where = f"seed {seed}, program {trial.number} ({trial.program.kind})"
+            where += ", in dispatches" * trial.dispatches
             faults.append(f"{where}, {trial.options}: {problems[0]}")
             report(faults[-1], trial)
 
@@ -84,7 +86,7 @@ def fuzz(count, seed, report=print, iree=None, only=()):
                 "target": rng.choice(["iree"] if iree else TARGETS),
                 "numerics": rng.choice(["relaxed"] * 3 + ["exact"]),
             }
-            trial = Trial(number, program, options)
+            trial = Trial(number, program, options, bool(iree and number % 2))
             try:
                 with _patience():
                     fail(trial, trial.optimize())

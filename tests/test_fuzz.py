@@ -6,7 +6,7 @@ from fuzzing.runners import Iree
 @pytest.mark.needs("llvm", "tosa")
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_programs_keep_their_values(seed):
-    faults, counts = fuzz.fuzz(96, seed, lambda *_: None)
+    faults, counts = fuzz.fuzz(128, seed, lambda *_: None)
     assert not faults
     assert counts["Linalg on LLVM"] > 10 and counts["TOSA on the reference model"] > 10
 

@@ -129,7 +129,7 @@ class _Closure:
         if any(self._leader[a] != self._leader[b] for a, b in pairs):
             return None
         found, seen = list[Step](), set[frozenset[int]]()
-        stack: list[tuple[int, int, Reason | None]] = [(*p, None) for p in pairs][::-1]
+        stack: list[tuple[int, int, Reason | None]] = [(*p, None) for p in pairs[::-1]]
         while stack:
             a, b, reason = stack.pop()
             if reason is None:
@@ -161,7 +161,7 @@ class Chains:
     ) -> None:
         self._snapshot, self._closure = snapshot, _Closure()
         heads = snapshot.symbols.heads
-        self._nodes = {
+        self._nodes: dict[tuple[int | None, ...], int] = {
             (id(heads[n.head]), *n.children): n.eclass for n in snapshot.nodes
         }
         self._eclass: dict[int, int | None] = {}

@@ -196,8 +196,10 @@ def _chain(
     steps = Chains(snapshot).between(left, right)
     if steps is None:
         yield "no chain of rules was found"
+    elif not steps:
+        yield "no rule is needed: both are the same terms"
     else:
-        yield from map(str, steps or ["no rule is needed: both are the same terms"])
+        yield from map(str, steps)
 
 
 @exclusive()

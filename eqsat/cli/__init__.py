@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -35,6 +36,8 @@ def _run(argv: Sequence[str] | None) -> int | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours, and most of what it makes lives to the end
+        gc.set_threshold(100_000)
     try:
         return _run(argv) or 0
     except Error as error:

@@ -81,6 +81,11 @@ def _search(
     add("--tune", "measure candidates on this machine")
     add("--node-limit N", "the most e-nodes for one block", type=int)
     add("--time-limit SECONDS", "stop searching after this long", type=float)
+    add(
+        "--max-growth FACTOR",
+        "the model may become this many times as large, and no more",
+        type=float,
+    )
 
 
 def _compile(commands: Any) -> None:
@@ -119,11 +124,6 @@ def _opt(commands: Any) -> None:
     add("-o --output OUT", "by default, standard output", default="-")
     _search(add)
     add("--apply A,B", "force these rules wherever they match, and change nothing else")
-    add(
-        "--max-growth FACTOR",
-        "an ONNX model may become at most this many times as large",
-        type=float,
-    )
     add("--no-validate", "do not compare the result with the input")
     add("--inputs X.npz", "validate on these arrays, named input0, input1, ...")
     add("--function NAME", "the function that --inputs are for")

@@ -65,4 +65,5 @@ def search_options(args: Namespace) -> dict[str, Any]:
         "tune": args.tune,
         "node_limit": args.node_limit,
         "time_limit": args.time_limit,
+        "max_growth": args.max_growth,
     }

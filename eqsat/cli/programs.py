@@ -71,7 +71,6 @@ def opt(args: Namespace) -> None:
     if args.split_input_file and args.emit_bytecode:
         raise Error("bytecode cannot hold the parts of a split file")
     settings = options.search_options(args)
-    settings["max_growth"] = args.max_growth
     if args.inputs:
         inputs = files.read_arrays(args.inputs, "input")
         settings["inputs"] = {args.function: inputs} if args.function else inputs

@@ -30,7 +30,7 @@ from eqsat.compiling.subject import Reference, Subject, is_tensor
 from eqsat.errors import Error
 from eqsat.module import Module, load
 from eqsat.pipeline.settings import amount, numerics_of
-from eqsat.targets import TARGETS, Default, find_target, target_for
+from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
 from eqsat.targets.target import Target
@@ -59,6 +59,7 @@ def compile(
     profile: files.PathLike | None = None,
     node_limit: int | None = None,
     time_limit: float | None = None,
+    max_growth: float | None = None,
     **keyword_examples: Any,
 ) -> Compiled:
     """The fastest program for `model` that the back end was seen to get right.
@@ -83,6 +84,7 @@ def compile(
         "tune": tune,
         "node_limit": amount("the node limit", node_limit),
         "time_limit": amount("the time limit", time_limit),
+        "max_growth": max_growth,
     }
     chosen_rules = selected(chosen, {"rules": rules, "apply": apply})
     facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
@@ -93,7 +95,7 @@ def compile(
         key = None
         # Nothing tells whether a user's own rule or target is still the same.
         if isinstance(target, str) and all(map(catalogue.is_built_in, chosen_rules)):
-            facts += [target, profiles.rates_for(target, profile)]
+            facts += [target, rates_of(chosen.compiled or chosen, profile)]
             facts += [[rule.name for rule in chosen_rules]]
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())

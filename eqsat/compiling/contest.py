@@ -106,11 +106,15 @@ class Contest:
     def _compiled(self, result: Result) -> Executable:
         """Many choices of rules give one program, which is compiled once."""
         digest = hashlib.sha256()
-        for chunk in result.module._document.written():
+        try:
+            module = result._last() if result._last else result.module
+        except Error as error:
+            return Executable(self._bench.new_path(), cause=str(error))
+        for chunk in module._document.written():
             digest.update(chunk)
         if digest.digest() not in self._probed:
             _log.info("compiling with %s", self._bench.backend.name)
-            program = self._bench.checked(self._bench.built(result.module))
+            program = self._bench.checked(self._bench.built(module))
             # Each holds its weights, and only neighbouring choices tend to agree.
             recent = list(self._probed.items())[-2:]
             self._probed = dict([*recent, (digest.digest(), program)])

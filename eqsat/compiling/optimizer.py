@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -40,21 +39,34 @@ class Optimizer:
         }
         tunable = self._key == "rules" and target.format != "onnx"
         self.can_tune = tunable and not options.get("tune")
-        self._tuner = functools.cache(lambda: Tuner(target, only_slow=True))
+        self._tuners: dict[bool, Tuner] = {}
         self._layers: list[Value] = []
+        own = self._key == "rules" and target.compiled and target.compiled.last_dialect
+        #: The name by which the target's own loops are left out, as a rule is.
+        self._own_loops = [own.name] if own else []
 
-    def _cost(self, term: Value) -> float | None:
-        if term.op in TUNED_OPS:
-            self._layers.append(term)
-        return self._target.cost(term)
+    def _target_without(self, left_out: Collection[str]) -> Target:
+        in_use = any(name not in left_out for name in self._own_loops)
+        return (in_use and self._target.compiled) or self._target
+
+    def _tuner(self, left_out: Collection[str]) -> Tuner:
+        target = self._target_without(left_out)
+        if (key := target is self._target) not in self._tuners:
+            self._tuners[key] = Tuner(target, only_slow=True)
+        return self._tuners[key]
 
     def __call__(
         self, left_out: Collection[str], tuned: bool = False, **overrides: Any
     ) -> eqsat.Result:
         """If `tuned`, layers that take far longer than their estimates are measured."""
-        target = (
-            self._tuner().target if tuned else replace(self._target, cost=self._cost)
-        )
+        plain = self._target_without(left_out)
+
+        def cost(term: Value) -> float | None:
+            if term.op in TUNED_OPS:
+                self._layers.append(term)
+            return plain.cost(term)
+
+        target = self._tuner(left_out).target if tuned else replace(plain, cost=cost)
         rules = [rule for rule in self._rules if rule.name not in left_out]
         # The target's own rules join any selection that does not leave them out.
         own = catalogue.owned_by(self._target.base) if rules else []
@@ -68,8 +80,8 @@ class Optimizer:
 
     def with_measured_layers(self, left_out: Collection[str]) -> eqsat.Result | None:
         """None where each layer of the earlier runs takes about what was estimated."""
-        self._tuner().prepare(self._layers)
-        return self(left_out, tuned=True) if self._tuner().factors else None
+        (tuner := self._tuner(left_out)).prepare(self._layers)
+        return self(left_out, tuned=True) if tuner.factors else None
 
     def suspects(
         self, result: eqsat.Result, left_out: Collection[str]
@@ -82,4 +94,4 @@ class Optimizer:
             reverse=True,
         )
         names = dict.fromkeys(r.name for r in rules if r.name not in left_out)
-        return list(names)[::-1]
+        return [*reversed(names), *(n for n in self._own_loops if n not in left_out)]

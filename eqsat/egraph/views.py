@@ -74,4 +74,4 @@ def variants(patterns: Sequence[Any]) -> tuple[tuple[str, ...], list[tuple[Any, 
     ]
     ways = (dict(zip(repeats, way, strict=True)) for way in itertools.product(*options))
     found = [tuple(_spelled(p, way) for p in patterns) for way in ways]
-    return tuple(repeats), found  # type: ignore[arg-type]
+    return tuple(repeats), found

@@ -90,8 +90,13 @@ class Document(Protocol):
         own, other = self.format.upper(), format_.upper()
         raise Error(f"{self.name}: {own} cannot be written as {other}")
 
-    def read(self, keeps: Keeps | None = None, exact: bool = False) -> dict[str, Graph]:
-        """Each function. With `exact`, an op stays whole if its terms round otherwise."""
+    def read(
+        self, keeps: Keeps | None = None, exact: bool = False, compact: bool = False
+    ) -> dict[str, Graph]:
+        """Each function. With `exact`, an op stays whole if its terms round otherwise.
+
+        With `compact`, so does one that turns weights of 8 bits into floats.
+        """
 
     def dialect_of(self, function: str) -> Dialect:
         """The dialect that a function is written in."""

@@ -19,6 +19,7 @@ from eqsat.extract.detours import guided_by
 from eqsat.extract.problem import Choice, Problem, program, total
 from eqsat.extract.reduce import derivable
 from eqsat.extract.solve import solve
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Op, Trait, Value, postorder
 from eqsat.ops.arithmetic import nan_unless_finite
@@ -44,7 +45,9 @@ class Extraction:
     def __init__(self, graph: Graph, costs: Costs, settings: Settings) -> None:
         self.graph, self.costs, self._settings = graph, costs, settings
         self._open = [node for node in graph.nodes if node.status is Status.OPEN]
+        #: By an e-node's head and its operands' infos.
         self._prices: dict[tuple[int, ...], float] = {}
+        self._writable: dict[tuple[int, ...], bool] = {}
         with (
             contextlib.closing(self._load()) as egraph,
             guided_by(costs.estimate) as guide,
@@ -87,13 +90,30 @@ class Extraction:
         _log.info("extracting")
         self.snapshot = Snapshot(egraph)
         self.kept = dict(enumerate(self._keepable, len(self.snapshot.nodes)))
-        self.problem = self._problem()
-        return self._solve(self.problem)
+        self._hopeful = self._priced()
+        return self._solve(self._hopeful)
 
     def _solve(self, problem: Problem) -> bool:
-        choice = solve(problem, self._input(), self._settings.deadline)
+        """Lowering every e-node is slow, so that waits until a chosen one fails."""
+        start, deadline = self._input(), self._settings.deadline
+        hopes = all(self._writable.values())
+        choice = solve(problem, start, deadline) if hopes else None
+        if not (choice and all(map(self._can_write, choice.values()))):
+            choice = solve(problem := self._legal(problem), start, deadline)
         self.choice: Choice = choice or {}
         return choice is not None and total(problem, choice) < math.inf
+
+    def _legal(self, problem: Problem) -> Problem:
+        costs = enumerate(problem.cost)
+        return replace(
+            problem, cost=[c if self._can_write(n) else math.inf for n, c in costs]
+        )
+
+    @functools.cached_property
+    @exclusive()
+    def problem(self) -> Problem:
+        """The e-nodes with their costs, which are infinite where they cannot be written."""
+        return self._legal(self._hopeful)
 
     def _unused_constants(self) -> set[int]:
         """The heads of constants that no e-node of a chosen e-class reads."""
@@ -148,16 +168,31 @@ class Extraction:
         snapshot = self.snapshot
         return None if enode in self.kept else snapshot.maker(snapshot.nodes[enode])
 
-    def _problem(self) -> Problem:
+    def _key(self, enode: int) -> tuple[int, ...]:
+        _, head, children = self.snapshot.nodes[enode]
+        return head, *map(self.snapshot.infos.__getitem__, children)
+
+    def _steps(self, enode: int) -> list[Value]:
+        """The terms that compute an e-node from its operands."""
+        operands = self.snapshot.operands(self.snapshot.nodes[enode])
+        return postorder([self.term_of(enode)], operands, constants=False)
+
+    def _can_write(self, enode: int) -> bool:
+        if enode in self.kept or self._hopeful.cost[enode] == math.inf:
+            return True  # there is nothing more to find out
+        if (key := self._key(enode)) not in self._writable:
+            steps = self._steps(enode)
+            self._writable[key] = all(map(self.costs.dialect.can_write, steps))
+        return self._writable[key]
+
+    def _priced(self) -> Problem:
+        """The e-nodes with their costs, as if all could be written."""
         snapshot, prices, cost = self.snapshot, self._prices, []
-        for number, enode in enumerate(snapshot.nodes):
-            key = enode.head, *[snapshot.infos[child] for child in enode.children]
-            if key not in prices:
+        for number in range(len(snapshot.nodes)):
+            if (key := self._key(number)) not in prices:
                 try:
-                    prices[key] = self.costs.written(
-                        self.term_of(number), snapshot.operands(enode)
-                    )
-                except Declined:
+                    prices[key] = self.costs.total(self._steps(number))
+                except (Declined, Unsupported):
                     prices[key] = math.inf
             cost.append(prices[key])
         eclass = [enode.eclass for enode in snapshot.nodes]
@@ -195,7 +230,7 @@ class Extraction:
             if eclass not in first:
                 first[eclass] = ops.get(term) or numbers[self.snapshot.node_of(term)]
         # An op may give back a term inside one that cannot be kept, and close a cycle.
-        start, children = program(self.problem, first), self.problem.children
+        start, children = program(self._hopeful, first), self._hopeful.children
         acyclic = derivable({c: [(0, children[n], n)] for c, n in start.items()})
         return start if len(acyclic) == len(start) else None
 
@@ -210,8 +245,9 @@ class Extraction:
 
     def cost_of(self, enode: int) -> float:
         """The seconds of an e-node, without the bias for or against keeping ops."""
-        found = self.kept.get(enode)
-        return self.node_costs[found.node] if found else self.problem.cost[enode]
+        if found := self.kept.get(enode):
+            return self.node_costs[found.node]
+        return self._hopeful.cost[enode] if self._can_write(enode) else math.inf
 
     @functools.cached_property
     def members(self) -> dict[int, list[ENode]]:
@@ -242,10 +278,10 @@ class Extraction:
     def _terms(self) -> dict[int, Value]:
         """The chosen term of each e-class, operands first."""
         terms: dict[int, Value] = {}
-        stack = list(self.problem.roots)[::-1]
+        stack = list(self._hopeful.roots)[::-1]
         while stack:
             enode = self.choice[stack[-1]]
-            children = self.problem.children[enode]
+            children = self._hopeful.children[enode]
             if missing := [c for c in children if c not in terms]:
                 stack += missing[::-1]
             elif (eclass := stack.pop()) not in terms:
@@ -314,7 +350,7 @@ class Extraction:
 
     def _guarded(self) -> Graph:
         """The chosen graph with its guards. Where there are any, their cost has a say."""
-        summed, eclasses = self._summed(), self.problem.eclass
+        summed, eclasses = self._summed(), self._hopeful.eclass
         loaded = set(self.snapshot.classes.values())
 
         def attempt() -> tuple[Graph, dict[Value, int], dict[Value, Value]]:
@@ -336,10 +372,10 @@ class Extraction:
         graph, classes, needed = attempt()
         if needed:
             extra = {classes[s]: guards.price(t, self.costs) for t, s in needed.items()}
-            cost = list(self.problem.cost)
+            cost = list(self._hopeful.cost)
             for enode in summed:
                 cost[enode] += extra.get(eclasses[enode], 0)
-            self._solve(replace(self.problem, cost=cost))
+            self._solve(replace(self._hopeful, cost=cost))
             graph, classes, needed = attempt()
         #: The seconds of the guard on each e-class that has one.
         self.guards = {classes[t]: guards.price(t, self.costs) for t in needed}

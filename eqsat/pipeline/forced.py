@@ -40,7 +40,7 @@ def _matches(
 
 
 def unapplied(settings: Settings, fired: Iterable[Sequence[str]]) -> list[str]:
-    """A note, where rules were forced and none of them fired at any place."""
+    """A hint, where rules were forced and none of them fired at any place."""
     names = list(dict.fromkeys(rule.name for rule in settings.rules))
     if not (settings.forced and names) or any(fired):
         return []

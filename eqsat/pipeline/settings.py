@@ -24,6 +24,8 @@ class Settings:
     forced: bool = False
     node_limit: float | None = None
     deadline: float = math.inf
+    #: Whether weights of 8 bits stay so, where the input makes floats of them.
+    compact: bool = False
 
     @property
     def is_late(self) -> bool:

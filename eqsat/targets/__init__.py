@@ -13,7 +13,7 @@ from eqsat.errors import unknown
 from eqsat.files import PathLike
 from eqsat.formats import USUAL
 from eqsat.targets.generic import LINALG, PORTABLE
-from eqsat.targets.profile import rates_for
+from eqsat.targets.profile import Rates, rates_for
 from eqsat.targets.target import Target
 
 _FOLDERS = ("numpy", "iree", "onnxruntime")
@@ -42,6 +42,21 @@ def find_target(name: str, profile: PathLike | None = None) -> Target:
     """The target of this name, with the costs of a CPU's profile."""
     if not isinstance(name, str) or name not in TARGETS:
         raise unknown("target", name, TARGETS)
-    if name not in MODELS:
-        return TARGETS[name]
-    return replace(TARGETS[name], cost=MODELS[name].priced(rates_for(name, profile)))
+    return _priced(TARGETS[name], profile)
+
+
+def rates_of(target: Target, profile: PathLike | None) -> Rates:
+    """A built-in target's, with those that its last dialect has of its own."""
+    own = rates_for(target.last_dialect.name, profile) if target.last_dialect else {}
+    return rates_for(target.name, profile) | own
+
+
+def _priced(target: Target, profile: PathLike | None) -> Target:
+    if not target.model:
+        return target
+    cost = target.model.priced(rates_of(target, profile))
+    return replace(
+        target,
+        cost=cost,
+        compiled=target.compiled and _priced(target.compiled, profile),
+    )

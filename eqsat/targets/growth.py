@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from eqsat.extract.work import nbytes
+from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value, postorder
+from eqsat.ops.constants import literal
 from eqsat.targets.target import Target
+
+
+def weights_in(functions: Mapping[str, Graph]) -> int:
+    """The bytes of the constants that a program holds, but for single numbers."""
+    graphs = (graph for function in functions.values() for graph in function.walk())
+    terms = postorder(x for g in graphs for n in g.nodes for x in n.results if x)
+    return sum(
+        nbytes(term) for term in terms if term.op is literal and term.type.size > 1
+    )
 
 
 def _growth(x: Value) -> int:

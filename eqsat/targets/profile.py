@@ -88,11 +88,12 @@ def write(path: files.PathLike, rates: dict[str, Rates]) -> None:
 
 
 def rates_for(target: str, profile: files.PathLike | None = None) -> Rates:
-    """From a named profile or a file; by default the user's own, or the host family's."""
+    """From a named profile or a file; by default the user's own, or the nearest shipped one."""
     shipped = _shipped()
     if profile is None:
+        family = host_family()
         sources = [
-            shipped.get(host_family()),
+            shipped.get(family) or shipped.get(family.rpartition("-")[2]),
             own_profile() if own_profile().exists() else None,
         ]
     elif str(profile) in shipped or str(profile).endswith(".json"):

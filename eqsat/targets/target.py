@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from eqsat.extract.costs import Pricing
+from eqsat.extract.dialect import Dialect
 from eqsat.extract.work import Model
 from eqsat.formats import Keeps
 from eqsat.targets.backend import Backend
@@ -27,3 +28,7 @@ class Target(Pricing):
     backend: Backend | None = None
     #: The only format that it takes, if it does not take all.
     format: str = ""
+    #: The target that `compile` uses in its place, if that is another.
+    compiled: Target | None = None
+    #: How to write the chosen program once more, for the back end alone.
+    last_dialect: Dialect | None = None

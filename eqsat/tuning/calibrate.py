@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -11,69 +12,78 @@ from pathlib import Path
 import numpy as np
 
 from eqsat.errors import Error, unknown
-from eqsat.extract.work import Work, seconds
+from eqsat.extract.work import Work, nbytes, seconds
 from eqsat.ops import products as pr
 from eqsat.targets import MODELS, find_target, profile
+from eqsat.targets.target import Target
 from eqsat.tuning.layers import Layer, measure, priced_terms
 
 #: For each layer, each form's work and measured seconds.
 Sample = dict[str, tuple[Work, float]]
 #: A choice counts as right within this factor of the fastest form.
 NEAR = 1.1
+_WIDTHS = [3, 12, 16, 24, 32, 48, 64, 64, 96, 128, 128, 192, 256, 256, 384, 512]
+#: A filter's size and its stride. A negative size is that of a transposed convolution.
+_FILTERS = [(3, 1)] * 9 + [(3, 2), (-4, 2)] * 2
+_FILTERS += [(1, 1), (1, 2), (5, 1), (7, 2), (-2, 2), (-3, 2)]
+#: What a layer costs when it is called on its own, and not within a model.
+_CALLING = {"call": 2e-5, "copied byte": 1e-10}
+
+
+def _on_image(rng: random.Random) -> Layer | None:
+    """Of 10 to 1000 million multiplications."""
+    size = rng.choice([4, 7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112, 128])
+    c, (k, stride) = rng.choice(_WIDTHS), rng.choice(_FILTERS)
+    f = rng.choice([c, c, 2 * c, c // 2 + 1 & ~1, rng.choice(_WIDTHS)])
+    side = (stride + k) // 2 if k < 0 else k // 2
+    window = pr.Window((stride, stride), padding=((side, side), (side, side)))
+    op, pixels = (
+        (pr.conv_transpose, size**2) if k < 0 else (pr.conv, (size / stride) ** 2)
+    )
+    weights = c * f * k * k
+    usual = 1e7 <= pixels * weights <= 1e9 and weights <= 2.4e6
+    if not usual or size * size * max(c, f) > 2e6:
+        return None
+    return Layer(op, (1, size, size, c), (f, abs(k), abs(k), c), window)
+
+
+def _on_tokens(rng: random.Random) -> Layer:
+    """A transformer's linear layer, or the embedding of an image's patches."""
+    width = rng.choice([192, 256, 384, 576, 768])
+    if rng.random() < 0.2:
+        k, count = rng.choice([4, 8, 14, 16]), rng.choice([8, 14, 16])
+        image = 1, k * count, k * count, 3
+        return Layer(pr.conv, image, (width, k, k, 3), pr.Window((k, k)))
+    c, f = rng.sample([width, width * rng.choice([1, 3, 4])], 2)
+    tokens = rng.choice([1, 1, 8, 50, 128, 197])
+    return Layer(pr.conv, (1, 1, tokens, c), (f, 1, 1, c), pr.Window())
 
 
 def sample_layers(count: int, seed: int = 0) -> list[Layer]:
-    """Distinct layers of 10 to 1000 million multiplications."""
+    """Distinct layers, of which one in four is a transformer's."""
     rng, found = random.Random(seed), dict[Layer, None]()
-    widths = [3, 12, 16, 24, 32, 48, 64, 64, 96, 128, 128, 192, 256, 256, 384, 512]
-    kinds = [(3, 1)] * 9 + [
-        (3, 2),
-        (3, 2),
-        (1, 1),
-        (1, 2),
-        (5, 1),
-        (7, 2),
-        (-4, 2),
-        (-4, 2),
-        (-2, 2),
-        (-3, 2),
-    ]
     while len(found) < count:
-        size, c = (
-            rng.choice([4, 7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112, 128]),
-            rng.choice(widths),
-        )
-        f, (k, stride) = (
-            rng.choice([c, c, 2 * c, c // 2 + 1 & ~1, rng.choice(widths)]),
-            rng.choice(kinds),
-        )
-        side = (stride + k) // 2 if k < 0 else k // 2
-        window = pr.Window((stride, stride), padding=((side, side), (side, side)))
-        op, pixels = (
-            (pr.conv_transpose, size**2) if k < 0 else (pr.conv, (size / stride) ** 2)
-        )
-        if (
-            1e7 <= pixels * c * f * k * k <= 1e9
-            and c * f * k * k <= 2.4e6
-            and size * size * max(c, f) <= 2e6
-        ):
-            found[Layer(op, (1, size, size, c), (f, abs(k), abs(k), c), window)] = None
+        draw = _on_tokens if len(found) % 4 == 3 and rng.random() < 0.99 else _on_image
+        if layer := draw(rng):
+            found[layer] = None
     return list(found)
 
 
-def collect(target: str, layers: Sequence[Layer]) -> list[Sample]:
-    model, chosen, samples = MODELS[target], find_target(target), []
+def collect(target: Target, layers: Sequence[Layer]) -> list[Sample]:
+    model, samples = target.model, []
+    assert model
 
     def keep(layer: Layer, times: dict[str, float]) -> None:
         sample: Sample = {}
-        for name, form in layer.forms(chosen).items():
-            work: Counter[str] = Counter()
+        for name, form in layer.forms(target).items():
+            copied = nbytes(form) + 4 * math.prod(layer.image)
+            work = Counter({"call": 1, "copied byte": copied})
             for term in priced_terms(form, model):
                 work.update(model(term))
             sample |= {name: (work, times[name])} if name in times else {}
         samples.append(sample)
 
-    measure(chosen, layers, keep)
+    measure(target, layers, keep)
     return [sample for sample in samples if sample]
 
 
@@ -136,15 +146,21 @@ def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) ->
         raise unknown("measurable target", strays[0], MODELS)
     path = Path(output or profile.own_profile())
     rates, lines = profile.read(path) if path.exists() else {}, []
-    for name in targets:
-        samples = collect(name, sample_layers(min(layers, 500)))
-        prior = profile.rates_for(name, profile.CAUTIOUS)
-        rates[name], regrets = fit(samples, prior), held_out(samples, prior)
-        near = sum(r <= NEAR for r in regrets)
-        lines.append(
-            f"{name}: on layers left out of the fit, {near} of {len(regrets)} choices were"
-            f" within 10% of the fastest form, and the worst took {max(regrets):.2f} times as long"
-        )
+    for named in map(find_target, targets):
+        prior: profile.Rates = {}
+        for target in filter(None, [named, named.compiled]):
+            name = (target.last_dialect or target).name
+            samples = collect(target, sample_layers(min(layers, 500)))
+            prior |= profile.rates_for(name, profile.CAUTIOUS)
+            regrets = held_out(samples, prior | _CALLING)
+            fitted = fit(samples, prior | _CALLING)
+            rates[name] = {work: fitted[work] for work in prior}
+            prior = rates[name].copy()
+            near = sum(r <= NEAR for r in regrets)
+            lines.append(
+                f"{name}: on layers left out of the fit, {near} of {len(regrets)} choices were"
+                f" within 10% of the fastest form, and the worst took {max(regrets):.2f} times as long"
+            )
     if output is None:
         profile.cache_folder().mkdir(parents=True, exist_ok=True)
     profile.write(path, rates)

@@ -109,7 +109,8 @@ def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
 
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
     """Each form compiled for one thread, on random inputs; None where that fails."""
-    backend, dialect, rng = target.backend, target.dialect, np.random.default_rng(0)
+    backend, rng = target.backend, np.random.default_rng(0)
+    dialect = target.last_dialect or target.dialect
     assert backend and dialect
     inputs = [
         [t for t in postorder([f], constants=False) if t.op is leaf] for f in forms

@@ -39,7 +39,7 @@ def preferring_winograd(target):
         dear = term.op is ops.conv or (term.op is ops.matmul and term.rank == 2)
         return 1.0 if dear else target.cost(term)
 
-    return dataclasses.replace(target, cost=cost)
+    return dataclasses.replace(target, cost=cost, compiled=None)
 
 
 def miswriting(target, op):

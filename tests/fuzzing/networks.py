@@ -6,6 +6,11 @@ from eqsat.validation.families import sprinkled
 from fuzzing.sketch import Sketch
 
 
+def channels(s):
+    """Mostly few, and sometimes several vectors with a remainder."""
+    return s.rng.randint(1, 8) if s.maybe(0.75) else s.rng.randint(9, 40)
+
+
 def convolution(s, x):
     """Dense, grouped, depthwise or transposed. On one row of pixels it is 1-D."""
     choice, (_, c, height, _) = s.rng.choice, x.shape
@@ -13,7 +18,7 @@ def convolution(s, x):
     kind = choice(
         [ops.conv] * 4 + [ops.conv_transpose, ops.depthwise_conv, grouped_conv]
     )
-    f = c if kind is ops.depthwise_conv else choice([c, s.rng.randint(1, 8)])
+    f = c if kind is ops.depthwise_conv else choice([c, channels(s)])
     side = -((k - 1) // 2) if kind is ops.conv_transpose else k // 2
     kh, step, top = (1, 1, 0) if height == 1 else (k, stride, side)
     window = ops.Window((step, stride), padding=((top, top), (side, side)))
@@ -50,7 +55,7 @@ def layers(s, x):
 def network(rng):
     s, size = Sketch(rng, "f16" if rng.random() < 0.1 else "f32"), rng.randint(3, 9)
     image = (1, 3 * size) if s.maybe(0.2) else (size, size + rng.randint(0, 2))
-    x = s.input([s.size([1, 2, 3], 0.4), rng.randint(1, 8), *image])
+    x = s.input([s.size([1, 2, 3], 0.4), channels(s), *image])
     if s.maybe(0.7):
         return s.program(layers(s, x))
     s.arrays[0] = sprinkled(s.arrays[0], x.element, s.values, False)

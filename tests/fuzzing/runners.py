@@ -20,6 +20,7 @@ from eqsat.targets.iree import backend
 
 REFERENCE, LLVM = "the reference model", "LLVM"
 _TENSOR = re.compile(r"tensor<[^<>]*(?:<\w+>)?>")
+_DISPATCH = re.compile(r"@(\w+_[0-9a-f]{10})\b")
 _BLOB = re.compile(r'(?m)^ *(\w+): "0x(\w{8})(\w*)"')
 
 
@@ -136,7 +137,7 @@ def suits_iree(text):
 def _side_by_side(texts):
     """One module of these functions, which IREE compiles each as it would alone."""
     texts = [
-        t.replace("dense_resource<", f"dense_resource<f{i}_")
+        _DISPATCH.sub(rf"@f{i}_\1", t).replace("_resource<", f"_resource<f{i}_")
         for i, t in enumerate(texts)
     ]
     parts = [_function(text, f"f{i}") for i, text in enumerate(texts)]

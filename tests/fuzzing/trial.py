@@ -7,6 +7,7 @@ import numpy as np
 import eqsat
 from eqsat import ops
 from eqsat.ops.constants import literal
+from eqsat.targets import find_target
 from eqsat.validation.compare import error_between
 from fuzzing import hazards
 from fuzzing.members import members
@@ -22,8 +23,9 @@ def _verdict(outcomes):
 
 
 class Trial:
-    def __init__(self, number, program, options):
+    def __init__(self, number, program, options, dispatches=False):
         self.number, self.program, self.options = number, program, options
+        self.dispatches = dispatches
         # Several rewrites may each use up the tolerance, and the oracle rounds too.
         self.limit = 4 * next(
             (t for e, t in TOLERANCES.items() if e in program.text), 0
@@ -34,11 +36,14 @@ class Trial:
 
     def optimize(self):
         """The faults that show with no oracle."""
-        program = self.program
+        program, options = self.program, dict(self.options)
+        if self.dispatches:
+            options["target"] = find_target("iree").compiled
         self.result = result = eqsat.optimize(
-            eqsat.parse(program.text), validate=False, node_limit=5000, **self.options
+            eqsat.parse(program.text), validate=False, node_limit=5000, **options
         )
         self.output = str(result.module)
+        self.for_iree = str(result._last()) if self.dispatches else self.output
         self.texts = hazards.exposed(program.text), hazards.exposed(self.output)
         self.own = [eqsat.parse(text).run(*program.inputs) for text in self.texts]
         # That is no fault, and it excuses no difference here.

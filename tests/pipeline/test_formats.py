@@ -18,7 +18,7 @@ class Held(Document):
     def __init__(self, graph):
         self.graph = graph
 
-    def read(self, keeps=None, exact=False):
+    def read(self, keeps=None, exact=False, compact=False):
         return {"main": self.graph}
 
     def dialect_of(self, function):

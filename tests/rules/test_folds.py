@@ -100,3 +100,24 @@ def test_masked_rows_give_zeros_without_a_pass_over_the_scores(target):
     assert "divide-last" in names and "f64" not in text and "select" not in text
     powers = np.exp(scores[0].astype("d"))
     assert_close(found, powers @ values / powers.sum(2, keepdims=True).clip(1e-30))
+
+
+@pytest.mark.parametrize("target", ["portable", "linalg", "numpy", "iree"])
+@pytest.mark.parametrize(("growth", "folded"), [(None, False), (2, False), (5, True)])
+def test_weights_of_int8_become_floats_only_if_the_size_is_allowed(
+    target, growth, folded
+):
+    x, w = (
+        random((1, 4, 64)),
+        np.random.default_rng(0).integers(-99, 99, (1, 64, 64), np.int8),
+    )
+    text = f"""func.func @main(%x: tensor<1x4x64xf32>) -> tensor<1x4x64xf32> {{
+      %q = "tosa.const"() <{{values = dense<"0x{w.tobytes().hex()}"> : tensor<1x64x64xi8>}}> : () -> tensor<1x64x64xi8>
+      %0 = "tosa.const"() <{{values = dense<0.0> : tensor<1xf32>}}> : () -> tensor<1xf32>
+      %w = tosa.cast %q : (tensor<1x64x64xi8>) -> tensor<1x64x64xf32>
+      %y = tosa.matmul %x, %w, %0, %0 : (tensor<1x4x64xf32>, tensor<1x64x64xf32>, tensor<1xf32>, tensor<1xf32>) -> tensor<1x4x64xf32>
+      return %y : tensor<1x4x64xf32>
+    }}"""
+    result = eqsat.optimize(eqsat.parse(text), target=target, max_growth=growth)
+    assert result.validated and ("xi8>" not in str(result.module)) == folded
+    assert_close(result.module.run(x)[0], x @ w)

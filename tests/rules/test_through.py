@@ -303,3 +303,17 @@ def test_every_slice_of_a_reshape_that_rises_keeps_its_elements():
             np.testing.assert_array_equal(ops.array_of(term), x.reshape(new)[index])
             risen += 1
     assert risen > 250
+
+
+def test_tokens_become_an_image_and_back_without_a_transpose():
+    x = random((2, 12, 5))
+
+    def through_an_image(y):
+        image = ops.reshape(ops.transpose(y, (0, 2, 1)), (2, 5, 3, 4))
+        flat = ops.reshape(ops.softmax(image, 3), (2, 5, 12))
+        return ops.transpose(flat, (0, 2, 1))
+
+    result, (found,) = built(through_an_image, x)
+    wanted = softmax(x.transpose(0, 2, 1).reshape(2, 5, 3, 4))
+    assert_close(found, wanted.reshape(2, 5, 12).transpose(0, 2, 1))
+    assert "transpose" not in str(result.module)

@@ -129,7 +129,8 @@ def test_the_chain_of_a_rewrite():
 def test_a_rule_that_applies_nowhere_is_noted():
     result = eqsat.optimize(program(_turned, [2, 3]), apply="fuse-transposes")
     assert "nothing was applied: fuse-transposes" in str(result)
-    assert not eqsat.optimize(program(_turned, [2, 3]), apply="drop-identity").notes
+    applied = eqsat.optimize(program(_turned, [2, 3]), apply="drop-identity")
+    assert "nothing was applied" not in str(applied)
 
 
 def test_a_failed_assertion_shows_a_whole_diff():

@@ -42,7 +42,9 @@ def test_each_matrix_of_a_batch_is_padded_on_its_own(batch, rows, numerics):
 def test_a_batch_that_needs_no_padding_is_left_to_fuse():
     b = eqsat.Builder()
     x, y = b.input([12, 128, 64]), b.input([12, 64, 128])
-    assert "tensor.reshape" not in for_iree(b, ops.matmul(weighted(x), y))
+    assert "tensor.reshape" not in for_iree(b, ops.matmul(ops.tanh(x), y))
+    x = b.input([12, 127, 64])
+    assert "tensor.reshape" in for_iree(b, ops.matmul(ops.tanh(x), y))
 
 
 def test_heads_of_a_long_sequence_compile_for_avx2(tmp_path):

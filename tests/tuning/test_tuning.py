@@ -81,3 +81,10 @@ def test_a_bad_profile_is_an_error(tmp_path, text):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(eqsat.Error, match=r"p\.json"):
         chosen(profile=tmp_path / "p.json")
+
+
+def test_a_cpu_without_a_profile_gets_the_one_for_its_vectors(monkeypatch):
+    for family, name in [("intel-6.60-avx2", "avx2"), ("amd-99-avx512", "cautious")]:
+        monkeypatch.setattr(profile, "host_family", lambda family=family: family)
+        assert profile.rates_for("iree") == profile.rates_for("iree", name)
+    assert profile.rates_for("iree", "avx2") != profile.rates_for("iree", "cautious")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,14 +25,23 @@ from eqsat.formats.mlir.write import DIALECTS, Writer
 from eqsat.ir.graph import Graph, Status
 from eqsat.ir.value import Value
 
+_OPENING = re.compile(rb'^(?:module|"builtin.module").*\{\n', re.MULTILINE)
+
 
 class MlirDocument(Document):
     """An immutable module. Its weights are held apart, in `blobs`."""
 
     format = "mlir"
 
-    def __init__(self, module: Any, name: str, weights: Sequence[blobs.Blob]) -> None:
-        self._module = module
+    def __init__(
+        self,
+        module: Any,
+        name: str,
+        weights: Sequence[blobs.Blob],
+        definitions: str = "",
+    ) -> None:
+        """`definitions` is text for a back end, which is printed at the module's top."""
+        self._module, self._definitions = module, definitions
         self._blobs = weights
         self.name = name
 
@@ -72,7 +82,12 @@ class MlirDocument(Document):
         text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
         if locations:  # the bindings parse from memory, under the name "-"
             text = text.replace(b'loc("-":', f"loc({quoted(self.name)}:".encode())
-        return blobs.join(booleans.with_lists(text), self._blobs)
+        text = booleans.with_lists(text)
+        if self._definitions:
+            top = _OPENING.search(text)
+            assert top
+            text = text[: top.end()] + self._definitions.encode() + text[top.end() :]
+        return blobs.join(text, self._blobs)
 
     def _after_passes(self, pipeline: str) -> MlirDocument:
         """A copy that has been through MLIR's own passes."""
@@ -86,7 +101,7 @@ class MlirDocument(Document):
                 module.operation.verify()
         except ir.MLIRError as error:
             raise Error(parser.describe(error, self.name)) from None
-        return MlirDocument(module, self.name, self._blobs)
+        return MlirDocument(module, self.name, self._blobs, self._definitions)
 
     def lowered(
         self, keeps: Keeps, passes: Callable[[set[str]], list[str]]
@@ -100,9 +115,11 @@ class MlirDocument(Document):
         after = self._after_passes(",".join(pipeline))
         return after, refused(after)
 
-    def read(self, keeps: Keeps | None = None, exact: bool = False) -> dict[str, Graph]:
+    def read(
+        self, keeps: Keeps | None = None, exact: bool = False, compact: bool = False
+    ) -> dict[str, Graph]:
         return {
-            name: Reader(name, keeps or (lambda _: True), exact).region(
+            name: Reader(name, keeps or (lambda _: True), exact, compact).region(
                 op, op.blocks, {}
             )
             for name, op in self._functions.items()
@@ -120,11 +137,13 @@ class MlirDocument(Document):
         # A context of its own keeps the names of resources the same on every run.
         module, weights = parser.parse(self._skeleton, self.name), list(self._blobs)
         splicer, changed = Splicer(module, weights, self._resources), {}
+        definitions: dict[str, str] = {}
         try:
             for name, graph in graphs.items():
                 own = dialect or self.dialect_of(name)
                 for block in graph.walk():
                     edit = Writer(block, own, not dialect).edit(name in fuse)
+                    definitions |= edit.definitions
                     if splicer.apply(edit):
                         changed[name] = True
             module.operation.verify()
@@ -133,7 +152,10 @@ class MlirDocument(Document):
         except ir.MLIRError as error:
             reason = parser.describe(error, self.name)
             raise Unwritable(f"MLIR refuses the result: {reason}") from None
-        return MlirDocument(module, self.name, weights) if changed else self, [*changed]
+        written = MlirDocument(
+            module, self.name, weights, "".join(definitions.values())
+        )
+        return written if changed else self, [*changed]
 
 
 def parse(data: bytes, name: str) -> MlirDocument:

@@ -41,3 +41,5 @@ class Edit:
     inputs: list[Register] = field(default_factory=list)
     replacements: dict[Ssa, Register] = field(default_factory=dict)
     resources: dict[str, Data] = field(default_factory=dict)
+    #: Text for the top of the module, by its symbol, in dialects that only a back end has.
+    definitions: dict[str, str] = field(default_factory=dict)

@@ -17,6 +17,7 @@ from eqsat.formats.mlir.shapes import as_size, holds
 from eqsat.ir.graph import Graph, Node, Port, Status
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value, postorder
+from eqsat.ops.arithmetic import widens_weights
 from eqsat.ops.constants import empty, is_float_zero, leaf, literal
 from eqsat.ops.movement import broadcast, reshape
 
@@ -42,6 +43,7 @@ class Reader(NamedTuple):
     function: str
     keeps: Keeps
     exact: bool
+    compact: bool = False
 
     def region(
         self, op: Operation, blocks: Sequence[Block], outer: Mapping[Ssa, Value]
@@ -142,6 +144,8 @@ class _BlockReader(Scope):
         if legal and (lifted.whole or (self._reader.exact and not lifted.exact)):
             return Status.SEALED
         terms = [term for term in lifted.results if term]
+        if self._reader.compact and any(map(widens_weights, terms)):
+            return Status.SEALED
         if len(terms) == 1 and op.results[0].type.kind == "shape":
             return Status.KEPT
         free = len(terms) == 1 and legal and self._is_free(op, terms[0])

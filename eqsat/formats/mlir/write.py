@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.formats.mlir import memrefs
@@ -38,11 +39,24 @@ def _origin(term: Value) -> Ssa | None:
     return term.origin.results[0] if is_kept else None
 
 
+def _scheduled(graph: Graph, new: Mapping[Value, Value]) -> Graph:
+    """With these terms for its own. No node lists them, so each is written when needed."""
+    nodes = (
+        replace(n, results=tuple(r and new.get(r, r) for r in n.results), terms=())
+        if n.status is Status.OPEN
+        else n
+        for n in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
+
+
 class Writer:
     """Lists ops of the input and writes new ones, each after what it needs."""
 
     def __init__(self, graph: Graph, dialect: MlirDialect, mixes: bool) -> None:
         """With `mixes`, what `dialect` lacks is written in Linalg."""
+        if dialect.schedule:
+            graph = _scheduled(graph, dialect.schedule(graph.roots))
         self._graph, self._dialect, self._mixes = graph, dialect, mixes
         self._block, exports = graph.tag
         self._last = last = self._block.operations[-1]

@@ -58,8 +58,10 @@ class OnnxDocument(Document):
         }
         return lambda symbol: known.get(symbol, 1 if symbol.axis == 0 else None)
 
-    def read(self, keeps: Keeps | None = None, exact: bool = False) -> dict[str, Graph]:
-        return {MAIN: Reader(self.stored, self.name, exact).graph()}
+    def read(
+        self, keeps: Keeps | None = None, exact: bool = False, compact: bool = False
+    ) -> dict[str, Graph]:
+        return {MAIN: Reader(self.stored, self.name, exact, compact=compact).graph()}
 
     def dialect_of(self, function: str) -> Dialect:
         return ONNX

@@ -23,6 +23,7 @@ from eqsat.ir.data import Data
 from eqsat.ir.graph import Graph, Node, Port, Status
 from eqsat.ir.types import F32, I64, OPAQUE
 from eqsat.ir.value import Trait, Value, expand, postorder
+from eqsat.ops.arithmetic import widens_weights
 from eqsat.ops.constants import constant, leaf, literal
 
 #: The name that the main graph has as a function.
@@ -37,11 +38,16 @@ _COMPUTES = Trait.ELEMENTWISE | Trait.SUMS
 
 class Reader:
     def __init__(
-        self, stored: Stored, name: str, exact: bool = False, seals: bool = True
+        self,
+        stored: Stored,
+        name: str,
+        exact: bool = False,
+        seals: bool = True,
+        compact: bool = False,
     ) -> None:
         """Without `seals`, every node that is understood is open."""
         self._stored, self._name, self._exact, self._seals = stored, name, exact, seals
-        model = stored.skeleton
+        self._compact, model = compact, stored.skeleton
         self._graph, self._opset = model.graph, protos.opset_of(model)
         self._nodes = [self._graph.node[i] for i in protos.in_order(self._graph.node)]
         # Training changes initializers, and before version 4 all of them are inputs.
@@ -158,7 +164,9 @@ class Reader:
         if not self._seals:
             return Status.OPEN
         if term.is_constant:  # the runtime folds it, and the file stays small
-            return Status.KEPT
+            return (
+                Status.SEALED if self._compact and widens_weights(term) else Status.KEPT
+            )
         read = (x for t in terms for x in (t, *t.args))
         computing = sum(bool(t.op.traits & _COMPUTES) for t in terms)
         stays = (

@@ -45,6 +45,11 @@ def _elementwise(v: Value) -> Work:
     }
 
 
+@IREE.of(own.attend, own.dot_rows)
+def _for_own_dispatches(_: Value) -> Work:
+    return {"op": math.inf}
+
+
 @IREE.of(mv.slice_)
 def _slice(v: Value) -> Work:
     """One plane of an outer axis, or every few, is read in place by the op after it."""

@@ -20,6 +20,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import winograd
 from eqsat.ops.constants import constant, extent
+from eqsat.rules.attention import divided_last
 
 P = ParamSpec("P")
 #: The tile of IREE's loops: rows, and the lanes of a vector of f32.
@@ -107,6 +108,34 @@ def conv_by_groups(
     ]
     joined = mv.reshape(mv.concat(sums, 0), (groups, *shape[:3], share))
     return pr.plus_bias(mv.reshape(mv.transpose(joined, (1, 2, 3, 0, 4)), shape), bias)
+
+
+@op
+def dot_rows(a: Value, b: Value) -> Type:
+    """Each row of a times each row of b, for a batch: `a @ b.T`, without the transpose."""
+    return pr.matmul(a, mv.transpose(b, (0, 2, 1))).type
+
+
+dot_rows.declare(Trait.SUMS)
+
+
+@dot_rows.define
+def _(a: Value, b: Value) -> Value:
+    return pr.matmul(a, mv.transpose(b, (0, 2, 1)))
+
+
+@op
+def attend(scores: Value, values: Value, safe: bool) -> Type:
+    """`softmax(scores) @ values`, for a batch. A `safe` row of -inf gives zeros."""
+    return pr.matmul(scores, values).type
+
+
+attend.declare(Trait.SUMS)
+
+
+@attend.define
+def _(scores: Value, values: Value, safe: bool) -> Value:
+    return divided_last(scores, values, 2, scores.shape, safe)
 
 
 @op

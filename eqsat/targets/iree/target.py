@@ -8,6 +8,8 @@ from eqsat.formats.mlir.program import Operation
 from eqsat.ops.arithmetic import KINDS
 from eqsat.targets.generic import LINALG
 from eqsat.targets.iree import backend, costs, dialect
+from eqsat.targets.iree.dispatches.costs import DISPATCHES
+from eqsat.targets.iree.dispatches.schedule import schedule
 
 #: IREE's MLIR has dropped or respelled these, or crashes on them.
 _NOT_IN_IREE = frozenset(
@@ -29,7 +31,7 @@ def _passes(names: set[str]) -> list[str]:
     return [*LINALG.passes(names), *own]
 
 
-TARGET = replace(
+_LINALG_ONLY = replace(
     LINALG,
     name="iree",
     base="iree",
@@ -39,4 +41,12 @@ TARGET = replace(
     keeping=4,
     model=costs.IREE,
     backend=backend.BACKEND,
+)
+TARGET = replace(
+    _LINALG_ONLY,
+    compiled=replace(
+        _LINALG_ONLY,
+        model=DISPATCHES,
+        last_dialect=replace(dialect.IREE, name="iree-dispatches", schedule=schedule),
+    ),
 )

@@ -1,0 +1,138 @@
+"""Ops in the few forms that dispatches are written for. No sum or rounding changes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from eqsat.ir.affine import inverse
+from eqsat.ir.registry import Registry
+from eqsat.ir.sizes import Shape, is_static, product, static
+from eqsat.ir.types import F32, Type
+from eqsat.ir.value import Op, Value, expand, op, postorder
+from eqsat.ops import arithmetic as ew
+from eqsat.ops import movement as mv
+from eqsat.ops import products as pr
+from eqsat.ops import reductions, winograd
+from eqsat.targets.iree.ops import dot_rows
+
+#: An image with fewer channels is padded plane by plane, as it came in.
+_FEW_CHANNELS = 8
+_FORMS: Registry[Op[...], Callable[[Value], Value]] = Registry()
+
+
+def fits(v: Value) -> bool:
+    """Whether a dispatch can compute a term: in f32, and in rows of a known length."""
+    plain = all(x.element is F32 and 0 not in x.shape for x in (v, *v.args))
+    return plain and v.rank > 0 and isinstance(v.shape[-1], int)
+
+
+@op
+def cropped_output(y: Value, tiles: winograd.Tiles, to: Shape) -> Type:
+    """Winograd's output transform, less the pixels that the last tiles have to spare."""
+    return y.type.with_shape(to)
+
+
+@cropped_output.define
+def _(y: Value, tiles: winograd.Tiles, to: Shape) -> Value:
+    return mv.slice_(winograd.winograd_output(y, _zero(), tiles), [0] * 4, to)
+
+
+def _zero() -> Value:
+    return mv.full([1] * 4, 0, F32)
+
+
+def _image(v: Value) -> Value:
+    return _planes_first(pr.pad_image(v.args[0], v.window.padding))
+
+
+@_FORMS.of(pr.conv)
+def as_matmul(v: Value) -> Value:
+    """The patches are a view, which the product reads in place."""
+    w, depth = v.args[1], product(v.args[1].shape[1:])
+    patches = pr.patches(_image(v), w.shape[1:3], v.window)
+    rows = mv.reshape(patches, (product(v.shape[:3]), depth))
+    filters = mv.transpose(mv.reshape(w, (w.shape[0], depth)), (1, 0))
+    return pr.by_matmul(v, rows, filters, lambda sums: mv.reshape(sums, v.shape))
+
+
+@_FORMS.of(pr.depthwise_conv)
+def _bare(v: Value) -> Value:
+    window = v.window._replace(padding=pr.NO_PADDING)
+    return pr.plus_bias(
+        pr.depthwise_conv(_image(v), v.args[1], _zero(), window), v.args[2]
+    )
+
+
+@_FORMS.of(mv.pad)
+def _planes_first(v: Value) -> Value:
+    turned = v.op is mv.pad and v.args[0].op is mv.transpose and not v.interior
+    if not (turned and fits(v) and int(v.shape[-1]) < _FEW_CHANNELS):
+        return v
+    image, value = v.args
+    low, high = ([side[i] for i in inverse(image.perm)] for side in (v.low, v.high))
+    return mv.transpose(mv.pad(image.args[0], value, low, high), image.perm)
+
+
+@_FORMS.of(winograd.winograd_output)
+def _without_bias(v: Value) -> Value:
+    return pr.plus_bias(cropped_output(v.args[0], v.tiles, v.shape), v.args[1])
+
+
+@_FORMS.of(mv.slice_)
+def _cropped(v: Value) -> Value:
+    [x] = v.args
+    whole, *bias = x.args if x.op is ew.add else [x]
+    corner = not any(v.starts) and not v.steps and v.shape[::3] == x.shape[::3]
+    if not (whole.op is cropped_output and corner and whole.shape == x.shape):
+        return v
+    part = cropped_output(whole.args[0], whole.tiles, v.shape)
+    for b in bias:
+        part += mv.slice_(
+            b,
+            [0] * 4,
+            [n if m != 1 else 1 for n, m in zip(v.shape, b.shape, strict=True)],
+        )
+    return part
+
+
+@_FORMS.of(reductions.reduce)
+def _as_pool(v: Value) -> Value:
+    """A reduction over neighbouring axes before the last is one tall window."""
+    [x], first, last = v.args, v.axes[0], v.axes[-1]
+    height = x.shape[first : last + 1]
+    joined = len(height) == len(v.axes) and is_static(x.shape[first:])
+    if not (joined and v.combine in (ew.add, ew.maximum) and last < x.rank - 1):
+        return v
+    size = math.prod(static(height))
+    columns = mv.reshape(
+        x,
+        (product(x.shape[:first]), size, product(x.shape[last + 1 : -1]), x.shape[-1]),
+    )
+    return mv.reshape(
+        reductions.pool(columns, v.combine, (1, size, 1, 1), [1] * 4, [1] * 4), v.shape
+    )
+
+
+@_FORMS.of(reductions.softmax, pr.direct, pr.depth_to_space, dot_rows)
+def _by_definition(v: Value) -> Value:
+    definition = expand(v)
+    assert definition
+    return _formed([definition], {x: x for x in v.args})[definition]
+
+
+def _formed(roots: Sequence[Value], new: dict[Value, Value]) -> dict[Value, Value]:
+    for term in postorder(roots, new, constants=False):
+        v = term.op.build(tuple(new.get(x, x) for x in term.args), term.attrs)
+        plain = (
+            fits(v)
+            and not any(getattr(v, "zero_points", ()))
+            and getattr(v, "axes", True)
+        )
+        new[term] = _FORMS[v.op](v) if v.op in _FORMS and plain else v
+    return new
+
+
+def formed(roots: Sequence[Value]) -> dict[Value, Value]:
+    """An equal term for each one under the roots."""
+    return _formed(roots, {})
