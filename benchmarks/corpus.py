@@ -1,10 +1,13 @@
-"""The exported models, and the ways to run one. Everything runs on one thread."""
+"""The exported models, and the ways to run one."""
 
+import functools
 import hashlib
 import itertools
 import os
+import re
 import runpy
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -12,7 +15,9 @@ from pathlib import Path
 
 import models
 import numpy as np
+import published
 import torch
+import torch._inductor.config
 
 import eqsat
 from eqsat.targets.iree import backend as iree
@@ -48,6 +53,11 @@ def require_close(name, actual, expected):
             raise SystemExit(f"{name}: the error is {error:.1e}")
 
 
+def timed(calls, seconds):
+    """The seconds of each call, by its key."""
+    return dict(zip(calls, in_turn(list(calls.values()), seconds, 7), strict=True))
+
+
 def mlir_opt(text, *flags):
     command = ["mlir-opt-22", *flags]
     return subprocess.run(command, input=text, capture_output=True, check=True).stdout
@@ -57,11 +67,34 @@ class Model:
     def __init__(self, name, folder):
         self.name, self._folder = name, folder
         folder.mkdir(parents=True, exist_ok=True)
-        if not all(self.path(dialect).exists() for dialect in models.DIALECTS):
-            models.export(name, list(models.DIALECTS), folder)
+        # torch-mlir cannot export the published models as TOSA.
+        self.dialects = list(models.DIALECTS) if name in models.MODELS else ["linalg"]
+        if not all(self.path(dialect).exists() for dialect in self.dialects):
+            self._export()
         with np.load(folder / f"{name}.npz") as arrays:
-            self.inputs = [arrays[key] for key in arrays if key.startswith("input")]
+            # PyTorch's memory is aligned, as a user's tensors are.
+            self.inputs = [
+                torch.tensor(arrays[key]).numpy()
+                for key in arrays
+                if key.startswith("input")
+            ]
             self.outputs = [arrays[key] for key in arrays if key.startswith("output")]
+
+    @functools.cached_property
+    def source(self):
+        """The PyTorch model and its inputs."""
+        torch.manual_seed(0)
+        return (models.MODELS | published.MODELS)[self.name]()
+
+    def _export(self):
+        if self.name in models.MODELS:
+            models.export(self.name, self.dialects, self._folder)
+            return
+        model, inputs = self.source
+        arrays = {f"input{i}": x.numpy() for i, x in enumerate(inputs)}
+        output = model(*inputs).detach().numpy()
+        np.savez(self._folder / f"{self.name}.npz", **arrays, output0=output)
+        eqsat.from_torch(model, *inputs).save(self.path("linalg"))
 
     def path(self, dialect):
         return self._folder / f"{self.name}.{dialect}.mlir"
@@ -72,7 +105,10 @@ class Model:
         return eqsat.optimize(module, validate=False, **options).module
 
     def compiled(self, jobs):
-        """Each (text, flags) as the path of a binary. Compiling is slow, so they are kept."""
+        """Each (text, flags) as the path of a binary. Compiling is slow, so they are kept.
+
+        The file is empty where IREE refuses the text.
+        """
 
         def name(text, flags):
             facts = host_name(), version("iree-base-compiler"), iree.FLAGS, flags
@@ -83,13 +119,17 @@ class Model:
             text, flags = missing[path]
             source, draft = path.with_suffix(".mlir"), path.with_suffix(".draft")
             source.write_bytes(text)
-            iree.compile_file(source, draft, flags)
+            try:
+                iree.compile_file(source, draft, flags)
+            except eqsat.Error as error:
+                print(f"{self.name}: {error}", file=sys.stderr)
+                draft.write_bytes(b"")
             source.unlink()
             draft.replace(path)
 
         paths = [name(*job) for job in jobs]
         missing = {p: job for p, job in zip(paths, jobs, strict=True) if not p.exists()}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(compile_, missing))
         return paths
 
@@ -102,8 +142,8 @@ class Model:
         )
         return call
 
-    def on_iree(self, binary):
-        run = iree.BACKEND.load(binary, "main", 1)
+    def on_iree(self, binary, threads=1):
+        run = iree.BACKEND.load(binary, "main", threads)
         return self.checked(lambda: run(self.inputs))
 
     def on_numpy(self, module):
@@ -112,39 +152,62 @@ class Model:
             main = runpy.run_path(str(Path(folder, "model.py")))["main"]
         return self.checked(lambda: main(*self.inputs))
 
-    def _torch(self):
-        torch.manual_seed(0)
-        return models.MODELS[self.name]()
+    def on_torch(self, backend=None):
+        """Eagerly, or through a back end of `torch.compile` with frozen weights."""
+        model, inputs = self.source
+        if backend:
+            torch.compiler.reset()
+            model = torch.compile(model, backend=backend, options={"freezing": True})
+        with torch._inductor.config.patch(freezing=True):
+            return self.checked(torch.no_grad()(lambda: model(*inputs)))
 
-    def on_torch(self):
-        model, inputs = self._torch()
-        return self.checked(torch.no_grad()(lambda: model(*inputs)))
-
-    def on_onnx_runtime(self):
-        import onnxruntime
-
+    def onnx_file(self):
         path = self._folder / f"{self.name}.onnx"
         if not path.exists():
-            torch.onnx.export(*self._torch(), path, verbose=False)
+            model, inputs = self.source
+            torch.onnx.export(model.eval(), inputs, path, verbose=False)
+        return path
+
+    def on_onnx_runtime(self, threads=1):
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        session = onnxruntime.InferenceSession(path, options)
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        # Its idle threads would spin into the next program's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(self.onnx_file(), options)
         feed = {
             a.name: x for a, x in zip(session.get_inputs(), self.inputs, strict=True)
         }
         return self.checked(lambda: session.run(None, feed))
 
-    def iree_baselines(self):
-        """The three fastest of IREE's own pipelines on either export, by a first timing."""
-        texts = {dialect: self._for_iree(dialect) for dialect in models.DIALECTS}
-        keys = list(itertools.product(texts, IREE_PIPELINES))
+    def iree_binaries(self):
+        """What each of IREE's own pipelines makes of each export."""
+        texts = {dialect: self._for_iree(dialect) for dialect in self.dialects}
+        keys = [
+            (dialect, pipeline)
+            for dialect, pipeline in itertools.product(texts, IREE_PIPELINES)
+            if pipeline != "im2col"
+            or re.search(rb"(linalg|tosa)\.\w*conv", texts[dialect])
+        ]
         binaries = self.compiled([(texts[d], IREE_PIPELINES[p]) for d, p in keys])
-        calls = dict(zip(keys, map(self.on_iree, binaries), strict=True))
-        times = dict(zip(calls, in_turn(list(calls.values()), 0.5, 3), strict=True))
-        return {key: calls[key] for key in sorted(times, key=times.get)[:3]}
+        return {
+            key: path
+            for key, path in zip(keys, binaries, strict=True)
+            if path.stat().st_size
+        }
+
+    def iree_baselines(self, threads=1):
+        """The two fastest of those, by a first timing."""
+        calls = {k: self.on_iree(b, threads) for k, b in self.iree_binaries().items()}
+        times = dict(zip(calls, in_turn(list(calls.values()), 0.3, 2), strict=True))
+        best = sorted(times, key=times.get)[:2]
+        return {key: calls[key] for key in best if times[key] < 1.3 * times[best[0]]}
 
     def _for_iree(self, dialect):
         """IREE reads TOSA only in the generic form, and without f64."""
+        if self.name in published.MODELS:  # LLVM lacks some of torch-mlir's ops
+            return b"".join(eqsat.load(self.path(dialect))._document.written(True))
         text = self.path(dialect).read_bytes()
         narrow = ["--tosa-narrow-f64-to-f32=aggressive-rewrite=1", "--canonicalize"]
         needed = dialect == "tosa" and b"xf64>" in text

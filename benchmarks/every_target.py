@@ -67,7 +67,7 @@ def main():
     for name in args.names:
         model = Model(registered(name), args.models)
         for dialect in models.DIALECTS:
-            for target in TARGETS:
+            for target in (name for name, t in TARGETS.items() if not t.format):
                 check(model, dialect, target)
 
 

@@ -14,8 +14,7 @@ import published
 import torch
 from corpus import FOLDER, NAMES, require_close
 from huggingface_hub import hf_hub_download
-from page import write
-from speed import table
+from page import table, write
 
 import eqsat
 from eqsat.targets.profile import host_name
