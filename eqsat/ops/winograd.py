@@ -100,10 +100,15 @@ def _times(matrix: Array, x: Value) -> Value:
     )
 
 
+def _require_floats(x: Value) -> None:
+    require(x.element.is_float, "the transforms hold fractions, and take only floats")
+
+
 @op
 def winograd_filter(w: Value, tiles: Tiles) -> Type:
     """FHWC to (alpha H, alpha W, C, F)."""
     f, h, v, c = w.shape
+    _require_floats(w)
     require((h, v) == (tiles[0].r, tiles[1].r), "the filter does not fit the tile")
     return w.type.with_shape((tiles[0].alpha, tiles[1].alpha, c, f))
 
@@ -129,6 +134,7 @@ def _count(size: Dim, tile: Tile) -> Dim:
 def winograd_input(x: Value, tiles: Tiles) -> Type:
     """NHWC to (alpha H, alpha W, tiles H, tiles W, N, C)."""
     (n, h, w, c), (a, b) = x.shape, tiles
+    _require_floats(x)
     return x.type.with_shape((a.alpha, b.alpha, _count(h, a), _count(w, b), n, c))
 
 
@@ -159,6 +165,7 @@ def _(x: Value, tiles: Tiles) -> Value:
 def winograd_output(y: Value, bias: Value, tiles: Tiles) -> Type:
     """(alpha H, alpha W, tiles H, tiles W, N, F) to NHWF, plus a bias."""
     (ah, aw, th, tw, n, f), (a, b) = y.shape, tiles
+    _require_floats(y)
     require((ah, aw) == (a.alpha, b.alpha), "the operand does not fit the tile")
     shape = (n, th * a.m, tw * b.m, f)
     require(broadcast_shape([shape, bias.shape]) == shape, "the bias does not fit")

@@ -105,6 +105,12 @@ class Trial:
         if not isinstance(actual, list):
             return [f"{second} refuses the output: {actual}"]
         wrong = {second: actual, "eqsat": self.own[1]}
+        if "linalg.winograd" in self.texts[0] and not self.finite:
+            # A transform may skip its zeros, and so spread a NaN over less of a tile.
+            wrong[second] = [
+                np.where(np.isfinite(b), a, b)
+                for a, b in zip(actual, expected, strict=True)
+            ]
         if self.options["target"] == "numpy" and re.search(
             r"winograd.*\?", self.texts[1]
         ):

@@ -230,3 +230,15 @@ def test_a_wrong_dispatch_is_named_and_left_out(torch, monkeypatch):
     with pytest.warns(UserWarning, match="left out iree-dispatches"):
         fast = eqsat.compile(model, x, measure=False, rules="fold-scale")
     np.testing.assert_allclose(fast(x), model(x).detach(), atol=1e-5)
+
+
+def test_a_slice_from_a_dynamic_position(torch):
+    x = torch.randn(1, 7, 8)
+    model, fast = compiled(
+        torch,
+        lambda self, x: self.parts[0](x).softmax(1)[:, -1:],
+        [torch.nn.Linear(8, 8)],
+        [x],
+        dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
+    )
+    agree(model, fast, torch.randn(1, 12, 8))

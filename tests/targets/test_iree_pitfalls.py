@@ -6,6 +6,7 @@ from helpers import DTYPES, assert_close, convolved, on_iree, optimized, random
 
 import eqsat
 from eqsat import ops
+from eqsat.ir.types import F32
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import extent, iota
 from eqsat.targets.iree import backend
@@ -210,3 +211,42 @@ def test_functions_that_iree_lacks_or_gets_wrong(element, tolerance):
         np.testing.assert_allclose(
             found * 1.0, expected, tolerance, 1e-6, err_msg=op.name
         )
+
+
+@pytest.mark.parametrize("length", [3, None])
+def test_a_sum_of_what_folds_to_one_number(length):
+    b = eqsat.Builder()
+    x = b.input([2, length])
+    never = ew.and_(ops.greater(x, 0), 0)
+    text = for_iree(b, ops.reduce(ops.select(never, x, 0.5), ops.add, [1]))
+    assert on_iree(text, [random((2, 3))])[0].tolist() == [[1.5], [1.5]]
+
+
+def test_a_product_over_a_dynamic_length_that_is_scaled_by_its_row_sums():
+    b = eqsat.Builder()
+    x = b.input([3, 2, 17, None])
+    y, rows = b.input([6, x.shape[3], 8]), ops.reshape(x, (6, 17, x.shape[3]))
+    text = for_iree(b, ops.matmul(ops.softmax(rows, 2), y))
+    x, y = random((3, 2, 17, 5)), random((6, 5, 8))
+    powers = np.exp(x.reshape(6, 17, 5))
+    assert_close(on_iree(text, [x, y])[0], powers / powers.sum(2, keepdims=True) @ y)
+
+
+def test_a_softmax_of_long_rows_less_another_rows_maximum():
+    b = eqsat.Builder()
+    x = b.input([3, None, None])
+    y = b.input(x.shape)
+    scores = ops.add(y, ops.sub(x, ops.reduce(x, ops.maximum, [2])))
+    text = for_iree(b, ops.softmax(scores, 2))
+    x, y = random((3, 4, 5)), random((3, 4, 5)) ** 2
+    powers = np.exp(x + y)
+    assert_close(on_iree(text, [x, y])[0], powers / powers.sum(2, keepdims=True))
+
+
+def test_a_convolution_onto_a_small_constant():
+    b = eqsat.Builder()
+    x, w, bias = random((1, 4, 4, 4)), random((4, 2, 2, 4)), random((1, 2, 2, 4))
+    weights = (ops.constant(c, F32) for c in (w, bias))
+    conv = ops.conv(b.input(x.shape), *weights, ops.Window((2, 2)))
+    expected = np.einsum("nhawbc,fabc->nhwf", x.reshape(1, 2, 2, 2, 2, 4), w) + bias
+    assert_close(on_iree(for_iree(b, conv, numerics="exact"), [x])[0], expected)

@@ -9,8 +9,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from eqsat.formats.mlir.edits import Register
-from eqsat.formats.mlir.emitter import Emitter
 from eqsat.formats.mlir.linalg.form import (
     Form,
     Operand,
@@ -19,21 +17,17 @@ from eqsat.formats.mlir.linalg.form import (
     structured,
     uses_index,
 )
-from eqsat.formats.mlir.linalg.write_tensors import size, writes
-from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.graph import kept
 from eqsat.ir.sizes import Dim, is_static, product
 from eqsat.ir.types import I1, I64, INDEX, Element, Type
-from eqsat.ir.value import Value, op, postorder
+from eqsat.ir.value import Value, postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf
+from eqsat.targets.iree.fences import behind_fence, makers, unshaped
+from eqsat.targets.iree.reductions import may_reduce_constant, with_sound_reduction
 from eqsat.targets.iree.special import with_sound_functions
-
-_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
-#: How far up a chain of elementwise ops to look.
-_MOST_FUSED = 16
 
 
 def mend(term: Value) -> Value:
@@ -43,45 +37,6 @@ def mend(term: Value) -> Value:
     if any(x.element is INDEX for x in values) and any(x.rank for x in values):
         return _without_index_tensors(term)
     return _fenced(term)
-
-
-@op
-def fence(x: Value, to: Sequence[Dim]) -> Type:
-    """A reshape that IREE moves and fuses nothing across. It copies nothing."""
-    return x.type.with_shape(to)
-
-
-@writes(fence)
-def _write_fence(e: Emitter, v: Value) -> Register:
-    x, result = e.tensor(v.args[0]), MlirType.tensor(v.type)
-    vector = MlirType.tensor(Type((v.rank,), INDEX))
-    listed = ", ".join([str(size(e, n)) for n in v.shape])
-    shape = e.once(f"tensor.from_elements {listed} : {vector}", vector)
-    types = f"({x.type}, {vector}) -> {result}"
-    return e.emit(f"tensor.reshape {x}({shape}) : {types}", result)
-
-
-def _is_reshape(x: Value) -> bool:
-    return x.op in (mv.reshape, mv.assume) or (
-        x.op is kept and x.node.label in _RESHAPES
-    )
-
-
-def _unshaped(x: Value) -> Value:
-    """What x is a reshape of, or x."""
-    while _is_reshape(x):
-        x = x.args[0]
-    return x
-
-
-def _behind_fence(x: Value) -> Value:
-    inner = _unshaped(x)
-    if inner.is_constant or inner.op is fence or not x.rank:
-        return x
-    if inner.rank == x.rank:  # MLIR drops a reshape that changes nothing
-        inner = mv.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
-        inner = mv.reshape(x, (x.type.size,)) if inner is x else inner
-    return fence(inner, x.shape)
 
 
 def _loops(v: Value, position: int) -> list[int]:
@@ -107,28 +62,16 @@ def _is_product(v: Value) -> bool:
     return v.form.body[0].op is ew.add and len(left & right & out) < 2 and left != right
 
 
-def _makers(x: Value) -> list[Value]:
-    """The ops that IREE may fuse with x: elementwise ones, and the sums that they read."""
-    pending, found = [_unshaped(x)], list[Value]()
-    while pending and len(found) < _MOST_FUSED:
-        v = pending.pop(0)
-        if v.op is structured and v not in found:
-            found.append(v)
-            inputs = () if v.form.reductions else v.args[: v.form.inputs]
-            pending += map(_unshaped, inputs)
-    return found
-
-
 def _fenced(v: Value) -> Value:
     if v.op is mv.slice_ and v.rank > 2 and _follows_product(v.args[0]):
         # IREE moves it up into a batch of matmuls, whose operand it packs on the stack.
-        return v.op.build((_behind_fence(v.args[0]),), v.attrs)
-    if v.op is mv.insert and _unshaped(v.args[1]).op in (mv.pad, mv.insert, mv.concat):
+        return v.op.build((behind_fence(v.args[0]),), v.attrs)
+    if v.op is mv.insert and unshaped(v.args[1]).op in (mv.pad, mv.insert, mv.concat):
         # IREE would write both in one go, and cannot if the outer one leaves gaps.
-        return v.op.build((v.args[0], _behind_fence(v.args[1])), v.attrs)
+        return v.op.build((v.args[0], behind_fence(v.args[1])), v.attrs)
     if v.op is not structured or len(v.form.body) != 1:
         return v
-    v = _reading_scalars(v)
+    v = with_sound_reduction(_reading_scalars(v))
     v = _fencing(v, range(len(v.form.maps), len(v.args)), _gathers_from_slice)
     inputs = range(v.form.inputs)
     if not _projects(v):
@@ -141,17 +84,18 @@ def _fenced(v: Value) -> Value:
             _cannot_pack_others,
             _fills_stack,
             _reduces_product,
+            may_reduce_constant,
         )
     made = _fencing(v, inputs, _cannot_pack, _pads_batch_as_one)
     # IREE also packs the other operands of the elementwise ops that follow. And the
     # users of an op that stays whole do not see what it is.
-    return _behind_fence(made) if _pads_batch_as_one(v, 2) or v.origin is True else made
+    return behind_fence(made) if _pads_batch_as_one(v, 2) or v.origin is True else made
 
 
 def _fencing(v: Value, positions: range, *risks: Callable[[Value, int], bool]) -> Value:
     """v, with a fence before each of these operands that runs one of the risks."""
     operands = [
-        _behind_fence(x) if i in positions and any(risk(v, i) for risk in risks) else x
+        behind_fence(x) if i in positions and any(risk(v, i) for risk in risks) else x
         for i, x in enumerate(v.args)
     ]
     return v if tuple(operands) == v.args else structured(operands, v.form, v.type)
@@ -161,8 +105,8 @@ def _reading_scalars(v: Value) -> Value:
     """IREE cannot make a tensor of a scalar i1, such as a comparison of two sizes."""
     operands, maps = list(v.args), list(v.form.maps)
     for i, x in enumerate(v.args[: v.form.inputs]):
-        if x.rank and x.element is I1 and not _unshaped(x).rank:
-            operands[i], maps[i] = _unshaped(x), AffineMap(v.form.loops, ())
+        if x.rank and x.element is I1 and not unshaped(x).rank:
+            operands[i], maps[i] = unshaped(x), AffineMap(v.form.loops, ())
     if tuple(operands) == v.args:
         return v
     return structured(operands, v.form.generic._replace(maps=tuple(maps)), v.type)
@@ -170,12 +114,12 @@ def _reading_scalars(v: Value) -> Value:
 
 def _gathers_from_slice(v: Value, position: int) -> bool:
     """IREE gathers from the slice where it lies, and cannot if that has gaps."""
-    return _unshaped(v.args[position]).op is mv.slice_
+    return unshaped(v.args[position]).op is mv.slice_
 
 
 def _slides_over_transpose(v: Value, position: int) -> bool:
     """IREE folds the transpose into the convolution, which it then does not vectorize."""
-    made = _unshaped(v.args[position])
+    made = unshaped(v.args[position])
     if v.form.maps[position].projection is not None or not _projects(made):
         return False
     out = _loops(made, made.form.inputs)
@@ -222,7 +166,7 @@ def _stored_apart(x: Value, rows: int) -> bool:
 
     `rows` counts from the last axis.
     """
-    inner = _unshaped(x)
+    inner = unshaped(x)
     moves = _projects(inner) and inner.form.inputs == 1 and not inner.form.reductions
     if not (moves and inner.form.body[0] is argument(0, x.element)):
         return False
@@ -242,7 +186,7 @@ def _stored_apart(x: Value, rows: int) -> bool:
 
 
 def _splits_product(v: Value, position: int) -> bool:
-    x, made = v.args[position], _unshaped(v.args[position])
+    x, made = v.args[position], unshaped(v.args[position])
     if x is made or not _follows_product(made):
         return False
     axes = v.form.maps[position].projection
@@ -263,7 +207,7 @@ def _splits_product(v: Value, position: int) -> bool:
 
 def _follows_product(x: Value) -> bool:
     """Whether x is a matmul, or elementwise ops on one, which IREE fuses into it."""
-    return any(_is_product(v) and v.type.size == x.type.size for v in _makers(x))
+    return any(_is_product(v) and v.type.size == x.type.size for v in makers(x))
 
 
 # Packing that IREE fuses into the op before, and then cannot compile.
@@ -271,7 +215,7 @@ def _follows_product(x: Value) -> bool:
 
 def _cannot_pack(v: Value, position: int) -> bool:
     """Whether IREE would pack an operand as it is made, in a way that it then refuses."""
-    x, made = v.args[position], _unshaped(v.args[position])
+    x, made = v.args[position], unshaped(v.args[position])
     dynamic = not is_static(x.shape)
     before, after = ([n for n in y.shape if n != 1] for y in (made, x))
     if dynamic and (
@@ -280,19 +224,22 @@ def _cannot_pack(v: Value, position: int) -> bool:
         return True
     # After a softmax or a norm, it may pack whole rows as one vector. An op that stays
     # whole does not see what makes its operands.
-    reduced = any(m.form.reductions and not _is_product(m) for m in _makers(x))
+    reduced = any(m.form.reductions and not _is_product(m) for m in makers(x))
     return reduced or (v.origin is True and (dynamic or len(_loops(v, position)) < 2))
 
 
 def _cannot_pack_others(v: Value, position: int) -> bool:
     """IREE also packs what a matmul's result is combined with.
 
-    It refuses i1, and what is made from i1. It may crash on what another op makes in a dynamic size.
+    It refuses i1, and what is made from i1. Where any size of the matmul is dynamic, it
+    may crash on what another op makes.
     """
     others = (x for i, x in enumerate(v.args[: v.form.inputs]) if i != position)
+    factors = (x for m in makers(v.args[position]) if _is_product(m) for x in m.args)
+    dynamic = not all(is_static(x.shape) for x in (v, *factors))
     refused = (
-        any(y.element is I1 for y in (x, *(a for m in _makers(x) for a in m.args)))
-        or (not is_static(v.shape) and _unshaped(x).op is structured)
+        any(y.element is I1 for y in (x, *(a for m in makers(x) for a in m.args)))
+        or (dynamic and unshaped(x).op is structured)
         for x in others
         if x.rank
     )
@@ -307,8 +254,9 @@ def _reduces_product(v: Value, position: int) -> bool:
 # Long rows on the stack.
 #
 # IREE fuses the passes of a softmax or a norm with the op before them. If that op gathers
-# or reads its position, as a causal mask does, IREE keeps 16 rows of its result on the
-# stack. It refuses rows that are too long for that, or of a dynamic length.
+# or reads its position, as a causal mask does, or is the end of another softmax, IREE
+# keeps 16 rows of its result on the stack. It refuses rows that are too long for that,
+# or of a dynamic length.
 
 _LONGEST_ROW = 1024
 
@@ -320,7 +268,11 @@ def _fills_stack(v: Value, position: int) -> bool:
     )
     if isinstance(row, int) and row <= _LONGEST_ROW:
         return False
-    forms = (m.form for m in _makers(x) if not m.form.reductions)
+    earlier = sum(bool(m.form.reductions) and not _is_product(m) for m in makers(x))
+    unseen = unshaped(x).op in (leaf, kept)  # an op that stays whole may make it
+    if unseen or earlier > (v.form.body[0].op is ew.add):
+        return True
+    forms = (m.form for m in makers(x) if not m.form.reductions)
     return any(uses_index(form.body) or _gathers(form) for form in forms)
 
 

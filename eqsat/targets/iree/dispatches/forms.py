@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 
+from eqsat.errors import Declined
 from eqsat.ir.affine import inverse
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Shape, is_static, product, static
@@ -83,7 +85,7 @@ def _without_bias(v: Value) -> Value:
 def _cropped(v: Value) -> Value:
     [x] = v.args
     whole, *bias = x.args if x.op is ew.add else [x]
-    corner = not any(v.starts) and not v.steps and v.shape[::3] == x.shape[::3]
+    corner = set(v.starts) == {0} and not v.steps and v.shape[::3] == x.shape[::3]
     if not (whole.op is cropped_output and corner and whole.shape == x.shape):
         return v
     part = cropped_output(whole.args[0], whole.tiles, v.shape)
@@ -129,7 +131,10 @@ def _formed(roots: Sequence[Value], new: dict[Value, Value]) -> dict[Value, Valu
             and not any(getattr(v, "zero_points", ()))
             and getattr(v, "axes", True)
         )
-        new[term] = _FORMS[v.op](v) if v.op in _FORMS and plain else v
+        new[term] = v
+        if v.op in _FORMS and plain:
+            with contextlib.suppress(Declined):
+                new[term] = _FORMS[v.op](v)
     return new
 
 
