@@ -84,7 +84,11 @@ def test_a_bad_profile_is_an_error(tmp_path, text):
 
 
 def test_a_cpu_without_a_profile_gets_the_one_for_its_vectors(monkeypatch):
-    for family, name in [("intel-6.60-avx2", "avx2"), ("amd-99-avx512", "cautious")]:
+    for family, name in [
+        ("intel-6.60-avx2", "avx2"),
+        ("amd-99-avx512", "avx512"),
+        ("aarch64", "cautious"),
+    ]:
         monkeypatch.setattr(profile, "host_family", lambda family=family: family)
         assert profile.rates_for("iree") == profile.rates_for("iree", name)
     assert profile.rates_for("iree", "avx2") != profile.rates_for("iree", "cautious")
