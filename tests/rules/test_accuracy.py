@@ -63,7 +63,7 @@ def test_f16_matmuls_are_not_regrouped_into_an_overflow(fixed):
         return ops.matmul(ops.matmul(x, a), b)
 
     inputs = [x] if fixed else [x, y, z]
-    found = run(optimized(built(chain, *inputs)), *inputs)
+    found = run(optimized(built(chain, *inputs, dialect="tosa")), *inputs)
     assert_close(found, x.astype("d") @ y @ z, 5e-3)
 
 
