@@ -373,8 +373,9 @@ class Extraction:
         if needed:
             extra = {classes[s]: guards.price(t, self.costs) for t, s in needed.items()}
             cost = list(self._hopeful.cost)
-            for enode in summed:
-                cost[enode] += extra.get(eclasses[enode], 0)
+            for enode, eclass in enumerate(eclasses):
+                if enode in summed or eclass not in loaded:
+                    cost[enode] += extra.get(eclass, 0)
             self._solve(replace(self._hopeful, cost=cost))
             graph, classes, needed = attempt()
         #: The seconds of the guard on each e-class that has one.

@@ -172,3 +172,18 @@ def test_no_other_rule_needs_a_guard(rule):
         )
         for left, right in zip(*(side.run(*inputs) for side in sides), strict=True):
             assert np.isnan(right[np.isnan(left)]).all()
+
+
+def test_a_guard_that_any_form_of_a_new_value_would_need_is_priced():
+    b = eqsat.Builder()
+    image, w = b.input([3, 8, 4, 5]), b.constant(random((8, 3, 3, 8)))
+    bias, same = b.constant(random((1, 1, 1, 8))), ops.Window(padding=((1, 1), (1, 1)))
+
+    def planar(kind, x, w):
+        found = kind(ops.transpose(x, (0, 2, 3, 1)), w, bias, same)
+        return ops.transpose(found, (0, 3, 1, 2))
+
+    x = planar(ops.conv, image, w)
+    y = planar(ops.depthwise_conv, x, b.constant(random((3, 3, 8))))
+    result = eqsat.optimize(b.build(ops.tanh(y + x), dialect="tosa"))
+    assert result.cost_after <= result.cost_before
