@@ -12,7 +12,7 @@ from typing import Any
 from torch_mlir import ir
 
 from eqsat.errors import Error
-from eqsat.formats.mlir import blobs, booleans, syntax
+from eqsat.formats.mlir import blobs, booleans, stablehlo, syntax
 
 _BYTECODE = b"ML\xefR"
 
@@ -87,6 +87,9 @@ def _in_any_version(text: bytes, name: str) -> tuple[Any, bytes]:
     """The module, and the text that this MLIR could read it from."""
     refusals = []
     translations: list[Callable[[], bytes | None]] = [
+        lambda: (
+            stablehlo.as_linalg(text, name) if stablehlo.is_stablehlo(text) else None
+        ),
         lambda: text,
         lambda: _through_iree(text, name),
         lambda: syntax.with_standard_functions(text),
