@@ -13,7 +13,7 @@ from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Op, Value
 from eqsat.ops.arithmetic import add, mul
 from eqsat.ops.constants import constant, is_finite, scalar
-from eqsat.ops.movement import along, pad_or_crop
+from eqsat.ops.movement import along, canonical, pad_or_crop
 from eqsat.ops.products import Window, conv, depthwise_conv, filter_size, roomy
 from eqsat.ops.sampling import Source
 
@@ -48,6 +48,10 @@ def _summed(wide: Value, narrow: Value) -> Value:
     require(
         roomy(x.element) is x.element or (is_finite(both) and is_finite(biases)),
         "a constant would overflow",
+    )
+    # The result would be the first itself, and so get no guard for the NaN of `inf * 0`.
+    require(
+        canonical(both) is not canonical(w), "the second adds nothing to the filter"
     )
     return wide.op(x, both, biases, wide.window)
 

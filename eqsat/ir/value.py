@@ -156,10 +156,13 @@ def unwrapped(item: Any) -> Any:
     return item[0] if type(item) is Lone else item
 
 
-def _holds_variable(attr: Any) -> bool:
-    return isinstance(attr, tuple) and any(
-        isinstance(part, Variable) or _holds_variable(part) for part in attr
-    )
+def _holds(kind: type, attr: Any) -> bool:
+    """Whether a part of a tuple, at any depth, is of this type."""
+    if not isinstance(attr, tuple):
+        return False
+    kinds = set(map(type, attr))
+    nested = any(issubclass(each, tuple) for each in kinds)
+    return kind in kinds or (nested and any(_holds(kind, part) for part in attr))
 
 
 @dataclass(frozen=True)
@@ -329,7 +332,7 @@ class Op(Generic[P]):
     def _pattern(self, operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Pattern:
         """It refuses what would be a pattern that never matches."""
         for name, attr in zip(self.attr_names, attrs, strict=True):
-            if _holds_variable(attr):
+            if _holds(Variable, attr):
                 raise Error(
                     f"{self.name}: a variable cannot stand for a part of `{name}`; write"
                     " one for all of it, and look at its parts in the function"
@@ -387,18 +390,18 @@ class Op(Generic[P]):
             value = Value()
             value.op, value.args, value.attrs, value.type = self, args, attrs, type_
             value.known = None
-            value.is_constant = self._folds(args, type_)
+            value.is_constant = self._folds(args, attrs, type_)
             value.serial = 0
             # Only now may another thread see it.
             value = _terms.setdefault(key, value)
         value.serial = next(_serials)
         return value
 
-    def _folds(self, args: tuple[Value, ...], type_: Type) -> bool:
+    def _folds(self, args: tuple[Value, ...], attrs: Any, type_: Type) -> bool:
         for arg in args:
             if not arg.is_constant:
                 return False
-        if not (self.foldable and is_static(type_.shape)):
+        if not (self.foldable and is_static(type_.shape)) or _holds(Size, attrs):
             return False
         largest = max([type_.size, *(a.type.size for a in args)])
         return largest <= MAX_FOLDED or Trait.REPEATS in self.traits

@@ -29,6 +29,8 @@ from eqsat.pipeline.settings import Settings
 
 # The seconds of an op that the target forbids. It stays only if nothing can replace it.
 _FORBIDDEN = 10.0
+# Extraction runs again at most so often, to weigh the guards that its choice needs.
+_MOST_ROUNDS = 6
 _log = logging.getLogger(__name__)
 
 
@@ -370,14 +372,21 @@ class Extraction:
             )
 
         graph, classes, needed = attempt()
-        if needed:
-            extra = {classes[s]: guards.price(t, self.costs) for t, s in needed.items()}
-            cost = list(self._hopeful.cost)
+        cost, priced, rounds = list(self._hopeful.cost), set[int](), 0
+        # To avoid one guard, extraction may choose a form that needs another.
+        while extra := {
+            classes[source]: guards.price(term, self.costs)
+            for term, source in needed.items()
+            if classes[source] not in priced
+        }:
+            priced.update(extra)
             for enode, eclass in enumerate(eclasses):
                 if enode in summed or eclass not in loaded:
                     cost[enode] += extra.get(eclass, 0)
-            self._solve(replace(self._hopeful, cost=cost))
+            self._solve(replace(self._hopeful, cost=cost[:]))
             graph, classes, needed = attempt()
+            if (rounds := rounds + 1) == _MOST_ROUNDS:
+                break
         #: The seconds of the guard on each e-class that has one.
         self.guards = {classes[t]: guards.price(t, self.costs) for t in needed}
         return graph.rebuilt(needed.keys(), nan_unless_finite)

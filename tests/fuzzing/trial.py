@@ -97,6 +97,8 @@ class Trial:
         # both oracles blend an infinity with itself, at weight 0, along an axis of size 1.
         spread = first == LLVM and "transpose_conv2d" in self.texts[0]
         spread |= "BILINEAR" in self.texts[0]
+        # Where a window is all NaN and NaN is ignored, upstream gives -inf.
+        spread |= first == LLVM and bool(re.search("max_pool.*IGNORE", self.texts[0]))
         if self.differs(expected, self.own[0], spread):
             return [f"eqsat evaluates the input differently from {first}"]
         expected = self.own[0] if spread and not self.finite else expected

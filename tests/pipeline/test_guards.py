@@ -187,3 +187,12 @@ def test_a_guard_that_any_form_of_a_new_value_would_need_is_priced():
     y = planar(ops.depthwise_conv, x, b.constant(random((3, 3, 8))))
     result = eqsat.optimize(b.build(ops.tanh(y + x), dialect="tosa"))
     assert result.cost_after <= result.cost_before
+
+
+@pytest.mark.parametrize("scale", [0, 1e-20])
+def test_a_branch_that_adds_nothing_to_the_filter_keeps_its_nan(scale):
+    b = eqsat.Builder()
+    x, w = b.input([1, 1, 1, 1]), b.constant(np.full((1, 1, 1, 1), -2))
+    y = ops.conv(x, w, b.constant(np.ones((1, 1, 1, 1))), ops.Window())
+    text = optimized(b.build(ops.maximum(y + (x * scale + -0.0), 0)))
+    assert np.isnan(run(text, np.full((1, 1, 1, 1), np.inf, "f"))).all()

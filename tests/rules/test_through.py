@@ -317,3 +317,13 @@ def test_tokens_become_an_image_and_back_without_a_transpose():
     wanted = softmax(x.transpose(0, 2, 1).reshape(2, 5, 3, 4))
     assert_close(found, wanted.reshape(2, 5, 12).transpose(0, 2, 1))
     assert "transpose" not in str(result.module)
+
+
+def test_a_slice_of_a_constant_from_a_dynamic_position_is_not_folded():
+    b = eqsat.Builder()
+    x, table = b.input([None, 4]), np.arange(36, dtype="f").reshape(9, 4)
+    rows = ops.slice_(b.constant(table), [0, 0], x.shape)
+    last = ops.slice_(ops.tanh(x + rows), [x.shape[0] - 1, 0], [1, 4])
+    given = np.full((3, 4), -9, "f")
+    [found] = eqsat.optimize(b.build(last), validate=False).module.run(given)
+    assert np.allclose(found, np.tanh(given[2:] + table[2]))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,8 +97,15 @@ class Stored:
                     end += weights.write(bytes(-end % _ALIGNMENT))
                     _locate(tensor, location=beside.name, offset=end, length=len(blob))
                     end += weights.write(blob)
+                    _release(blob)
             file.write(model.SerializeToString())
             file.flush()  # a full disk shows before either file is replaced
+
+
+def _release(blob: memoryview) -> None:
+    """Let go of the pages of a mapped file, which a runtime is about to load again."""
+    if isinstance(blob.obj, mmap.mmap) and sys.platform != "win32":
+        blob.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def _varint(number: int) -> Iterator[int]:
