@@ -6,6 +6,8 @@ import functools
 import re
 from typing import Any
 
+import numpy as np
+
 from eqsat import files, formats
 from eqsat.errors import Error
 from eqsat.formats import Document
@@ -23,13 +25,31 @@ class Module:
     @functools.cached_property
     @exclusive()
     def _program(self) -> lowering.Program:
-        return lowering.Program(self._document.root)
+        return lowering.Program(self._in_format(formats.USUAL)._document.root)
 
     def _in_format(self, format_: str) -> Module:
         """The module in the format that a target takes; "" for any."""
         if format_ in ("", self._document.format):
             return self
-        return Module(self._document.converted(format_))
+        converted = Module(self._document.converted(format_))
+        if converted._document.is_imported and self._differs_from(converted):
+            raise Error(
+                f"{self._document.name}: torch-mlir's importer changes its results;"
+                " the target onnxruntime takes any model"
+            )
+        return converted
+
+    def _differs_from(self, other: Module) -> bool:
+        """Whether one run shows more than rounding. False if either cannot be run."""
+        runtime = self._document.runtime
+        assert runtime
+        try:
+            with runtime.opened() as run:
+                inputs, expected = next(runtime.generated(run))
+            found = other.run(*inputs)
+        except Error:
+            return False
+        return not all(map(_is_near, found, expected))
 
     def _name_of(self, function: str | None) -> str:
         return (self._document.runtime or self._program).name_of(function)
@@ -71,6 +91,14 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<eqsat.Module {self._document.name!r}>"
+
+
+def _is_near(found: Array, expected: Array) -> bool:
+    a, b = (np.nan_to_num(np.asarray(x, float)) for x in (found, expected))
+    # A last bit may move a rounded value by 1, or decide a comparison.
+    limit = np.abs(b).max(initial=0) * (1e-3 if expected.itemsize > 2 else 5e-2)
+    share = 0 if expected.dtype.kind == "f" else 0.01
+    return a.shape == b.shape and bool(np.sum(abs(a - b) > limit) <= share * a.size)
 
 
 def check_name(path: files.PathLike, format_: str) -> None:

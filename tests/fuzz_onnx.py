@@ -264,8 +264,9 @@ def check(seed):
     try:
         result = eqsat.optimize(module, validate=False, node_limit=5000, **options)
     except eqsat.Error as error:
-        # A forced form may have no spelling, and an op none in Linalg.
-        if re.search("cannot write the result: onnx has no|in Linalg;", str(error)):
+        # A forced form may have no spelling, and an op none in Linalg that is right.
+        refusals = "cannot write the result: onnx has no|in Linalg;|importer changes"
+        if re.search(refusals, str(error)):
             return False
         raise
     assert not [n for n in result.notes if "dropped" in n or "left as" in n], (

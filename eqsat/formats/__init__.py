@@ -65,6 +65,7 @@ class Document(Protocol):
     name: str  #: stands for the file in messages
     format: str  #: the name of its folder
     is_binary: bool = False  #: whether its files are never text
+    is_imported: bool = False  #: whether another tool converted it, perhaps wrongly
 
     @property
     def root(self) -> Any:

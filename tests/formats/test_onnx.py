@@ -290,3 +290,9 @@ def test_an_op_that_linalg_lacks_is_named():
     model = model_of("g (float[2] x) => (float[2] y) { y = own.Mine (x) }")
     with pytest.raises(eqsat.Error, match="Mine in Linalg"):
         eqsat.optimize(module_of(model), target="linalg")
+
+
+@pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667])
+def test_models_that_the_fuzzer_drew(seed):
+    """With an `Identity` that stays, a size that ONNX infers wrongly, or a wrong import."""
+    fuzz_onnx.check(seed)

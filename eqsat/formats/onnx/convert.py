@@ -40,7 +40,7 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
         with contextlib.suppress(Unwritable, Unsupported, Declined):
             return mlir.function_of(graph.inputs, graph.results, LINALG, MAIN, name)
     try:
-        return mlir.parse(_imported(stored), name)
+        imported = mlir.parse(_imported(stored), name)
     except Exception as error:  # the importer raises many kinds
         found = re.search(r"\"onnx\.(\w+)\"", str(error))
         labels = (n.label for n in graph.nodes if not unknown.isdisjoint(n.results))
@@ -49,6 +49,15 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
             f"{name}: neither eqsat nor torch-mlir can state {what} in Linalg;"
             " the target onnxruntime takes any model"
         ) from error
+    imported.is_imported = True
+    return imported
+
+
+def _is_misread(node: onnx.NodeProto) -> bool:
+    """ONNX's inference gives such a transposed convolution another size than it has."""
+    given = {a.name: a for a in node.attribute}
+    same = "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME")
+    return same and "output_padding" in given and any(given["output_padding"].ints)
 
 
 def _imported(stored: Stored) -> bytes:
@@ -59,6 +68,8 @@ def _imported(stored: Stored) -> bytes:
     if stored.size > MAX_BYTES:
         raise Unsupported("it is too large")
     model = onnx.ModelProto.FromString(b"".join(stored.whole()))
+    if any(map(_is_misread, model.graph.node)):
+        raise Unsupported('the importer gets this "onnx.ConvTranspose" wrong')
     model.graph.name = MAIN
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     context = ir.Context()

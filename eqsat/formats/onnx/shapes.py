@@ -10,13 +10,19 @@ import contextlib
 import itertools
 
 import onnx
-from onnx import ModelProto, TypeProto
+from onnx import ModelProto, NodeProto, TypeProto
 
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.checks import schema_of
 from eqsat.formats.onnx.lift import ELEMENTS
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Type
+
+
+def _is_misjudged(node: NodeProto) -> bool:
+    """With `SAME` padding, inference gives it another size than the runtime may."""
+    pads = (a.s for a in node.attribute if a.name == "auto_pad")
+    return node.op_type == "ConvTranspose" and next(pads, b"").startswith(b"SAME")
 
 
 def _inferred(model: ModelProto) -> dict[str, TypeProto]:
@@ -41,6 +47,8 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
         for value in (*inner, *body.value_info, *body.output):
             if value.name not in unknown and value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
+    for node in filter(_is_misjudged, protos.all_nodes(model)):
+        node.input[0] = "a value of no known shape"
     del graph.output[:]
     graph.value_info.extend(declared)
     with contextlib.suppress(Exception):  # of many kinds, for what it cannot follow

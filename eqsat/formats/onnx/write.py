@@ -42,7 +42,8 @@ class Writer(Emitter):
         self._names: dict[Value, str] = {x: name for name, x in graph.tag.items()}
         for node in self._staying:
             for name, term in zip(node.tag.output, node.results, strict=True):
-                if term:
+                # An `Identity` gives its operand's term, which must be there before it.
+                if term and term not in node.operands:
                     self._names.setdefault(term, name)
         #: The term that now stands for each result of an open node.
         self._terms: dict[str, Value | None] = {
