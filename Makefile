@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx benchmarks docs proofs
+.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx mutants benchmarks docs proofs
 
 demo: .venv/iree
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ fuzz-iree: .venv/test .venv/iree
 fuzz-onnx: .venv/onnx
 	$(BIN)/python tests/onnx_nodes.py
 	$(BIN)/python tests/fuzz_onnx.py 2000
+
+mutants: .venv/eqsat
+	$(BIN)/python tests/mutate_rules.py 200
 
 benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/compiled.py --write

@@ -17,8 +17,8 @@ from eqsat.ir.types import Element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.arithmetic import add, cast, div, elementwise, mul, negate, power, sub
-from eqsat.ops.constants import array_of, is_finite, magnitude, scalar, splat_of
-from eqsat.ops.movement import unbroadcast
+from eqsat.ops.constants import is_finite, magnitude, scalar, splat_of
+from eqsat.ops.movement import unrepeated
 from eqsat.ops.products import roomy
 
 f, x, y, a, b, wide, to = variables("f x y a b wide to")
@@ -40,7 +40,7 @@ def require_normal(c: Value) -> None:
     """Decline unless a float constant is far from overflow and underflow, or is 0."""
     if c.element.is_float:
         require(is_finite(c), "a constant would not be finite")
-        sizes = abs(array_of(unbroadcast(c)))
+        sizes = abs(unrepeated(c))
         tiny = c.element.limits.smallest_normal
         require(not np.any((sizes < tiny) & (sizes > 0)), "a constant would underflow")
 
@@ -67,9 +67,9 @@ def require_small(shift: Value) -> None:
 def _unwrapped(combine: Op[...], a: Value, b: Value) -> Value:
     """Integers combined. TOSA does not let them wrap round."""
     total = combine(a, b)
-    given = (array_of(unbroadcast(c)).astype(object) for c in (a, b))
+    given = (unrepeated(c).astype(object) for c in (a, b))
     exact = {add: operator.add, sub: operator.sub, mul: operator.mul}[combine](*given)
-    require(np.all(exact == array_of(unbroadcast(total))), "a constant would overflow")
+    require(np.all(exact == unrepeated(total)), "a constant would overflow")
     return total
 
 
@@ -183,9 +183,7 @@ def summed(a: Value, b: Value, noise: float = 0) -> Value:
         magnitude(a) <= 64 * max(magnitude(total), 1), "the constants nearly cancel"
     )
     # Where a cancels the data, b is all that is left.
-    first, second, both = (
-        array_of(unbroadcast(c)).astype(float) for c in (a, b, total)
-    )
+    first, second, both = (unrepeated(c).astype(float) for c in (a, b, total))
     allowed = max(Numerics().limit(a.element) / 2 * magnitude(b), noise)
     lost = abs(both - first - second).max(initial=0)
     require(lost <= allowed, "the second constant would be lost in the first")
@@ -199,7 +197,7 @@ def multiplied(a: Value, b: Value) -> Value:
         return _unwrapped(mul, a, b)
     total = mul(a, b)
     require_normal(total)
-    zeros = [array_of(unbroadcast(c)) == 0 for c in (total, a, b)]
+    zeros = [unrepeated(c) == 0 for c in (total, a, b)]
     lost = np.any(zeros[0] & ~zeros[1] & ~zeros[2])
     require(not lost, "a constant would underflow")
     return total

@@ -123,7 +123,7 @@ def share_operand(
     x: Value, w: Value, indices: Sequence[int], widen: Element | None
 ) -> Value:
     """Batches that have one right operand, as heads that share keys, are more rows."""
-    require(x.rank == 3, "it has no batch")
+    require(x.rank == 3 and w.shape[0] != 0, "it has no batch")
     shared = int(w.shape[0])
     group = len(indices) // shared
     in_turn = group and list(indices) == [i // group for i in range(shared * group)]

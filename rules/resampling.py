@@ -239,6 +239,7 @@ def conv_before_concat(
 
 
 def _factor(positions: Positions, size: Dim) -> int:
+    require(0 not in (len(positions), size), "it is empty")
     factor = len(positions) // int(size)
     repeats = np.array_equal(positions, np.arange(int(size)).repeat(factor))
     require(repeats, "it does not repeat each pixel a whole number of times")

@@ -36,6 +36,7 @@ def transpose_conv_to_conv(
     """It is a convolution with the reversed filter; with a stride, one for each phase."""
     (f, kh, kw, c), (sh, sw) = static(w.shape), window.strides
     (top, bottom), (left, right) = window.padding
+    require(0 not in (*x.shape[1:3], kh, kw), "the image or the filter is empty")
     if (sh, sw) == (1, 1):
         sides = (top + kh - 1, bottom + kh - 1), (left + kw - 1, right + kw - 1)
         if min(*sides[0], *sides[1]) >= 0:

@@ -141,6 +141,7 @@ def main():
         r.name
         for r in rules.built_in()
         if not (r.approximate or counts[f"rule {r.name}"])
+        and rules.owners()[r] in (None, *TARGETS)
     ]
     # A run for one back end or a few kinds cannot reach every rule.
     if silent := not (iree or given.only) and silent:

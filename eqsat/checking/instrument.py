@@ -44,6 +44,17 @@ class Hooks:
     def branch(self, site: Site, condition: Any) -> Any:
         return condition
 
+    def item(self, container: Any, key: Any) -> Any:
+        return container[key]
+
+    def items(self, iterable: Any) -> Any:
+        """What a list or a set comprehension runs over. `listed` gets what it makes."""
+        return iterable
+
+    def listed(self, made: list[Any], is_plain: bool, is_set: bool) -> Any:
+        """A comprehension `is_plain` if it makes one item of each that it gets."""
+        return set(made) if is_set else made
+
     def text(self, *parts: Any) -> Any:
         """An f-string, from its literal parts and (value, conversion, format) triples."""
         return "".join(p if isinstance(p, str) else _formatted(*p) for p in parts)
@@ -103,6 +114,23 @@ class _Hooked(ast.NodeTransformer):
             )
         ]
         return ast.BoolOp(ast.And(), steps) if steps[1:] else steps[0]
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        slices = any(isinstance(part, ast.Slice) for part in ast.walk(node.slice))
+        self.generic_visit(node)
+        if slices or not isinstance(node.ctx, ast.Load):
+            return node
+        return _hook("item", node.value, node.slice)
+
+    def _comprehension(self, node: ast.ListComp | ast.SetComp) -> ast.expr:
+        self.generic_visit(node)
+        first, *rest = node.generators
+        first.iter = _hook("items", first.iter)
+        made = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
+        is_set = isinstance(node, ast.SetComp)
+        return _hook("listed", made, not (rest or first.ifs), is_set)
+
+    visit_ListComp = visit_SetComp = _comprehension
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         *first, last = node.values

@@ -15,6 +15,7 @@ from eqsat.ir.data import compact
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Trait, Value, expand, postorder
 from eqsat.ops.constants import array_of
+from eqsat.ops.reductions import reduce
 from eqsat.ops.sampling import ordinary
 from eqsat.validation import families
 from eqsat.validation.compare import error_between
@@ -44,7 +45,14 @@ def rounding(rule: Rule, case: Case) -> float | None:
     terms = postorder([*case.left, *case.right])
     element = narrowest(t.element for t in terms)
     if element and rule.error is not None:
-        return (4 * rule.error + 16) * element.epsilon + rule.approximate
+        # NumPy adds the rows of a matrix one by one, and each may round the same way.
+        rows = (
+            math.prod(case.shape_of(t.args[0])[i] for i in t.axes)
+            for t in terms
+            if t.op is reduce
+        )
+        epsilons = 4 * rule.error + 16 + max(rows, default=0) // 8
+        return epsilons * element.epsilon + rule.approximate
     # The order of a sum is free, and NumPy takes it from the memory layout.
     defined = [expand(t) for t in terms if not (t.op.expression or t.is_constant)]
     sums = any(

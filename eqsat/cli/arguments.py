@@ -252,9 +252,8 @@ def _rules(commands: Any) -> None:
     add.repeated("--on IN", "also test each rule where it matches in this model")
     add(
         "--time-limit SECONDS",
-        "of CPU time, for each rule; by default, %(default)s",
+        "of CPU time, for each rule; by default 60, and 300 for a built-in one",
         type=float,
-        default=60,
     )
     add("--seed N", "for other examples", type=int, default=0)
     add("-o --output DIR", "where counterexamples go", default=".")

@@ -19,6 +19,8 @@ from eqsat.ir.value import Value
 from eqsat.pipeline.settings import amount
 
 _log = logging.getLogger(__name__)
+#: The default limits. Some built-in rules have many forms, each with many paths.
+_SECONDS, _BUILT_IN_SECONDS = 60, 300
 
 
 def _failed(name: str, wrong: Judgement, folder: Path) -> Iterator[str]:
@@ -72,7 +74,7 @@ def _judged(
 
 
 def check(args: Namespace) -> int:
-    seconds = amount("the time limit", args.time_limit) or 0
+    limit = amount("the time limit", args.time_limit)
     rules, failed = catalogue.select(args.names or catalogue.installed()), 0
     terms = [t for path in args.on for t in models.terms_of(options.module_at(path))]
     names = list(dict.fromkeys(rule.name for rule in rules))
@@ -80,8 +82,10 @@ def check(args: Namespace) -> int:
         _log.info("checking %s", name)
         forms = [rule for rule in rules if rule.name == name]
         both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
-        start = time.thread_time()
+        start, seconds = time.thread_time(), _SECONDS if limit is None else limit
         verdicts, wrong = _judged(both_ways, terms, start + seconds * 2 / 3, args)
+        if limit is None and all(map(catalogue.is_built_in, forms)):
+            seconds = _BUILT_IN_SECONDS
         if wrong:
             failed += 1
             say("\n  ".join(_failed(name, wrong, Path(args.output))))

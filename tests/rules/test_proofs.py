@@ -1,11 +1,13 @@
 """The prover alone, with no test before it: it proves true rules, and no false one."""
 
+import types
 from pathlib import Path
 
 import pytest
 
 from eqsat import ops, require, rule, rules, variables
 from eqsat.checking.proving import prove
+from eqsat.ops.movement import pad_or_crop
 
 x, y, w, c, bias, window, zeros, low, high, axis = variables(
     "x y w c bias window zeros low high axis"
@@ -21,11 +23,30 @@ x, y, w, c, bias, window, zeros, low, high, axis = variables(
         ),
         ("times-zero", "bit for bit"),
         ("matmul-of-transposes", "in the reals"),
+        ("transpose-conv-to-matmul", "in the reals"),
+        ("dilation-to-batch", "in the reals"),
+        ("fold-upsampling", "in the reals"),
+        ("with-itself", "bit for bit"),
     ],
 )
 def test_built_in_rules_are_proved(name, words):
     proof = prove(rules.select(name))
     assert proof.holds and proof.text.startswith(words)
+
+
+@pytest.mark.parametrize("sides", [(-2, 3), (-9, 9), (4, -6), (1, 1), (-1, -4)])
+def test_the_model_of_pad_or_crop_is_what_its_source_does(sides):
+    source = types.FunctionType(pad_or_crop.__code__, pad_or_crop.__globals__)
+
+    @rule(ops.absolute(x), error=0)
+    def plus_their_difference(x):
+        require(x.rank == 1 and x.element.name == "f32", "it is no vector of f32")
+        require(x.shape[0] >= 5, "it is short")
+        a, b = (f(x, 7, sides[:1], sides[1:]) for f in (source, pad_or_crop))
+        anywhere = pad_or_crop(a - b, 0, [0], [-sum(sides)])
+        return ops.absolute(x) + anywhere
+
+    assert prove([plus_their_difference]).holds
 
 
 @pytest.mark.parametrize("most", [100, 101])
@@ -61,6 +82,18 @@ def _swapped_padding(x, w, bias, window, zeros):
     return ops.conv(x, w, bias, window._replace(padding=(rows[::-1], columns)), zeros)
 
 
+def _without_the_odd_column(x, y):
+    require(x.rank == 2, "it has a batch")
+    k = x.shape[1] // 2 * 2
+    left = ops.slice_(x, [0, 0], [x.shape[0], k])
+    return left @ ops.slice_(y, [0, 0], [k, y.shape[1]])
+
+
+def _not_reversed(x, w, bias, window):
+    require(window == ops.Window() and w.shape[1:3] == (2, 2), "it is another layer")
+    return ops.conv(x, w, bias, ops.Window(padding=((1, 1), (1, 1))))
+
+
 FALSE = {
     "a dynamic size": rule(ops.reverse(x, axis))(_unless_dynamic),
     "a size in a set": rule(ops.reverse(x, axis))(_in_a_set),
@@ -80,6 +113,21 @@ FALSE = {
     ),
     "a commuted product": rule(x @ y, error=4)(
         lambda x, y: require(x.shape == y.shape, "not square") or y @ x
+    ),
+    "a lost part of a sum": rule(x @ y, error=4)(_without_the_odd_column),
+    "a filter that is not reversed": rule(
+        ops.conv_transpose(x, w, bias, window), error=2
+    )(_not_reversed),
+    "a widened integer that has wrapped": rule(x @ y)(
+        lambda x, y: (
+            ops.cast(ops.cast(x @ y, ops.element("i8")), x.element)
+            if x.element.is_integer
+            else None
+        )
+    ),
+    "another op": rule(ops.elementwise(axis, x, y))(lambda axis, x, y: axis(y, x)),
+    "a position in a table": rule(ops.take(x, axis, low))(
+        lambda x, axis, low: ops.take(x, axis, [i // 2 for i in low])
     ),
     "a reshape for a transpose": rule(ops.transpose(x, (1, 0)))(
         lambda x: ops.reshape(x, x.shape[::-1])

@@ -6,28 +6,28 @@ have one shape, and the same element at any index. Whatever is not modelled is n
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import z3
-
+from eqsat.checking.proving import origins
 from eqsat.checking.proving.calls import Calls
+from eqsat.checking.proving.cases import Cases
+from eqsat.checking.proving.indices import Poly, equal, negation, some, within
 from eqsat.checking.proving.left import Left
 from eqsat.checking.proving.paths import NoProof, Path
 from eqsat.checking.proving.sums import are_equal
-from eqsat.checking.proving.symbols import Number
 from eqsat.checking.proving.tensors import Tensor, World
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined
-from eqsat.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, Element
 from eqsat.ir.value import Op, Pattern, Trait
+from eqsat.ops.resampling import resize
 
-_ELEMENTS = (F32, F16, BF16, F64, I32, I8, I16, I64, I1)
-#: A proof covers this rank, and goes on to the next while the last took few paths.
-_LEAST_RANK, _MOST_RANK, _FEW_PATHS = 4, 6, 40
-_MAX_PATHS = 6000
+#: A proof goes on from each of these ranks to the next if it took at most so many paths.
+_FEW_PATHS = {2: 120, 3: 40, 4: 16, 5: 8}
+_MAX_PATHS = 20_000
 
 
 class Proof(NamedTuple):
@@ -35,62 +35,58 @@ class Proof(NamedTuple):
     text: str  #: what was proved, or why nothing was
 
 
-def _has(trait: Trait, item: Any) -> bool:
-    return isinstance(item, Pattern) and (
-        (isinstance(item.op, Op) and trait in item.op.traits)
-        or any(_has(trait, arg) for arg in item.args)
-    )
+def _parts(item: Any) -> Iterator[Pattern]:
+    if isinstance(item, Pattern):
+        yield from [item] * isinstance(item.op, Op)
+        for arg in item.args:
+            yield from _parts(arg)
 
 
-def _number(x: Tensor) -> str:
-    return x.splat.raw.sexpr() if isinstance(x.splat, Number) else ""
+def _has(trait: Trait, rule: Rule) -> bool:
+    return any(trait in p.op.traits for root in rule.patterns for p in _parts(root))  # type: ignore[union-attr]
+
+
+def _sums(rule: Rule) -> bool:
+    """A structured op may sum, but only those that do not are modelled."""
+    parts = [p for root in rule.patterns for p in _parts(root)]
+    blends = any(p.op is resize and p.attrs[2] is not False for p in parts)
+    return blends or (_has(Trait.SUMS, rule) and parts[0].family != "structured")
 
 
 class _Prover:
     def __init__(self, rule: Rule, is_late: Callable[[], bool]) -> None:
-        self._rule, self._is_late = rule, is_late
-        self._sums = any(_has(Trait.SUMS, p) for p in rule.patterns)
-        # On i1 a product is summed by `or`, which is no ring.
-        self._elements = _ELEMENTS[:-1] if self._sums else _ELEMENTS
-        self._shown: set[object] = set()
-        self._paths = 0
+        self._rule, self._is_late, self._sums = rule, is_late, _sums(rule)
+        self._paths = self._shown = 0
         self._typed = self._ranked = self._free_rank = False
-        self._by_definition = True
+        self._limits: dict[str, None] = {}
 
     def proof(self) -> str:
         if self._rule.approximate:
             raise NoProof("it is an approximation")
-        # Where nothing looks at a type or a shape, one stands for all.
-        rank = 1
-        for element in self._elements:
-            self._explore(element, rank, all_lower=True)
-            if not self._typed:
-                break
+        # Where nothing looks at a shape, one rank stands for all.
+        self._explore(rank := 1)
         is_bounded = self._ranked and self._free_rank
-        while is_bounded and rank < _MOST_RANK:
+        if is_bounded:
+            self._explore(0)
+        while is_bounded:
             before, rank = self._paths, rank + 1
-            for element in self._elements:
-                self._explore(element, rank)
-                if not self._typed:
-                    break
-            if rank >= _LEAST_RANK and self._paths - before > _FEW_PATHS:
+            self._explore(rank)
+            if self._paths - before > _FEW_PATHS.get(rank, -1):
                 break
         if not self._shown:
             raise NoProof("it declines all that is modelled")
-        if self._by_definition:
-            return "as the op's own definition"
-        if self._sums or self._rule.error is not None:
-            arithmetic = "in the reals"
-        else:
-            arithmetic = "bit for bit"
+        reals = self._sums or self._rule.error is not None
         types = f"{'i8' if self._sums else 'i1'} to i64 and f16 to f64"
-        types = types if self._typed else "any type"
-        if any(_has(Trait.PRODUCT, p) for p in self._rule.patterns):
-            types += ", with factors of one type"
-        ranks = f", up to rank {rank}" * is_bounded
-        return f"{arithmetic}, for all sizes and constants, on {types}{ranks}"
+        words = [
+            "in the reals" if reals else "bit for bit",
+            "for all sizes and constants",
+            f"on {types if self._typed else 'any type'}",
+            *["with factors of one type"] * _has(Trait.PRODUCT, self._rule),
+            *[f"up to rank {rank}"] * is_bounded,
+        ]
+        return ", ".join([*words, *self._limits])
 
-    def _explore(self, element: Element, rank: int, all_lower: bool = False) -> None:
+    def _explore(self, rank: int) -> None:
         waiting: list[list[Any]] = [[]]
         while waiting:
             if self._is_late():
@@ -98,34 +94,35 @@ class _Prover:
             if self._paths > _MAX_PATHS:
                 raise NoProof("it has too many cases")
             path = Path(waiting.pop())
-            world = World(path, self._rule.error is not None, self._sums)
+            world = World(path, Cases(path), self._rule.error is not None, self._sums)
             try:
-                self._follow(world, element, rank, all_lower)
+                self._follow(world, rank)
+            except Declined:
+                pass
             except (NoProof, Exception) as error:
                 if not path.rules_out():
                     own = isinstance(error, NoProof)
                     raise NoProof(
                         str(error) if own else "its Python is not modelled"
                     ) from error
-            self._typed |= world.typed
+            self._typed |= world.cases.were_asked
             self._ranked |= world.ranked
+            self._limits |= world.limits
             waiting += path.others
 
-    def _follow(
-        self, world: World, element: Element, rank: int, all_lower: bool
-    ) -> None:
-        rule, calls = self._rule, Calls(world)
-        world.call = calls.applied
-        side = Left(world, calls, self._elements, element, rank)
+    def _follow(self, world: World, rank: int) -> None:
+        rule, side = self._rule, Left(world, rank)
+        world.call, world.look = (
+            Calls(world).call,
+            functools.partial(origins.look, side),
+        )
         try:
             left = [side.build(pattern) for pattern in rule.patterns]
-            if not all_lower and rank not in side.ranks:
+            if rank not in (side.ranks or [1]):
                 return
             self._paths, world.path.on_left = self._paths + 1, False
             given = rule.arguments(side.bound)
-            found = calls.callee(rule.function)(**given)
-        except Declined:
-            return
+            found = world.call(functools.partial(rule.function, **given))
         finally:
             self._free_rank |= bool(side.ranks)
         if found is None:
@@ -133,44 +130,42 @@ class _Prover:
         right = list(found) if isinstance(found, list | tuple) else [found]
         if not all(isinstance(term, Tensor) for term in right):
             raise NoProof("its result is not modelled")
-        self._compare(world, left, right)
+        try:
+            for sides in zip(left, right, rule.patterns, strict=True):
+                _compare(world, *sides)
+        except Declined:
+            raise NoProof("a meaning is not defined here") from None
+        self._shown += 1
 
-    def _compare(
-        self, world: World, left: Sequence[Tensor], right: Sequence[Tensor]
-    ) -> None:
-        path = world.path
-        if any(
-            (a.of, len(a.dims)) != (b.of, len(b.dims))
-            for a, b in zip(left, right, strict=True)
-        ):
-            raise NoProof("Z3 did not show that the types are equal")
-        # In the reals, paths that differ only in their float types are one problem.
-        numbers = [_number(x) for x in world.operands]
-        formulas = (z3.And(True, *facts).sexpr() for facts in (path.facts, path.needs))
-        problem = (*(x.form for x in (*left, *right)), *formulas, *numbers)
-        if problem in self._shown or path.rules_out():
-            return
-        for a, b, pattern in zip(left, right, self._rule.patterns, strict=True):
-            # An elementwise rule may drop the operand that broadcast its result.
-            repeats = pattern.family == "elementwise"
-            fits = [
-                z3.Or(m.value == n.value, z3.And(repeats, n.equals(1)))
-                for m, n in zip(a.dims, b.dims, strict=True)
-            ]
-            if not path.rules_out(z3.Not(z3.And(True, *fits, *path.needs))):
-                raise NoProof("Z3 did not show that the shapes fit")
-            path.assume(*fits, *path.needs)
-            # Where all is elementwise, one element of each operand stands for the rest.
-            dims = a.dims if world.ranked else []
-            index = [z3.Int(path.name("i")) for _ in dims]
-            inside = [
-                z3.And(i >= 0, i < n.value) for i, n in zip(index, dims, strict=True)
-            ]
-            elements = a.read(index), b.read(b.broadcast(index) if repeats else index)
-            if not are_equal(path, *elements, inside):
-                raise NoProof("Z3 did not show that the elements are equal")
-        self._shown.add(problem)
-        self._by_definition &= world.by_definition
+
+def _compare(world: World, a: Tensor, b: Tensor, pattern: Pattern) -> None:
+    path = world.path
+    if len(a.dims) != len(b.dims) or not world.cases.same(a.of, b.of):
+        raise NoProof("Z3 did not show that the types are equal")
+    # An elementwise rule may drop the operand that broadcast its result.
+    repeats = pattern.family == "elementwise"
+    fits = [
+        some(equal(m.value, n.value), repeats and n.equals(1))
+        for m, n in zip(a.dims, b.dims, strict=True)
+    ]
+    for condition in (*path.needs, *fits):
+        if not path.rules_out(negation(condition)):
+            raise NoProof("Z3 did not show that the shapes fit")
+        path.assume(condition)
+    # Where all is elementwise, one element of each operand stands for the rest.
+    extents = a.extents if world.ranked else []
+    index = [Poly.variable(path.name("i")) for _ in extents]
+    while not are_equal(
+        path,
+        a.read(index),
+        b.read(b.broadcast(index, extents) if repeats else index),
+        within(index, extents),
+    ):
+        if not world.unsettled:
+            raise NoProof("Z3 did not show that the elements are equal")
+        world.computes = True
+        while world.unsettled:
+            world.unsettled.pop().settled()
 
 
 def prove(

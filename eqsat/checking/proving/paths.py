@@ -3,64 +3,78 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import z3
 
+from eqsat.checking.proving.indices import Poly, either, equal, every, implies, negation
 from eqsat.errors import Declined
 
 T = TypeVar("T")
 #: Z3's own measure of work, so that an answer does not depend on the clock.
-EFFORT, GLANCE = 2_000_000, 100_000
+EFFORT, GLANCE = 20_000_000, 50_000
 #: Some of Z3's searches do not count their work.
 _MILLISECONDS = 10_000
-_MAX_DECISIONS = 400
+_MAX_STEPS = 3000
+_BLASTING = ("simplify", "propagate-values", "fpa2bv", "simplify", "qfufbv")
+_blasted: dict[int, tuple[Any, bool]] = {}
 
 
 class NoProof(BaseException):
     """Why a rule cannot be proved. No `except Exception` on the way can swallow it."""
 
 
-def _solver(effort: int) -> Any:
-    solver = z3.SimpleSolver()
-    solver.set("rlimit", effort, "timeout", _MILLISECONDS)
+def _limited(solver: Any, effort: int, seed: int = 0) -> Any:
+    solver.set("rlimit", effort, "timeout", _MILLISECONDS, "random_seed", seed)
     return solver
 
 
 class Path:
-    """Replays the `given` decisions, and notes in `others` each way that it did not go."""
+    """Replays the `given` steps, and notes in `others` each way that it did not go."""
 
     def __init__(self, given: Sequence[Any]) -> None:
         self._given, self._taken = given, list[Any]()
         self.others: list[list[Any]] = []
         self.facts: list[Any] = []
+        self._bits: list[
+            Any
+        ] = []  #: the facts on bits, which have a solver of their own
         #: What the right side needs to be defined, which nothing checks as it is built.
         self.needs: list[Any] = []
         self.on_left = True
         self._names = itertools.count()
-        self._solver, self._added = _solver(GLANCE), 0
+        self._solver: Any = None
+        self._added = 0
         self._model: Any = None
-        self._held: dict[int, tuple[Any, bool]] = {}
+        self._decided: dict[int, tuple[Any, bool]] = {}
+        self._values: dict[Poly, Poly] = {}
+        self._found: dict[Hashable, Any] = {}
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self._names)}"
 
     def assume(self, *facts: Any) -> None:
-        self.facts += facts
+        for fact in facts:
+            if fact is False:
+                raise Declined("nothing gets here")
+            if fact is not True:
+                self.facts.append(fact)
 
     def need(self, condition: Any, checked: Any = False) -> None:
         """An op is defined only if this holds. Where it is `checked`, it declines otherwise."""
         if self.on_left or checked is True:
             self.assume(condition)
-        else:
-            self.assume(z3.Implies(checked, condition))
+        elif condition is not True:
+            self.assume(implies(checked, condition))
             self.needs.append(condition)
 
     def check(self, *more: Any) -> Any:
         """Z3's answer at a glance, from a solver that keeps what it has learnt."""
-        self._solver.add(*self.facts[self._added :])
-        self._added = len(self.facts)
+        self._solver = self._solver or _limited(z3.SimpleSolver(), GLANCE)
+        if self.facts[self._added :]:
+            self._solver.add(every(*self.facts[self._added :]))
+            self._added = len(self.facts)
         self._solver.push()
         self._solver.add(*more)
         found = self._solver.check()
@@ -70,14 +84,30 @@ class Path:
 
     def rules_out(self, *more: Any) -> bool:
         """Whether these cannot all hold here, by all of Z3's effort."""
-        if (found := self.check(*more)) == z3.unknown:
-            solver = _solver(EFFORT)
-            solver.add(*self.facts, *more)
-            found = solver.check()
+        found = self.check(*more)
+        found = z3.unknown if found == z3.sat and self._bits else found
+        # A search on products of symbols is quick or hopeless, by the luck of its start.
+        for seed, share in enumerate([64, 64, 64, 16, 16, 1]):
+            if found == z3.unknown:
+                solver = z3.SimpleSolver() if seed % 2 == 0 else z3.Solver()
+                _limited(solver, EFFORT // share, seed).add(
+                    every(*self.facts, *self._bits, *more)
+                )
+                found = solver.check()
         return bool(found == z3.unsat)
 
+    def rules_out_bits(self, condition: Any) -> bool:
+        """The same from what is known of bits alone, which most paths have in common."""
+        problem = every(condition, *self._bits)
+        if problem.get_id() not in _blasted:
+            solver = _limited(z3.Then(*_BLASTING).solver(), 10 * EFFORT)
+            solver.add(problem)
+            found = solver.check()
+            _blasted[problem.get_id()] = problem, found == z3.unsat
+        return _blasted[problem.get_id()][1]
+
     def _step(self, options: Callable[[], Sequence[T]]) -> T:
-        if len(self._taken) > _MAX_DECISIONS:
+        if len(self._taken) > _MAX_STEPS:
             raise NoProof("it loops on a size")
         if len(self._taken) < len(self._given):
             found = [self._given[len(self._taken)]]
@@ -92,27 +122,55 @@ class Path:
 
     def decide(self, condition: Any) -> bool:
         """Go one way. A way is left out only if Z3 shows that nothing takes it."""
-        ways = {True: condition, False: z3.Not(condition)}
-        way = self._step(lambda: [w for w in ways if self.check(ways[w]) != z3.unsat])
-        self.assume(ways[way])
+        if isinstance(condition, bool):
+            return condition
+        if condition.get_id() not in self._decided:
+            ways = {True: condition, False: negation(condition)}
+            way = self._step(
+                lambda: [w for w in ways if self.check(ways[w]) != z3.unsat]
+            )
+            self.assume(ways[way])
+            self._decided[condition.get_id()] = condition, way
+        return self._decided[condition.get_id()][1]
+
+    def decide_bits(self, condition: Any) -> bool:
+        ways = {True: condition, False: negation(condition)}
+        way = self._step(lambda: [w for w in ways if not self.rules_out_bits(ways[w])])
+        self._bits.append(ways[way])
         return way
 
     def holds(self, condition: Any) -> bool:
         """Whether this is known to follow. It decides nothing."""
-        simple = z3.simplify(condition)
-        if z3.is_true(simple) or z3.is_false(simple):
-            return bool(z3.is_true(simple))
-        if simple.get_id() not in self._held:
-            self._held[simple.get_id()] = simple, self.check(z3.Not(simple)) == z3.unsat
-        return self._held[simple.get_id()][1]
+        if isinstance(condition, bool):
+            return condition
+        if condition.get_id() in self._decided:
+            return self._decided[condition.get_id()][1]
+        if found := self._step(lambda: [self.check(negation(condition)) == z3.unsat]):
+            self._decided[condition.get_id()] = condition, True
+        return bool(found)
 
-    def only_value(self, number: Any) -> int | None:
+    def once(self, function: Callable[..., T], *args: Hashable) -> T:
+        """What a function finds of this path, which stays true as the path goes on."""
+        if (key := (function, *args)) not in self._found:
+            self._found[key] = function(self, *args)
+        return self._found[key]  # type: ignore[no-any-return]
+
+    def either(self, condition: Any, a: Poly, b: Poly) -> Poly:
+        """a where the condition holds, and else b, in the simplest form."""
+        if a == b or self.holds(condition):
+            return a
+        return b if self.holds(negation(condition)) else either(condition, a, b)
+
+    def simple(self, number: Poly) -> Poly:
         """The one value that an integer can have here, if there is just one."""
 
-        def found() -> list[int | None]:
+        def found() -> list[Poly]:
             if self.check() != z3.sat:
-                return [None]
-            value = self._model.eval(number, model_completion=True).as_long()
-            return [value if self.holds(number == value) else None]
+                return [number]
+            value = self._model.eval(number.z3, model_completion=True).as_long()
+            only = self.check(negation(equal(number, value))) == z3.unsat
+            return [Poly.of(value) if only else number]
 
-        return self._step(found)
+        if number.constant is None and number not in self._values:
+            self._values[number] = self._step(found)
+        return self._values.get(number, number)

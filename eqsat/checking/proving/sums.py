@@ -1,9 +1,16 @@
-"""Sums of any length, as polynomials in rationals. Two are equal where their summands are."""
+"""Sums of any length, as polynomials in the elements of tensors.
+
+Two are equal if each product of elements has the same coefficient in both. A sum's
+variables are found from the positions of those elements, so what is left for Z3 is
+integer arithmetic, however the two sides order, split or pad their sums.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
@@ -11,28 +18,57 @@ from typing import Any, NamedTuple
 
 import z3
 
+from eqsat.checking.proving.indices import Poly, equal, every, negation, within
 from eqsat.checking.proving.paths import NoProof, Path
+from eqsat.checking.proving.reshapes import joined
+
+_LOOP = re.compile(r"\bk\d+\b")
 
 
-class Atom:
+class Term:
     """A Z3 term, as a key."""
 
     def __init__(self, term: Any) -> None:
-        self.term, self._id = term, term.get_id()
+        self.z3, self.id = term, term.get_id()
 
     def __hash__(self) -> int:
-        return self._id  # type: ignore[no-any-return]
+        return self.id  # type: ignore[no-any-return]
 
     def __eq__(self, other: object) -> bool:
-        return bool(hash(other) == self._id)
+        return bool(hash(other) == self.id)
+
+
+class Read(NamedTuple):
+    """An element of a tensor of which nothing is known."""
+
+    tensor: str
+    at: tuple[Poly, ...]
+
+    @property
+    def z3(self) -> Any:
+        sorts = [*[z3.IntSort()] * len(self.at), z3.RealSort()]
+        return z3.Function(self.tensor, *sorts)(*(i.z3 for i in self.at))
 
 
 class Monomial(NamedTuple):
-    """The product of the factors where the conditions hold, summed over the loops."""
+    """A product where some conditions hold, summed over all values of the loops."""
 
-    loops: tuple[tuple[Atom, Atom], ...]  #: each index, and its extent
-    conditions: tuple[Atom, ...]
-    factors: tuple[Atom, ...]
+    reads: tuple[Read, ...] = ()
+    numbers: tuple[Term, ...] = ()
+    conditions: frozenset[Term] = frozenset()
+    zeros: frozenset[Poly] = frozenset()  #: more conditions: that these are 0
+    loops: tuple[str, ...] = ()
+
+    def times(self, other: Monomial) -> Monomial:
+        if not set(self.loops).isdisjoint(other.loops):
+            raise NoProof("it multiplies a sum by itself")
+        return Monomial(
+            tuple(sorted(self.reads + other.reads, key=operator.itemgetter(0))),
+            tuple(sorted(self.numbers + other.numbers, key=hash)),
+            self.conditions | other.conditions,
+            self.zeros | other.zeros,
+            self.loops + other.loops,
+        )
 
 
 class Sum(dict[Monomial, Fraction]):
@@ -40,7 +76,11 @@ class Sum(dict[Monomial, Fraction]):
     def of(item: Any) -> Sum:
         if isinstance(item, Sum):
             return item
-        return Sum({Monomial((), (), (Atom(item),)): Fraction(1)})
+        if isinstance(item, Read):
+            return Sum({Monomial(reads=(item,)): Fraction(1)})
+        if z3.is_rational_value(item):
+            return Sum.weighted([(item.as_fraction(), Sum({Monomial(): Fraction(1)}))])
+        return Sum({Monomial(numbers=(Term(item),)): Fraction(1)})
 
     @staticmethod
     def weighted(parts: Iterable[tuple[Fraction | int, Any]]) -> Sum:
@@ -50,78 +90,165 @@ class Sum(dict[Monomial, Fraction]):
                 total[monomial] += factor * weight
         return Sum({monomial: n for monomial, n in total.items() if n})
 
+    def plus(self, other: Any, weight: int = 1) -> Sum:
+        return Sum.weighted([(1, self), (weight, other)])
+
     def times(self, other: Any) -> Sum:
         total: dict[Monomial, Fraction] = defaultdict(Fraction)
         for (a, m), (b, n) in itertools.product(self.items(), Sum.of(other).items()):
-            if not set(a.loops).isdisjoint(b.loops):
-                raise NoProof("it multiplies a sum by itself")
-            parts = (
-                a.loops + b.loops,
-                a.conditions + b.conditions,
-                a.factors + b.factors,
-            )
-            total[Monomial(*parts)] += m * n
+            total[a.times(b)] += m * n
         return Sum(total)
 
+    def _with(self, more: Monomial) -> Sum:
+        return self.times(Sum({more: Fraction(1)}))
+
     def where(self, condition: Any) -> Sum:
-        more = (Atom(condition),)
-        return Sum(
-            {m._replace(conditions=m.conditions + more): n for m, n in self.items()}
+        if isinstance(condition, bool):
+            return self if condition else Sum()
+        return self._with(Monomial(conditions=frozenset([Term(condition)])))
+
+    def where_equal(self, a: Poly, b: Poly) -> Sum:
+        if (a - b).constant is not None:
+            return self.where(a == b)
+        return self._with(Monomial(zeros=frozenset([a - b])))
+
+    def over(self, *loops: Poly) -> Sum:
+        """Summed over these. One that a reshape has split runs over its digits."""
+        total = self
+        for loop in loops:
+            assert loop.extent is not None
+            if loop.digits:
+                total = total.over(*(digit for digit, _ in loop.digits))
+                total = total.where_equal(loop, joined(loop.digits))
+            else:
+                total = total.where(within([loop], [loop.extent]))
+            total = total._with(Monomial(loops=next(iter(loop.terms))))
+        return total
+
+    @property
+    def z3(self) -> Any:
+        """As one term, which it is not if it has loops."""
+        if any(m.loops for m in self):
+            return None
+        return _total(
+            _guarded(
+                every(*(c.z3 for c in m.conditions), *(equal(p, 0) for p in m.zeros)),
+                weight,
+                [x.z3 for x in (*m.reads, *m.numbers)],  # type: ignore[attr-defined]
+            )
+            for m, weight in self.items()
         )
 
-    def over(self, index: Any, extent: Any) -> Sum:
-        loop = ((Atom(index), Atom(extent)),)
-        return Sum({m._replace(loops=m.loops + loop): n for m, n in self.items()})
+
+def _guarded(condition: Any, weight: Fraction, factors: Sequence[Any]) -> Any:
+    factors = [*[z3.RealVal(weight)] * (weight != 1 or not factors), *factors]
+    product = functools.reduce(operator.mul, factors)
+    return product if condition is True else z3.If(condition, product, 0)
+
+
+def _total(terms: Iterable[Any]) -> Any:
+    parts = [*terms]
+    return z3.Sum(parts) if parts[1:] else parts[0] if parts else z3.RealVal(0)
 
 
 def choice(condition: Any, a: Any, b: Any) -> Any:
+    if isinstance(condition, bool):
+        return a if condition else b
     if not (isinstance(a, Sum) or isinstance(b, Sum)):
         return z3.If(condition, a, b)
-    ways = Sum.of(a).where(condition), Sum.of(b).where(z3.Not(condition))
-    return Sum.weighted((1, way) for way in ways)
+    return Sum.of(a).where(condition).plus(Sum.of(b).where(negation(condition)))
 
 
-def _summand(part: Sum, times: Any) -> Any:
-    def term(monomial: Monomial, weight: Fraction) -> Any:
-        product = functools.reduce(times, (f.term for f in monomial.factors))
-        conditions = [c.term for c in monomial.conditions]
-        product = z3.If(z3.And(conditions), product, 0) if conditions else product
-        return z3.RealVal(weight) * product
-
-    return z3.Sum([term(*item) for item in part.items()])
-
-
-Loops = tuple[tuple[Atom, Atom], ...]
-
-
-def _renamings(path: Path, loops: Loops, to: Loops) -> Iterator[list[tuple[Any, Any]]]:
-    for order in itertools.permutations(to) if len(to) == len(loops) else ():
-        pairs = list(zip(loops, order, strict=True))
-        if all(path.holds(a[1].term == b[1].term) for a, b in pairs):
-            yield [(a[0].term, b[0].term) for a, b in pairs]
+def _solved(zeros: Sequence[Poly], loops: Sequence[str]) -> dict[str, Poly]:
+    """The loops' values that follow where all of these are 0."""
+    found: dict[str, Poly] = {}
+    for _ in loops:
+        for zero in (p.with_values(found) for p in zeros):
+            uses = [a for a in zero.terms if any(map(_LOOP.search, a))]
+            if len(uses) == 1 == len(uses[0]) and uses[0][0] in loops:
+                [[loop]], sign = uses, zero.terms[uses[0]]
+                if sign in (1, -1):
+                    found[loop] = Poly.variable(loop) - zero * sign
+    return found
 
 
-def are_equal(path: Path, left: Any, right: Any, given: Sequence[Any]) -> bool:
+class _Share(NamedTuple):
+    """What a monomial adds to the coefficient of some elements at any positions."""
+
+    kind: tuple[Any, ...]  #: the tensors, and how many loops are still open
+    condition: Any
+    numbers: tuple[Term, ...]
+    weight: Fraction
+
+
+def _shares(total: Sum) -> Iterator[_Share]:
+    for m, weight in total.items():
+        zeros = [
+            i - Poly.variable(f"p{n}_{axis}")
+            for n, read in enumerate(m.reads)
+            for axis, i in enumerate(read.at)
+        ]
+        zeros += sorted(m.zeros, key=repr)
+        values, rest = _solved(zeros, m.loops), 0
+        # Any other loop gets a name by its turn, which the two sides may agree on.
+        while open_ := [loop for loop in m.loops if loop not in values]:
+            zeros.append(Poly.variable(open_[0]) - Poly.variable(f"rest{rest}"))
+            values, rest = _solved(zeros, m.loops), rest + 1
+        condition = every(
+            *(c.z3 for c in m.conditions),
+            *(equal(zero.with_values(values), 0) for zero in zeros),
+        )
+        if condition is not False:
+            pairs = [(z3.Int(loop), value.z3) for loop, value in values.items()]
+            terms = [z3.And(condition), *(x.z3 for x in m.numbers)]
+            condition, *numbers = (z3.substitute(term, *pairs) for term in terms)
+            kind = (*(read.tensor for read in m.reads), rest)
+            yield _Share(kind, condition, tuple(map(Term, numbers)), weight)
+
+
+def _grouped(shares: Iterable[_Share], field: str) -> Iterable[list[_Share]]:
+    groups = defaultdict(list)
+    for share in shares:
+        groups[getattr(share, field)].append(share)
+    return groups.values()
+
+
+def _without_indices(formula: Any) -> Any:
+    """With any number for each element and each condition on indices."""
+    waiting, seen, found = [formula], set(), list[Any]()
+    while waiting:
+        if (term := waiting.pop()).get_id() not in seen:
+            seen.add(term.get_id())
+            is_on_indices = any(map(z3.is_int, parts := term.children()))
+            found += [term] * is_on_indices
+            waiting += () if is_on_indices else parts
+    pairs = ((x, z3.Const(f"any{i}", x.sort())) for i, x in enumerate(found))
+    return z3.substitute(formula, *pairs)
+
+
+def are_equal(path: Path, left: Any, right: Any, given: Any) -> bool:
     """Whether two elements are shown to be equal, wherever `given` holds."""
     if not (isinstance(left, Sum) or isinstance(right, Sum)):
         same = z3.BoolRef(z3.Z3_mk_eq(left.ctx_ref(), left.ast, right.ast))
         differ = z3.simplify(z3.Not(same))
-        return path.rules_out(*given, differ)
-    parts: dict[Loops, Sum] = defaultdict(Sum)
-    for monomial, weight in Sum.weighted([(1, left), (-1, right)]).items():
-        parts[monomial.loops][monomial] = weight
-    # Sums over the same extents are taken together, and must cancel term by term.
-    groups: dict[Loops, list[tuple[Sum, list[tuple[Any, Any]]]]] = {}
-    for loops, part in parts.items():
-        ways = ((to, way) for to in groups for way in _renamings(path, loops, to))
-        to, renaming = next(ways, (loops, []))
-        groups.setdefault(to, []).append((part, renaming))
-    # Most rules move no factor, and Z3 is far quicker if products mean nothing to it.
-    opaque = z3.Function("times", *[z3.RealSort()] * 3)
+        is_bits = z3.is_bv(left) or z3.is_fp(left)
+        if is_bits and path.rules_out_bits(_without_indices(differ)):
+            return True
+        return path.rules_out(given, differ)
 
-    def cancels(loops: Loops, times: Any) -> bool:
-        inside = [z3.And(i.term >= 0, i.term < n.term) for i, n in loops]
-        terms = [z3.substitute(_summand(p, times), *way) for p, way in groups[loops]]
-        return path.rules_out(*given, *inside, z3.Sum(terms) != 0)
+    def cancel(shares: Sequence[_Share], numbers: bool) -> bool:
+        terms = (
+            _guarded(s.condition, s.weight, [x.z3 for x in s.numbers if numbers])
+            for s in shares
+        )
+        return path.rules_out(given, _total(terms) != 0)
 
-    return all(cancels(g, opaque) or cancels(g, lambda a, b: a * b) for g in groups)
+    difference = Sum.of(left).plus(right, -1)
+    # Most rules keep each factor as it is, and then Z3 needs no reals.
+    if all(
+        all(cancel(alike, False) for alike in _grouped(shares, "numbers"))
+        or cancel(shares, True)
+        for shares in _grouped(_shares(difference), "kind")
+    ):
+        return True
+    return difference.z3 is not None and path.rules_out(given, difference.z3 != 0)

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import z3
 
 from eqsat.checking.instrument import COMPARISONS
+from eqsat.checking.proving import indices
+from eqsat.checking.proving.indices import Poly, at_least, every, negation, some
 from eqsat.checking.proving.paths import NoProof, Path
-from eqsat.ir.types import Element
 
 #: Every integer type fits, read as signed or not.
 _WIDE = 66
@@ -55,20 +56,20 @@ class Unknown(Symbolic):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def _another(self, *_: Any, **__: Any) -> Any:
+    def another(self, *_: Any, **__: Any) -> Any:
         return Unknown(self.path)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self._another()
+        return self.another()
 
     def __bool__(self) -> bool:
         return self.path.choose([True, False])
 
-    compared = __call__ = __getitem__ = __abs__ = __neg__ = __invert__ = _another
-    __add__ = __sub__ = __mul__ = __truediv__ = __and__ = __or__ = __pow__ = _another
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rand__ = __ror__ = _another
+    compared = __call__ = __getitem__ = __abs__ = __neg__ = __invert__ = another
+    __add__ = __sub__ = __mul__ = __truediv__ = __and__ = __or__ = __pow__ = another
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rand__ = __ror__ = another
 
 
 class Truth(Symbolic):
@@ -92,20 +93,23 @@ def _arithmetic(function: Callable[..., Any], swapped: bool = False) -> Any:
     def method(self: Count, other: Any) -> Any:
         if isinstance(other, float | Number | Unknown):
             return Unknown(self.path)
+        if not hasattr(type(other), "__index__"):
+            return NotImplemented
         a, b = self, count(self.path, other)
         a, b = (b, a) if swapped else (a, b)
-        divides = function in (operator.truediv, operator.mod)
+        divides = function in (operator.floordiv, operator.mod)
         # Z3 and Python round alike only for these.
-        if divides and not self.path.holds(b.value > 0):
+        if divides and not self.path.decide(at_least(b.value, 1)):
             raise NoProof("it divides by what may not be positive")
-        value = function(a.value, b.value)
-        if a.dynamic is False and b.dynamic is False:
-            return Count(self.path, value)
+        value, dynamic = function(a.value, b.value), some(a.dynamic, b.dynamic)
+        adds = function in (operator.add, operator.sub)
+        if dynamic is False or (adds and (a.dynamic is False or b.dynamic is False)):
+            return Count(self.path, value, dynamic)
         # Dynamic sizes may cancel, as in `n - n`, or vanish, as in `n * 0`.
-        stays = z3.Bool(f"dynamic {value.sexpr()}")
-        if function in (operator.add, operator.sub):
-            stays = z3.Or(stays, z3.Not(z3.And(a.dynamic, b.dynamic)))
-        return Count(self.path, value, z3.And(z3.Or(a.dynamic, b.dynamic), stays))
+        stays = z3.Bool(f"dynamic {function.__name__} {a.value} {b.value}")
+        if adds:
+            stays = some(stays, negation(every(a.dynamic, b.dynamic)))
+        return Count(self.path, value, every(dynamic, stays))
 
     return method
 
@@ -113,34 +117,37 @@ def _arithmetic(function: Callable[..., Any], swapped: bool = False) -> Any:
 class Count(Symbolic):
     """An integer, which behaves as a `Size` does where it is `dynamic`."""
 
-    def __init__(self, path: Path, value: Any, dynamic: Any = False) -> None:
+    def __init__(self, path: Path, value: Poly, dynamic: Any = False) -> None:
         self.path, self.value, self.dynamic = path, value, dynamic
 
     def static(self) -> Count:
         """For a question that a dynamic size declines."""
-        if self.dynamic is not False:
-            self.path.assume(z3.Not(self.dynamic))
-        return Count(self.path, self.value)
+        self.path.assume(negation(self.dynamic))
+        self.dynamic = False
+        return self
 
     def equals(self, other: Any) -> Any:
         """A dynamic size differs from 1, even where it is 1 at run time."""
+        if other is self:
+            return True
         difference = self - other
-        return z3.And(difference.value == 0, z3.Not(difference.dynamic))
+        return every(indices.equal(difference.value, 0), negation(difference.dynamic))
 
     def compared(self, kind: str, other: Any) -> Any:
         if isinstance(other, float | Number | Unknown):
             return Unknown(self.path)
         if kind in ("Eq", "NotEq"):
             same = False if other is None else self.equals(other)
-            return Truth(self.path, z3.And(same) if kind == "Eq" else z3.Not(same))
-        a, b = self.static(), count(self.path, other).static()
-        return Truth(self.path, COMPARISONS[kind](a.value, b.value))
+            return Truth(self.path, same if kind == "Eq" else negation(same))
+        a, b = self.static().value, count(self.path, other).static().value
+        a, b = (a, b) if kind.startswith("G") else (b, a)
+        return Truth(self.path, at_least(a, b + int(not kind.endswith("E"))))
 
     def __bool__(self) -> bool:
         return bool(self.static() != 0)
 
     def __index__(self) -> int:
-        if (value := self.path.only_value(self.static().value)) is None:
+        if (value := self.path.simple(self.static().value).constant) is None:
             raise NoProof("it loops over a size, or makes a table of one")
         return value
 
@@ -150,25 +157,40 @@ class Count(Symbolic):
     def __truediv__(self, other: Any) -> Unknown:
         return Unknown(self.path)
 
+    def __divmod__(self, other: Any) -> tuple[Count, Count]:
+        return self.static() // other, self % other
+
     __rtruediv__ = __truediv__
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
     __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __floordiv__ = _arithmetic(operator.truediv)
-    __rfloordiv__ = _arithmetic(operator.truediv, True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, True)
 
 
 def count(path: Path, item: Any) -> Count:
     if isinstance(item, Count):
         return item
-    return Count(path, z3.IntVal(int(operator.index(item))))
+    return Count(path, Poly.of(int(operator.index(item))))
+
+
+def are_static(*sizes: Count) -> Any:
+    return negation(some(*(n.dynamic for n in sizes)))
+
+
+def agree(a: Count, b: Count) -> Any:
+    """What a type rule knows once it has found two sizes equal."""
+    if a is b:
+        return True
+    both = some(every(a.dynamic, b.dynamic), are_static(a, b))
+    return every(indices.equal(a.value, b.value), both)
 
 
 class Number(Symbolic):
     """What `splat_of` gives: a float or an integer as Python has it, or a real."""
 
-    def __init__(self, path: Path, raw: Any, element: Element) -> None:
+    def __init__(self, path: Path, raw: Any, element: Any) -> None:
         self.path, self.raw, self.of = path, raw, element
 
     @property
@@ -179,34 +201,40 @@ class Number(Symbolic):
         is_float = z3.is_fp(self.raw)
         return z3.fpFPToFP(z3.RNE(), self.raw, z3.Float64()) if is_float else self.raw
 
-    def _alike(self, other: Any) -> Any:
-        """`other` in this number's sort, if that holds it exactly."""
+    def _alike(self, other: Any) -> tuple[Any, Any] | None:
+        """This number and `other` in one sort, if there is one that holds both exactly."""
         if isinstance(other, Number):
-            return other.wide if other.wide.sort() == self.wide.sort() else None
+            if z3.is_fp(self.raw) and other.raw.sort() == self.raw.sort():
+                return self.raw, other.raw
+            fits = other.wide.sort() == self.wide.sort()
+            return (self.wide, other.wide) if fits else None
         if isinstance(other, Count) and other.dynamic is False and z3.is_real(self.raw):
-            return z3.ToReal(other.value)
+            return self.raw, z3.ToReal(other.value.z3)
         if type(other) not in (int, float, bool):
             return None
         if z3.is_fp(self.raw):
-            return (
-                z3.FPVal(float(other), z3.Float64()) if float(other) == other else None
-            )
+            fits = float(other) == other
+            return (self.wide, z3.FPVal(float(other), z3.Float64())) if fits else None
         if not math.isfinite(other):
             return None
         if z3.is_real(self.raw):
-            return z3.RealVal(Fraction(other))
+            return self.raw, z3.RealVal(Fraction(other))
         fits = other % 1 == 0 and abs(other) < 1 << _WIDE - 1
-        return z3.BitVecVal(int(other), _WIDE) if fits else None
+        return (self.wide, z3.BitVecVal(int(other), _WIDE)) if fits else None
+
+    def _truth(self, formula: Any) -> Any:
+        if z3.is_real(self.raw):
+            return Truth(self.path, formula)
+        return self.path.decide_bits(formula)
 
     def compared(self, kind: str, other: Any) -> Any:
         if other is None and kind in ("Eq", "NotEq"):
             return kind == "NotEq"
-        if (alike := self._alike(other)) is None:
+        if (pair := self._alike(other)) is None:
             return Unknown(self.path)
-        if z3.is_fp(alike) and kind in ("Eq", "NotEq"):
-            same = z3.fpEQ(self.wide, alike)
-            return Truth(self.path, same if kind == "Eq" else z3.Not(same))
-        return Truth(self.path, COMPARISONS[kind](self.wide, alike))
+        if z3.is_fp(self.raw) and kind in ("Eq", "NotEq"):
+            return self._truth(z3.fpEQ(*pair)) == (kind == "Eq")
+        return self._truth(COMPARISONS[kind](*pair))
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -223,7 +251,7 @@ class Number(Symbolic):
         if z3.is_bv(self.raw):
             return self < 0
         either = z3.And(z3.fpIsNaN(self.raw), z3.Bool(self.path.name("sign")))
-        return Truth(self.path, z3.Or(z3.fpIsNegative(self.raw), either))
+        return self._truth(z3.Or(z3.fpIsNegative(self.raw), either))
 
     def _computed(self, *_: Any) -> Unknown:
         return Unknown(self.path)

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import z3
 
 from eqsat.checking import scalars
+from eqsat.checking.proving.cases import Cases
+from eqsat.checking.proving.indices import (
+    ZERO,
+    Poly,
+    at_least,
+    equal,
+    every,
+    negation,
+)
 from eqsat.checking.proving.paths import NoProof, Path
+from eqsat.checking.proving.sums import Read, Sum
 from eqsat.checking.proving.symbols import (
     Count,
     Number,
@@ -22,74 +31,124 @@ from eqsat.checking.proving.symbols import (
     Unknown,
     count,
 )
-from eqsat.ir.types import Element, Type
+from eqsat.checking.proving.tables import Index
+from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Op
 from eqsat.ops import add, div, matmul, mul, negate, sub
 
-Index = Sequence[Any]
+_ANY = z3.DeclareSort("Element")
 
 
 @dataclass
 class World:
-    """The arithmetic of a path, and what its proof has come to depend on."""
+    """The arithmetic of a path, and what its proof has come to depend on.
+
+    An element type here is an `Element`, or a `Varying` one.
+    """
 
     path: Path
+    cases: Cases
     relaxed: bool
     #: With sums, integers are a ring. What holds in the rationals holds as they wrap.
     has_sums: bool
-    typed: bool = False
-    ranked: bool = False
-    by_definition: bool = False
-    operands: list[Tensor] = field(default_factory=list)  #: those of the pattern
+    computes: bool = False  #: whether any element is more than moved
+    ranked: bool = False  #: whether anything has looked at a shape
+    #: The ops that were taken as mere functions, since they were still open.
+    unsettled: list[Any] = field(default_factory=list)
+    limits: dict[str, None] = field(default_factory=dict)  #: for the proof to state
+    #: What reads each operand of the structured op that is being read.
+    scalars: dict[Any, Callable[[], Any]] = field(default_factory=dict)
     call: Any = None  #: builds an op on tensors
+    look: Any = None  #: gives the op, the operands or an attribute of a tensor
+    _forms: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
 
-    def is_real(self, element: Element) -> bool:
+    def is_real(self, element: Any) -> bool:
+        if element is INDEX or not (self.has_sums or self.relaxed):
+            return False
+        kinds = ("float", "int") if self.has_sums else ("float",)
+        return bool(self.cases.map(lambda e: e.kind in kinds, element))
+
+    def sort(self, element: Any) -> Any:
+        if not (self.computes or self.has_sums):
+            return _ANY
+        if self.is_real(element):
+            return z3.RealSort()
+        element = self.cases.split(element)
         if element.kind == "complex":
-            raise NoProof("it has complex numbers")
-        return self.has_sums or (self.relaxed and element.is_float)
+            return _ANY
+        return z3.IntSort() if element is INDEX else scalars.sort_of(element)
 
-    def sort(self, element: Element) -> Any:
-        return z3.RealSort() if self.is_real(element) else scalars.sort_of(element)
+    def form(self, made_of: Any) -> int:
+        """A number that is the same for terms that are built alike."""
+        return self._forms.setdefault(_key(made_of), (len(self._forms), made_of))[0]
 
-    def function(self, name: str, element: Element, arguments: Sequence[Any]) -> Any:
+    def function(self, name: Any, element: Any, arguments: Sequence[Any]) -> Any:
         """An element of which all that is known is that it depends on these alone."""
         sorts = [*(a.sort() for a in arguments), self.sort(element)]
-        return z3.Function(name, *sorts)(*arguments)
+        return z3.Function(f"f{self.form(name)} {sorts[-1]}", *sorts)(*arguments)
 
-    def literal(self, number: Any, element: Element) -> Any:
-        if isinstance(number, Number) and number.of is element:
-            return number.raw
-        if isinstance(number, Count) and element.kind == "int" and self.has_sums:
-            value, top = number.static().value, 1 << element.bits - 1
-            if self.path.holds(z3.And(-top <= value, value < top)):
-                return z3.ToReal(value)
-        if isinstance(number, Symbolic):
+    def literal(self, number: Any, element: Any) -> Any:
+        self.computes, is_real = True, self.is_real(element)
+        if isinstance(number, Number):
+            same = self.cases.same(number.of, element)
+            floats = same is not True and number.of.is_float and element.is_float
+            if (is_real and floats) or same:
+                return number.raw
+            if floats:
+                return z3.fpFPToFP(z3.RNE(), number.raw, self.sort(element))
+        elif isinstance(number, Count) and (is_real or element is INDEX):
+            value = number.static().value
+            if value.constant is None:
+                return z3.ToReal(value.z3) if is_real else value.z3
+            number = value.constant
+        if isinstance(number := self.cases.split(number), Symbolic):
             raise NoProof("it computes a constant from sizes or from other constants")
-        with np.errstate(all="ignore"):
-            item = np.asarray(number).astype(element.dtype).reshape(1)
-        if not self.is_real(element):
-            return scalars.literal(item, element)
-        if not math.isfinite(value := item.item()):
+        if element is INDEX:
+            return z3.IntVal(int(number))
+        if not is_real:
+            element = self.cases.split(element)
+            return scalars.literal(held(number, element), element)
+        if not math.isfinite(number):
             raise NoProof("an infinity is no real number")
-        return z3.RealVal(Fraction(value))
+        # A float is the number that was written, however its type rounds that.
+        value = self.cases.map(
+            lambda e: str(
+                Fraction(float(number) if e.is_float else held(number, e).item())
+            ),
+            element,
+        )
+        return z3.RealVal(self.cases.split(value))
 
     def size(self, least: int | None = 0, dynamic: bool = True) -> Count:
-        name = self.path.name("n")
-        self.path.assume(*[] if least is None else [z3.Int(name) >= least])
-        return Count(self.path, z3.Int(name), z3.Bool(f"{name}?") if dynamic else False)
+        value = Poly.variable(name := self.path.name("n"))
+        self.path.assume(least is None or at_least(value, least))
+        return Count(self.path, value, z3.Bool(f"{name}?") if dynamic else False)
 
     def sizes(self, items: Sequence[Any]) -> list[Count]:
         return [count(self.path, item) for item in items]
 
+    def values(self, items: Sequence[Any]) -> list[Poly]:
+        """For use in an index: each as a plain number, where it can only be one."""
+        return [self.path.simple(n.value) for n in self.sizes(items)]
 
-def _text(item: Any) -> str:
+
+def held(number: Any, element: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return np.asarray(number).astype(element.dtype).reshape(1)
+
+
+def _key(item: Any) -> Hashable:
+    if isinstance(item, tuple | list | range):
+        return tuple(map(_key, item))
     if isinstance(item, Tensor):
-        return item.form
+        return "tensor", item.form
     if isinstance(item, Count):
-        return str(item.value.sexpr())
-    if isinstance(item, tuple | list):
-        return f"({', '.join(map(_text, item))})"
-    return str(item.sexpr()) if z3.is_expr(item) else repr(item)
+        return item.value if item.value.constant is None else item.value.constant
+    if z3.is_expr(item):
+        return "term", item.get_id()
+    if isinstance(item, float):
+        return item.hex()
+    return ("symbol", id(item)) if isinstance(item, Symbolic) else item
 
 
 def _operator(op: Op[...], swapped: bool = False) -> Callable[[Tensor, Any], Any]:
@@ -104,32 +163,66 @@ class Tensor(Symbolic):
         world: World,
         made_of: Sequence[Any],
         dims: Sequence[Any],
-        element: Element,
+        element: Any,
         read: Callable[[Index], Any] | None = None,
         moves: bool = False,
     ) -> None:
-        """Without `read`, nothing is known of its elements. One that `moves` computes none."""
+        """Without `read`, nothing is known of its elements. One that `moves` computes none.
+
+        What `read` gives for an index out of range must not matter.
+        """
         self.world, self.path = world, world.path
         self.dims, self.of = world.sizes(dims), element
-        kind = "float" if world.relaxed and element.is_float else element
-        self.form = hashlib.sha256(_text([*made_of, kind]).encode()).hexdigest()
-        self.is_defined = False  #: whether its op means nothing but its definition
+        self.form = world.form(made_of)
         self.read = read or self.opaque
-        operands = [x for x in made_of if isinstance(x, Tensor)]
+        self._operands = [x for x in made_of if isinstance(x, Tensor)]
         #: Whether its integers are known not to have wrapped round.
-        self.in_range: bool = moves and all(x.in_range for x in operands)
-        #: Whether it is constant. One that is too large is not, whatever its operands are.
-        folds = z3.Bool(f"constant {self.form}")
-        self.fixed: Any = z3.And(folds, *(x.fixed for x in operands))
+        self.in_range: bool = moves and all(x.in_range for x in self._operands)
+        #: Its op, operands and attributes, as it was built.
+        self.made: tuple[Any, tuple[Tensor, ...], tuple[Any, ...]] | None = None
+        self.is_plain = False  #: whether no simplifier would have built another term
+        self.keeps_values = False  #: of a cast: whether it changes no number
         #: What `splat_of` says. An operand of the pattern has False, until that is asked.
         self.splat: Any = Unknown(self.path)
+        self.answers: dict[Any, bool] = {}  #: to questions that went either way
+        self._fixed: Any = None
+
+    @property
+    def fixed(self) -> Any:
+        """Whether it is constant. One that is too large is not, whatever its operands are."""
+        if self._fixed is None:
+            folds = z3.Bool(f"constant {self.form}")
+            self._fixed = every(folds, *(x.fixed for x in self._operands))
+        return self._fixed
+
+    @fixed.setter
+    def fixed(self, known: Any) -> None:
+        self._fixed = known
+
+    @property
+    def extents(self) -> list[Poly]:
+        return [n.value for n in self.dims]
 
     def opaque(self, index: Index) -> Any:
-        return self.world.function(self.form, self.of, index)
+        if self.world.has_sums and self.world.is_real(self.of):
+            return Sum.of(Read(f"t{self.form:04}", tuple(index)))
+        return self.world.function(self, self.of, [i.z3 for i in index])
 
-    def broadcast(self, index: Index) -> list[Any]:
-        pairs = zip(self.dims, index, strict=True) if self.world.ranked else ()
-        return [z3.If(n.value == 1, 0, i) for n, i in pairs]
+    def term(self, index: Index) -> Any:
+        """An element as one term of Z3, for an op that knows no sums."""
+        if not isinstance(found := self.read(index), Sum):
+            return found
+        return self.opaque(index).z3 if (term := found.z3) is None else term
+
+    def broadcast(self, index: Index, to: Sequence[Poly]) -> list[Poly]:
+        """Its own index, for one in a tensor that it broadcasts to."""
+        axes = zip(self.extents, to, index, strict=True) if self.world.ranked else ()
+        return [
+            i
+            if self.path.holds(equal(n, m))
+            else self.path.either(equal(n, 1), ZERO, i)
+            for n, m, i in axes
+        ]
 
     @property
     def shape(self) -> tuple[Count, ...]:
@@ -141,8 +234,7 @@ class Tensor(Symbolic):
         return len(self.shape)
 
     @property
-    def element(self) -> Element:
-        self.world.typed = True
+    def element(self) -> Any:
         return self.of
 
     @property
@@ -154,7 +246,12 @@ class Tensor(Symbolic):
         return Truth(self.path, self.fixed)
 
     def compared(self, kind: str, other: Any) -> Any:
-        return Unknown(self.path)
+        """Equal terms are one object, and so may two variables be."""
+        if kind in ("Eq", "NotEq") and isinstance(other, Tensor):
+            leaves = [x for x in (self, other) if x.is_plain and not x.made[1]]  # type: ignore[index]
+            if self is other or leaves:
+                return (self.form == other.form) == (kind == "Eq")
+        return kind == "NotEq" if other is None else Unknown(self.path)
 
     __add__, __radd__ = _operator(add), _operator(add, swapped=True)
     __sub__, __rsub__ = _operator(sub), _operator(sub, swapped=True)
@@ -165,41 +262,28 @@ class Tensor(Symbolic):
     def __neg__(self) -> Any:
         return 0 - self if self.element.is_integer else self.world.call(negate, self)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
             raise AttributeError(name)
-        raise NoProof("it looks at how an operand was made")
+        return self.world.look(self, name)
 
 
-def operand(world: World, rank: int, element: Element) -> Tensor:
+class Operand(Tensor):
     """Any tensor of this rank and type: an input or a constant."""
-    dims = [world.size() for _ in range(rank)]
 
-    def read(index: Index) -> Any:
-        return made.splat.raw if isinstance(made.splat, Number) else made.opaque(index)
+    def __init__(self, world: World, rank: int, element: Any) -> None:
+        dims, name = [world.size() for _ in range(rank)], world.path.name("x")
+        super().__init__(world, [name], dims, element, self._read, moves=True)
+        self.splat = False
+        #: Any integers are others plus a zero point, which a convolution then takes off.
+        self.zero_point: Any = None
+        self.same_as: Tensor | None = None  #: the term that it has turned out to be
+        world.path.assume(*(negation(every(self.fixed, n.dynamic)) for n in dims))
 
-    made = Tensor(world, [world.path.name("x"), rank], dims, element, read, moves=True)
-    made.splat = False
-    world.operands.append(made)
-    world.path.assume(*(z3.Not(z3.And(made.fixed, n.dynamic)) for n in dims))
-    return made
-
-
-def splat(world: World, dims: Sequence[Any], number: Any, element: Element) -> Tensor:
-    raw = world.literal(number, element)
-    made = Tensor(world, ["splat", raw, dims], dims, element, lambda _: raw, moves=True)
-    made.fixed = z3.BoolVal(True)
-    if all(type(n) is int and n for n in dims):
-        made.splat = Number(world.path, raw, element)
-    return made
-
-
-def splat_of(x: Tensor) -> Any:
-    x.world.typed = True
-    if x.splat is False and x.path.choose([True, False]):
-        x.path.assume(x.fixed)
-        x.splat = Number(x.path, x.world.function(f"all {x.form}", x.of, ()), x.of)
-    elif x.splat is False:
-        x.path.assume(z3.Not(z3.And(x.fixed, *(n.value == 1 for n in x.dims))))
-        x.splat = None
-    return x.splat
+    def _read(self, index: Index) -> Any:
+        if isinstance(self.splat, Number):
+            return self.splat.raw
+        if self.same_as:
+            return self.same_as.read(index)
+        found = self.opaque(index)
+        return found if self.zero_point is None else found.plus(self.zero_point)

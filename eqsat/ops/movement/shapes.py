@@ -13,7 +13,7 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.data import SMALL, Data, compact
 from eqsat.ir.roles import WHOLE, apart_from, letters, signature
 from eqsat.ir.sizes import Dim, Shape, is_static, larger, product
-from eqsat.ir.types import Element, Type
+from eqsat.ir.types import Array, Element, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import array_of, constant, literal
 from eqsat.ops.sampling import Arguments, Source
@@ -109,10 +109,11 @@ def _(v: Value, x: str) -> str:
 
 def reshape_groups(a: Shape, b: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes in `a` and `b` that hold the same elements."""
-    ends = {product(b[:j]): j for j in range(1, len(b))}
+    ends = [(product(b[:j]), j) for j in reversed(range(1, len(b)))]
     cuts = [(0, 0)]
     for i in range(1, len(a)):
-        j = ends.get(product(a[:i]), 0)
+        before = product(a[:i])
+        j = next((j for size, j in ends if size == before), 0)
         if j > cuts[-1][1] and product(a[i:]) == product(b[j:]):
             cuts.append((i, j))
     cuts.append((len(a), len(b)))
@@ -203,6 +204,11 @@ def unbroadcast(x: Value) -> Value:
         pairs = zip(x.args[0].shape, x.shape, strict=True)
         return x.args[0] if all(a in (1, b) for a, b in pairs) else x
     return x
+
+
+def unrepeated(x: Value) -> Array:
+    """The elements of a constant, without the copies that a broadcast makes."""
+    return array_of(unbroadcast(x))
 
 
 def full(shape: Sequence[Dim], number: complex, element: Element) -> Value:
