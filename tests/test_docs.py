@@ -18,7 +18,7 @@ NEEDS = {
     "README.md": ("torch", "iree"),
     "models.md": ("torch", "iree"),
     "onnx.md": ("onnx", "onnxruntime"),
-    "tutorial.md": ("torch",),
+    "tutorial.md": ("torch", "iree"),
 }
 
 
