@@ -260,6 +260,12 @@ def rule(
     return declare
 
 
+def matching(other: Rule, **options: Any) -> Callable[[Callable[..., Any]], Rule]:
+    """Declare a rule with the left side of another, and its way to sample that."""
+    declare = rule(*other.patterns, **options)
+    return lambda function: replace(declare(function), sampler=other.sampler)
+
+
 def _check(made: Rule) -> None:
     where = f"{made.location}: {made.name}"
     if not made.patterns or not all(isinstance(p, Pattern) for p in made.patterns):

@@ -6,13 +6,13 @@ Its matmuls are padded anyway, so a longer row, whose end is -inf, costs next to
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from eqsat.egraph.rule import Rule, rule, sampled_by, variables
+from eqsat.egraph.rule import Rule, matching, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.types import F32
@@ -49,9 +49,7 @@ def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Valu
     return slice_(whole, [0] * y.rank, (*to[:-1], y.shape[-1]))
 
 
-def _matching(other: Rule) -> Callable[[Callable[..., Value]], Rule]:
-    declare = rule(*other.patterns, name="iree-whole-rows", error=4)
-    return lambda function: replace(declare(function), sampler=other.sampler)
+_matching = functools.partial(matching, name="iree-whole-rows", error=4)
 
 
 @_matching(attention.divide_last)

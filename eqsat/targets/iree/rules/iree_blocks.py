@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import functools
 
-from eqsat.egraph.rule import Rule, rule, sampled_by, variables
+from eqsat.egraph.rule import matching, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape
 from eqsat.ir.types import F32
@@ -29,9 +28,7 @@ def _attended(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
     return reshape(attend(scores, values, safe), (*to[:-1], y.shape[-1]))
 
 
-def _matching(other: Rule) -> Callable[[Callable[..., Value]], Rule]:
-    declare = rule(*other.patterns, name="iree-attend", error=4)
-    return lambda function: replace(declare(function), sampler=other.sampler)
+_matching = functools.partial(matching, name="iree-attend", error=4)
 
 
 @_matching(attention.divide_last)
