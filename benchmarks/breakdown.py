@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from eqsat.extract.work import count, multiplications
-from eqsat.ir.value import postorder
+from eqsat.ir.walks import postorder
 from eqsat.ops import products
 from eqsat.targets.iree import ops as own
 from eqsat.tuning.timing import in_turn

@@ -15,7 +15,8 @@ from eqsat.formats.mlir.write import DIALECTS
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.module import Module
 from eqsat.ops.constants import constant, leaf
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
-from eqsat.ir.value import Value, expand, postorder
+from eqsat.ir.value import Value, expand
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from eqsat.errors import require
 from eqsat.extract.work import GENERIC, GENERIC_RATES
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 
 #: A step may be this much dearer, since the best program can lie beyond it.
 DETOUR = 1.5

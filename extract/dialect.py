@@ -6,7 +6,8 @@ from collections.abc import Callable, Container, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 
 from eqsat.errors import Declined, Unsupported
-from eqsat.ir.value import Value, expand, in_build_order, postorder, rebuild
+from eqsat.ir.value import Value, expand
+from eqsat.ir.walks import in_build_order, postorder, rebuild
 from eqsat.ops.constants import leaf
 
 

@@ -14,7 +14,8 @@ from eqsat.errors import require
 from eqsat.ir.affine import inverse
 from eqsat.ir.roles import Roles, letters
 from eqsat.ir.sizes import Shape
-from eqsat.ir.value import Trait, Value, postorder
+from eqsat.ir.value import Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import elementwise
 from eqsat.ops.movement import (
     Perm,

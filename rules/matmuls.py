@@ -9,7 +9,8 @@ from eqsat.extract.detours import near
 from eqsat.ir.data import SMALL
 from eqsat.ir.sizes import Shape, product
 from eqsat.ir.types import Element
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import array_of, leaf
 from eqsat.ops.movement import (
     Perm,

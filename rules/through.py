@@ -21,7 +21,8 @@ from eqsat.ir.data import compact
 from eqsat.ir.roles import Roles
 from eqsat.ir.sizes import Dim, Shape
 from eqsat.ir.types import F32, F64
-from eqsat.ir.value import Trait, Value, postorder
+from eqsat.ir.value import Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import add
 from eqsat.ops.constants import array_of, constant, splat_of
 from eqsat.ops.movement import (

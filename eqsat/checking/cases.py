@@ -21,7 +21,8 @@ from eqsat.egraph.rule import Function, Rule
 from eqsat.errors import Declined, Error, Unsupported, require
 from eqsat.ir.sizes import Dim, Size, Symbol, resolve
 from eqsat.ir.types import Element
-from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable, postorder
+from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf, scalar
 from eqsat.ops.movement import replaced, reshape
 from eqsat.ops.sampling import ELEMENTS, Source, sample

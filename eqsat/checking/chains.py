@@ -19,7 +19,8 @@ from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.egraph.symbols import Head, is_atom
 from eqsat.errors import Declined
 from eqsat.extract.detours import guided_by
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import splat_of
 from eqsat.pipeline.extraction import Extraction
 

@@ -17,7 +17,8 @@ from eqsat.checking.trials import Failure, rounding
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.formats.mlir.linalg.write import LINALG
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 
 #: A rule with a loop can have thousands of terms on its right.

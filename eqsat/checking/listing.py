@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from eqsat import ops
 from eqsat.ir.graph import Graph, Node
-from eqsat.ir.value import Trait, Value, postorder
+from eqsat.ir.value import Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import array_of, splat_of
 
 #: A constant of up to this many elements is written out.

@@ -12,7 +12,8 @@ from eqsat.egraph.matching import Bound, bindings
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error
 from eqsat.ir.sizes import symbols
-from eqsat.ir.value import Value, postorder, substitute
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder, substitute
 from eqsat.module import Module
 from eqsat.ops.constants import leaf
 

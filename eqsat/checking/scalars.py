@@ -12,7 +12,8 @@ import z3
 from eqsat.errors import Unsupported
 from eqsat.ir.sizes import static
 from eqsat.ir.types import Array, Element
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, leaf, splat_of
 from eqsat.ops.movement import broadcast

@@ -27,7 +27,8 @@ from eqsat.checking.trials import (
 from eqsat.egraph.rule import ANY_FAMILY, Rule
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.sizes import is_static, static
-from eqsat.ir.value import WITH_ROLES, Op, Pattern, postorder
+from eqsat.ir.value import WITH_ROLES, Op, Pattern
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
 

@@ -13,7 +13,8 @@ from eqsat.egraph.numerics import narrowest
 from eqsat.egraph.rule import Rule
 from eqsat.ir.data import compact
 from eqsat.ir.types import Array, Element
-from eqsat.ir.value import Trait, Value, expand, postorder
+from eqsat.ir.value import Trait, Value, expand
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import array_of
 from eqsat.ops.reductions import reduce
 from eqsat.ops.sampling import ordinary

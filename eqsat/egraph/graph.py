@@ -17,7 +17,8 @@ from eqsat.egraph.query import MAX_OPERANDS, Query, queries
 from eqsat.egraph.rule import Reach, Rule
 from eqsat.egraph.symbols import Symbols, table_of
 from eqsat.errors import Declined
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.movement import concat
 
 #: A rewrite that moves along the program takes a few iterations for each op it passes.

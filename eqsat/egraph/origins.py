@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from eqsat.egraph.rule import Rule
 from eqsat.errors import require
-from eqsat.ir.value import Trait, Value, postorder
+from eqsat.ir.value import Trait, Value
+from eqsat.ir.walks import postorder
 
 _REMEMBERED = 24
 #: A late rule makes this many joins in a row of constants, or any number from its start.

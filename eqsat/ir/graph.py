@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from eqsat.ir.types import Type
-from eqsat.ir.value import Value, op, postorder, substitute
+from eqsat.ir.value import Value, op
+from eqsat.ir.walks import postorder, substitute
 
 
 class Status(enum.Enum):

@@ -11,16 +11,8 @@ from typing import Any
 
 from eqsat.errors import require
 from eqsat.ir.types import F32, I1, Element, Type, element
-from eqsat.ir.value import (
-    OPERATORS,
-    Op,
-    Pattern,
-    Trait,
-    Value,
-    Variable,
-    postorder,
-    unwrapped,
-)
+from eqsat.ir.value import OPERATORS, Op, Pattern, Trait, Value, Variable, unwrapped
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import dtype_source, scalar
 from eqsat.ops.movement import broadcast, broadcast_shape, unbroadcast
 from eqsat.ops.sampling import Arguments, Source

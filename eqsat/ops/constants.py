@@ -17,7 +17,8 @@ from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
-from eqsat.ir.value import OPERATORS, Trait, Value, op, postorder
+from eqsat.ir.value import OPERATORS, Trait, Value, op
+from eqsat.ir.walks import postorder
 
 #: What an op's NumPy expression may name.
 NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}

@@ -21,7 +21,8 @@ from eqsat.extract.reduce import derivable
 from eqsat.extract.solve import solve
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import Op, Trait, Value, postorder
+from eqsat.ir.value import Op, Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import nan_unless_finite
 from eqsat.ops.movement import transpose
 from eqsat.pipeline import guards

@@ -12,7 +12,8 @@ from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, Node, Status
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import nan_unless_finite
 from eqsat.pipeline import guards
 from eqsat.pipeline.settings import Settings

@@ -13,7 +13,8 @@ from collections.abc import Set
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, kept
-from eqsat.ir.value import Trait, Value, expand, postorder
+from eqsat.ir.value import Trait, Value, expand
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import nan_unless_finite
 
 # What an op does with an infinity. One that reveals it gives nothing finite from it, but

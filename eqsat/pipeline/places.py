@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from eqsat.egraph.graph import Answer
 from eqsat.ir.graph import Node, Status
-from eqsat.ir.value import Op, Trait, Value, postorder
+from eqsat.ir.value import Op, Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import pad, reshape, resize, softmax, transpose
 from eqsat.pipeline.breakdown import work_of
 from eqsat.pipeline.extraction import Extraction

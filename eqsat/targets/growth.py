@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from eqsat.extract.work import nbytes
 from eqsat.ir.graph import Graph
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import literal
 from eqsat.targets.target import Target
 

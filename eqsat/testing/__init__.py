@@ -15,7 +15,8 @@ from eqsat.checking.why import Matcher, why
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.symbols import is_atom
 from eqsat.errors import unknown
-from eqsat.ir.value import Pattern, Value, postorder
+from eqsat.ir.value import Pattern, Value
+from eqsat.ir.walks import postorder
 from eqsat.module import Module, parse
 from eqsat.optimizing import optimize
 from eqsat.pipeline.extraction import Extraction

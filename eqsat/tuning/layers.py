@@ -21,7 +21,8 @@ from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
-from eqsat.ir.value import Op, Value, Variable, expand, postorder
+from eqsat.ir.value import Op, Value, Variable, expand
+from eqsat.ir.walks import postorder
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar

@@ -14,7 +14,8 @@ from eqsat.ir.data import compact
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.sizes import resolve
 from eqsat.ir.types import Array
-from eqsat.ir.value import Trait, Value, attrs_key, postorder, unsimplified
+from eqsat.ir.value import Trait, Value, attrs_key, unsimplified
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import NAMESPACE, array_of, expression_code, leaf
 
 #: The sizes that are only known at run time, by their names in NumPy source.

@@ -17,7 +17,8 @@ from eqsat.errors import Error, Unsupported
 from eqsat.ir.graph import Graph, kept
 from eqsat.ir.sizes import is_static, resolve
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, attrs_key, postorder, unsimplified
+from eqsat.ir.value import Value, attrs_key, unsimplified
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import array_of, leaf
 from eqsat.validation.evaluator import Evaluator, Sizes, release
 from eqsat.validation.inputs import MAX_ELEMENTS, Inputs, Trial

@@ -11,7 +11,8 @@ import numpy as np
 
 from eqsat.errors import Error, Unsupported
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 from eqsat.validation.evaluator import Evaluator
 from eqsat.validation.inputs import Trial

@@ -17,7 +17,8 @@ from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.formats.mlir.scope import type_of
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import Array, Type
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 from eqsat.targets.numpy.lowering.program import Outline, Program
 from eqsat.validation.evaluator import Evaluator

@@ -11,7 +11,7 @@ from eqsat.checking.cases import Finder
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.mlir.tosa.write import TOSA
-from eqsat.ir.value import postorder
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample

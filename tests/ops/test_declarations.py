@@ -10,7 +10,8 @@ import eqsat
 from eqsat import Type, Value, ops
 from eqsat.checking.trials import evaluate
 from eqsat.ir.roles import parse
-from eqsat.ir.value import WITH_ROLES, Trait, postorder, unsimplified
+from eqsat.ir.value import WITH_ROLES, Trait, unsimplified
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample
 

@@ -8,7 +8,8 @@ from eqsat import ops
 from eqsat.extract.dialect import Dialect
 from eqsat.formats import Document
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import expand, postorder, substitute
+from eqsat.ir.value import expand
+from eqsat.ir.walks import postorder, substitute
 from eqsat.ops.constants import array_of
 
 

@@ -30,7 +30,8 @@ from eqsat.errors import require
 from eqsat.extract import detours, work
 from eqsat.formats.mlir.linalg.form import operands_in
 from eqsat.ir import sizes, types
-from eqsat.ir.value import expand, postorder
+from eqsat.ir.value import expand
+from eqsat.ir.walks import postorder
 from eqsat.ops import constants as given
 from eqsat.ops import movement
 

@@ -16,7 +16,8 @@ from eqsat.formats.mlir.scope import type_of
 from eqsat.formats.mlir.shapes import as_size, holds
 from eqsat.ir.graph import Graph, Node, Port, Status
 from eqsat.ir.sizes import Dim
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import widens_weights
 from eqsat.ops.constants import empty, is_float_zero, leaf, literal
 from eqsat.ops.movement import broadcast, reshape

@@ -14,7 +14,8 @@ from typing import Any
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.program import Ssa
 from eqsat.ir.sizes import Dim, Size, Symbol, bounds, larger, smaller
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, extent, leaf
 from eqsat.ops.movement import broadcast, concat, reshape

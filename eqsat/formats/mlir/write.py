@@ -16,7 +16,8 @@ from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.formats.mlir.scope import type_of
 from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.value import Value, in_build_order, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import in_build_order, postorder
 from eqsat.ops.constants import leaf, literal
 
 DIALECTS = {"linalg": LINALG, "tosa": TOSA}

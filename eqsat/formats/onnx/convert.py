@@ -18,7 +18,7 @@ from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.read import MAIN, Reader
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
 from eqsat.ir.types import OPAQUE
-from eqsat.ir.value import postorder
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 
 _PIPELINE = (

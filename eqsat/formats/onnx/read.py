@@ -22,7 +22,8 @@ from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
 from eqsat.ir.graph import Graph, Node, Port, Status
 from eqsat.ir.types import F32, I64, OPAQUE
-from eqsat.ir.value import Trait, Value, expand, postorder
+from eqsat.ir.value import Trait, Value, expand
+from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import widens_weights
 from eqsat.ops.constants import constant, leaf, literal
 

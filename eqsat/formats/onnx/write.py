@@ -16,7 +16,8 @@ from eqsat.formats.onnx.storage import SMALL_BYTES, Stored, hold
 from eqsat.ir.data import compact
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, postorder, rebuild
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops.constants import array_of
 from eqsat.ops.movement import canonical, unbroadcast
 

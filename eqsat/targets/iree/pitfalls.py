@@ -21,7 +21,8 @@ from eqsat.ir.affine import AffineMap
 from eqsat.ir.graph import kept
 from eqsat.ir.sizes import Dim, is_static, product
 from eqsat.ir.types import I1, I64, INDEX, Element, Type
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf

@@ -10,7 +10,8 @@ from eqsat.formats.mlir.program import Ssa
 from eqsat.ir.affine import AffineMap, inverse
 from eqsat.ir.sizes import is_static
 from eqsat.ir.types import Type
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf, splat_of

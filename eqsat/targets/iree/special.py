@@ -9,7 +9,8 @@ from collections.abc import Callable
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.registry import Registry
 from eqsat.ir.types import F32
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import scalar, splat_of
 

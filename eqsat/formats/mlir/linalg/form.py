@@ -12,7 +12,8 @@ from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import Scope, type_of
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.types import INDEX, Element, Type
-from eqsat.ir.value import Trait, Value, op, postorder
+from eqsat.ir.value import Trait, Value, op
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import extent, leaf
 from eqsat.ops.movement import gather, reshape

@@ -12,7 +12,8 @@ from eqsat.formats.mlir.linalg.form import Form, Loop, index, leaves, structured
 from eqsat.formats.mlir.linalg.generics import Generic
 from eqsat.formats.mlir.linalg.lift_scalars import apply_map
 from eqsat.ir.affine import AffineMap, inverse
-from eqsat.ir.value import Value, postorder, substitute
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder, substitute
 from eqsat.ops.constants import empty, leaf
 
 #: Bodies stop growing at this many terms, so that fusing a long chain takes linear time.

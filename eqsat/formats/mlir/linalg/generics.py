@@ -13,7 +13,8 @@ from eqsat.ir.affine import Affine, AffineMap, inverse
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Dim, is_static
 from eqsat.ir.types import F32, I32, I64, INDEX, Element, Type
-from eqsat.ir.value import Op, Value, substitute
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr

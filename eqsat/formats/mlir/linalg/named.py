@@ -16,7 +16,8 @@ from eqsat.formats.mlir.linalg.form import (
     operands_in,
 )
 from eqsat.ir.affine import Affine, AffineMap
-from eqsat.ir.value import Value, substitute
+from eqsat.ir.value import Value
+from eqsat.ir.walks import substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf, splat_of
 

@@ -8,7 +8,8 @@ from eqsat.errors import Declined, require
 from eqsat.formats.mlir.linalg import generics, named
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.sizes import static
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr

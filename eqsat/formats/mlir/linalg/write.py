@@ -20,7 +20,8 @@ from eqsat.formats.mlir.linalg.write_tensors import (
     write_constant,
 )
 from eqsat.formats.mlir.program import MlirType
-from eqsat.ir.value import Value, postorder
+from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import empty, extent, leaf, splat_of
 from eqsat.ops.movement import broadcast, gather, reshape
 

@@ -11,7 +11,8 @@ from eqsat.ir.affine import inverse
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import Shape, is_static, product, static
 from eqsat.ir.types import F32, Type
-from eqsat.ir.value import Op, Value, expand, op, postorder
+from eqsat.ir.value import Op, Value, expand, op
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from eqsat.errors import Declined, require
 from eqsat.ir.sizes import is_static
 from eqsat.ir.types import F32
-from eqsat.ir.value import Op, Value, postorder
+from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd

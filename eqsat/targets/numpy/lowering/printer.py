@@ -15,7 +15,8 @@ from eqsat.errors import Unsupported
 from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.ir.data import compact
 from eqsat.ir.types import F32, F64, Array, Element
-from eqsat.ir.value import Trait, Value, postorder
+from eqsat.ir.value import Trait, Value
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import reductions, resampling

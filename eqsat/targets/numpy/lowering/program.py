@@ -16,7 +16,8 @@ from eqsat.errors import Error, Unsupported
 from eqsat.formats.mlir.program import Operation
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
-from eqsat.ir.value import Value, postorder, unsimplified
+from eqsat.ir.value import Value, unsimplified
+from eqsat.ir.walks import postorder
 from eqsat.ops.constants import NAMESPACE
 from eqsat.targets.numpy.lowering import control, memory, source, structured  # noqa: F401
 from eqsat.targets.numpy.lowering.arguments import accept

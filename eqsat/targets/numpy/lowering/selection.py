@@ -12,7 +12,8 @@ from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined
 from eqsat.ir.types import F32
-from eqsat.ir.value import Value, expand, postorder
+from eqsat.ir.value import Value, expand
+from eqsat.ir.walks import postorder
 from eqsat.rules.resampling import gather_as_takes, sum_as_blend
 from eqsat.targets.numpy.costs import share
 from eqsat.targets.numpy.ops import KERNELS
