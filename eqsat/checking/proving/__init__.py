@@ -27,7 +27,7 @@ from eqsat.ops.resampling import resize
 
 #: A proof goes on from each of these ranks to the next if it took at most so many paths.
 _FEW_PATHS = {2: 120, 3: 40, 4: 16, 5: 8}
-_MAX_PATHS = 20_000
+_MAX_PATHS = 200_000
 
 
 class Proof(NamedTuple):

@@ -124,6 +124,10 @@ class Cases:
         same = (a for _, a in varying if all(map(operator.is_, self._values(a), found)))
         return next(same, made)
 
+    def narrowed(self, item: Any) -> Any:
+        """Its plain value, if only one is left."""
+        return self.map(lambda known: known, item)
+
     def split(self, item: Any) -> Any:
         if not isinstance(item, Varying):
             return item

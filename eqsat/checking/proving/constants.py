@@ -109,7 +109,8 @@ def splat_of(x: Tensor) -> Any:
     world, x = x.world, _as_given(x)
     world.computes = True
     if x.splat is False and x.path.choose([True, False]):
-        _as_number(x, world.function(["all", x], x.of, ()))
+        element = x.of if world.is_real(x.of) else world.cases.split(x.of)
+        _as_number(x, world.function(["all", x], element, ()))
     elif x.splat is False:
         x.path.assume(negation(every(x.fixed, *(equal(n, 1) for n in x.extents))))
         x.splat = None

@@ -129,11 +129,14 @@ def _arrangements(arity: int) -> Iterator[tuple[int, tuple[Any, ...], bool]]:
     yield 2, (2, *["term"] * (arity - 1)), False
 
 
+_ARRANGEMENTS = {arity: [*_arrangements(arity)] for arity in (1, 2, 3)}
+
+
 def _one_op(world: World, left: Any) -> tuple[Form, list[Tensor]]:
     path, arity = world.path, world.path.choose([1, 2, 3])
     f, element = left.any_function(arity), left.any_element()
     types = [I1 if f.op is ew.select and not i else element for i in range(arity)]
-    inputs, kinds, is_covered = path.choose([*_arrangements(arity)])
+    inputs, kinds, is_covered = path.choose(_ARRANGEMENTS[arity])
     operands: list[Tensor] = []
     for i in range(max([inputs, *(k for k in kinds if isinstance(k, int))]) + 1):
         of = types[kinds.index(i)] if i in kinds else left.any_element()

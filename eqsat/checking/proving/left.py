@@ -61,6 +61,9 @@ class Left:
         self.bound: dict[str, Any] = {}
         self.ranks: list[int] = []  #: those that were free
         self.forms: set[int] = set()  #: those of its terms
+        self.is_simplifying = (
+            False  #: whether an operand's own operands are asked about
+        )
 
     def any_rank(self) -> int:
         self.ranks.append(self._path.choose(range(self._most + 1)))

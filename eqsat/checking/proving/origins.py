@@ -9,6 +9,7 @@ from eqsat.checking.proving.left import Left
 from eqsat.checking.proving.paths import NoProof
 from eqsat.checking.proving.symbols import Symbolic, Unknown
 from eqsat.checking.proving.tensors import Operand, Tensor
+from eqsat.errors import require
 from eqsat.ir.value import Op, Trait
 from eqsat.ops.constants import leaf
 
@@ -30,12 +31,27 @@ class Origin(Symbolic):
             x.answers[other] = is_free and self.path.choose([False, True])
             if x.answers[other] and other is not leaf:
                 self._left.become(x, other)
+                _require_plain(x, self._left)
         return x.answers[other] == (kind == "Eq")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         raise NoProof("it looks at how an operand was made")
+
+
+def _require_plain(x: Operand, left: Left) -> None:
+    """An operand was built as it is, so its simplifier had nothing to offer.
+
+    Otherwise a broadcast could be of a broadcast, and so on without end.
+    """
+    assert x.same_as and x.same_as.made
+    op, args, attrs = x.same_as.made
+    if op.simplifier and not left.is_simplifying:
+        left.is_simplifying = True
+        simpler = x.world.call(op.simplifier, *op.arguments(args, attrs))
+        left.is_simplifying = False
+        require(simpler is None, "no such term is built")
 
 
 def _simplified(x: Tensor, left: Left) -> Tensor:

@@ -59,6 +59,13 @@ class Monomial(NamedTuple):
     zeros: frozenset[Poly] = frozenset()  #: more conditions: that these are 0
     loops: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> set[str]:
+        """Those of the loops that occur in it."""
+        polys = (*(i for read in self.reads for i in read.at), *self.zeros)
+        terms = (term.z3.sexpr() for term in (*self.numbers, *self.conditions))
+        return {*_LOOP.findall(" ".join([*map(repr, polys), *terms]))}
+
     def times(self, other: Monomial) -> Monomial:
         if not set(self.loops).isdisjoint(other.loops):
             raise NoProof("it multiplies a sum by itself")
@@ -69,6 +76,11 @@ class Monomial(NamedTuple):
             self.zeros | other.zeros,
             self.loops + other.loops,
         )
+
+
+def _digits_of(loop: Poly) -> set[str]:
+    own = {name for digit, _ in loop.digits for name in next(iter(digit.terms))}
+    return own.union(*(_digits_of(digit) for digit, _ in loop.digits))
 
 
 class Sum(dict[Monomial, Fraction]):
@@ -113,15 +125,16 @@ class Sum(dict[Monomial, Fraction]):
         return self._with(Monomial(zeros=frozenset([a - b])))
 
     def over(self, *loops: Poly) -> Sum:
-        """Summed over these. One that a reshape has split runs over its digits."""
+        """Summed over these. One that a reshape has split runs over its digits, where they occur."""
         total = self
         for loop in loops:
             assert loop.extent is not None
-            if loop.digits:
-                total = total.over(*(digit for digit, _ in loop.digits))
-                total = total.where_equal(loop, joined(loop.digits))
-            else:
-                total = total.where(within([loop], [loop.extent]))
+            digits = _digits_of(loop)
+            split = Sum({m: n for m, n in total.items() if digits and digits & m.names})
+            total = total.plus(split, -1).where(within([loop], [loop.extent]))
+            if split:
+                split = split.over(*(digit for digit, _ in loop.digits))
+                total = total.plus(split.where_equal(loop, joined(loop.digits)))
             total = total._with(Monomial(loops=next(iter(loop.terms))))
         return total
 
@@ -226,6 +239,26 @@ def _without_indices(formula: Any) -> Any:
     return z3.substitute(formula, *pairs)
 
 
+def _cancels_by_element(path: Path, total: Sum, given: Any) -> bool:
+    """Whether each element's weights add up to 0, once equal indices have one spelling."""
+    known: list[Poly] = []
+
+    @functools.cache
+    def spelled(index: Poly) -> Poly:
+        for other in known:
+            if path.check(given, negation(equal(index, other))) == z3.unsat:
+                return other
+        known.append(index)
+        return index
+
+    weights: dict[tuple[Read, ...], Sum] = defaultdict(Sum)
+    for m, weight in total.items():
+        reads = tuple(Read(x.tensor, tuple(map(spelled, x.at))) for x in m.reads)
+        weights[reads] = weights[reads].plus(Sum({m._replace(reads=()): weight}))
+    sums = (z3.simplify(each.z3, som=True, sort_sums=True) for each in weights.values())
+    return all(path.check(given, each != 0) == z3.unsat for each in sums)
+
+
 def are_equal(path: Path, left: Any, right: Any, given: Any) -> bool:
     """Whether two elements are shown to be equal, wherever `given` holds."""
     if not (isinstance(left, Sum) or isinstance(right, Sum)):
@@ -244,6 +277,11 @@ def are_equal(path: Path, left: Any, right: Any, given: Any) -> bool:
         return path.rules_out(given, _total(terms) != 0)
 
     difference = Sum.of(left).plus(right, -1)
+    is_blend = any(m.numbers for m in difference) and not any(
+        m.loops for m in difference
+    )
+    if is_blend and _cancels_by_element(path, difference, given):
+        return True
     # Most rules keep each factor as it is, and then Z3 needs no reals.
     if all(
         all(cancel(alike, False) for alike in _grouped(shares, "numbers"))

@@ -12,7 +12,7 @@ import numpy as np
 import z3
 
 from eqsat.checking import scalars
-from eqsat.checking.proving.cases import Cases
+from eqsat.checking.proving.cases import Cases, Varying
 from eqsat.checking.proving.indices import (
     ZERO,
     Poly,
@@ -29,6 +29,7 @@ from eqsat.checking.proving.symbols import (
     Symbolic,
     Truth,
     Unknown,
+    agree,
     count,
 )
 from eqsat.checking.proving.tables import Index
@@ -53,7 +54,7 @@ class World:
     has_sums: bool
     computes: bool = False  #: whether any element is more than moved
     ranked: bool = False  #: whether anything has looked at a shape
-    #: The ops that were taken as mere functions, since they were still open.
+    #: The ops and the types that were taken as mere functions and sets, being still open.
     unsettled: list[Any] = field(default_factory=list)
     limits: dict[str, None] = field(default_factory=dict)  #: for the proof to state
     #: What reads each operand of the structured op that is being read.
@@ -73,7 +74,9 @@ class World:
             return _ANY
         if self.is_real(element):
             return z3.RealSort()
-        element = self.cases.split(element)
+        if isinstance(element := self.cases.narrowed(element), Varying):
+            self.unsettled.append(element)
+            return _ANY
         if element.kind == "complex":
             return _ANY
         return z3.IntSort() if element is INDEX else scalars.sort_of(element)
@@ -95,7 +98,8 @@ class World:
             if (is_real and floats) or same:
                 return number.raw
             if floats:
-                return z3.fpFPToFP(z3.RNE(), number.raw, self.sort(element))
+                to = self.sort(self.cases.split(element))
+                return z3.fpFPToFP(z3.RNE(), number.raw, to)
         elif isinstance(number, Count) and (is_real or element is INDEX):
             value = number.static().value
             if value.constant is None:
@@ -279,6 +283,23 @@ class Operand(Tensor):
         self.zero_point: Any = None
         self.same_as: Tensor | None = None  #: the term that it has turned out to be
         world.path.assume(*(negation(every(self.fixed, n.dynamic)) for n in dims))
+
+    def compared(self, kind: str, other: Any) -> Any:
+        """Where two variables are one object, they have the same elements."""
+        pair = [x for x in (self, other) if isinstance(x, Operand) and x._is_free]
+        if kind not in ("Eq", "NotEq") or len(pair) < 2 or self is other:
+            return super().compared(kind, other)
+        if len(self.dims) != len(other.dims) or self.path.choose([True, False]):
+            return kind == "NotEq"
+        self.world.cases.require(self.world.cases.same(self.of, other.of))
+        self.path.assume(*map(agree, self.dims, other.dims))
+        other.same_as = self
+        return kind == "Eq"
+
+    @property
+    def _is_free(self) -> bool:
+        is_number = isinstance(self.splat, Number)
+        return not is_number and self.same_as is None and self.zero_point is None
 
     def _read(self, index: Index) -> Any:
         if isinstance(self.splat, Number):

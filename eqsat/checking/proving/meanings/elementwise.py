@@ -52,12 +52,18 @@ def fit(bias: Tensor, dims: Sequence[Any]) -> None:
 
 
 @functools.cache
-def _result(op: Op[...], to: Element | None, *elements: Element) -> Element:
+def _typed(op: Op[...], to: Element | None, *elements: Element) -> Element | None:
     stand_ins = [leaf(i, Type((), e)) for i, e in enumerate(elements)]
     try:
         return op.type_rule(*stand_ins, *[to] * len(op.attr_names)).element
-    except Unsupported as error:
-        raise Declined(str(error)) from None
+    except (Declined, Unsupported):
+        return None
+
+
+def _result(op: Op[...], to: Element | None, *elements: Element) -> Element:
+    if found := _typed(op, to, *elements):
+        return found
+    raise Declined("the op does not take these types")
 
 
 def inverse(world: World, x: Any) -> Any:
@@ -99,14 +105,23 @@ def _on_indices(op: Op[...], found: Sequence[Any], world: World, to: Any) -> Any
     if op is ew.cast and world.is_real(to):
         return z3.ToReal(found[0])
     if op is ew.floor_div:
-        other = world.function(op, to, found)
-        return z3.If(found[1] > 0, found[0] / found[1], other)
+        if world.path.holds(found[1] > 0):
+            return found[0] / found[1]
+        return world.function(op, to, found)
     if op not in scalars.REALS:
         raise NoProof(f"{op} is not modelled on indices")
     return scalars.REALS[op](*found)
 
 
-def _element(op: Any, xs: Sequence[Tensor], at: Sequence[Index], to: Any) -> Any:
+def _is_open(world: World, item: Any, is_op: bool) -> bool:
+    """Whether an op or a type has yet to be chosen. All types of reals are alike."""
+    varies = isinstance(world.cases.narrowed(item), Varying)
+    return varies and (is_op or not world.is_real(item))
+
+
+def _element(
+    op: Any, xs: Sequence[Tensor], at: Sequence[Index], to: Any, attrs: Sequence[Any]
+) -> Any:
     world, given = xs[0].world, xs[-1].of
     is_ring = not isinstance(op, Varying) and world.is_real(to) and world.is_real(given)
     if is_ring and world.has_sums and (op is ew.mul or op in _SIGNS):
@@ -118,9 +133,10 @@ def _element(op: Any, xs: Sequence[Tensor], at: Sequence[Index], to: Any) -> Any
         first, factor = xs[0].read(at[0]), inverse(world, xs[1].term(at[1]))
         return Sum.of(first).times(factor) if world.has_sums else first * factor
     found = [x.term(place) for x, place in zip(xs, at, strict=True)]
-    if isinstance(op, Varying):
-        world.unsettled.append(op)
-        return world.function([op, *(x.of for x in xs)], to, found)
+    open_ = [x for x in (op, given, to) if _is_open(world, x, x is op)]
+    if open_:
+        world.unsettled += open_
+        return world.function([op, *(x.of for x in xs), attrs], to, found)
     if given is INDEX:
         return _on_indices(op, found, world, to)
     if not (world.is_real(to) or world.is_real(given)):
@@ -151,14 +167,14 @@ def elementwise(op: Any, xs: Sequence[Tensor], attrs: Sequence[Any]) -> Tensor:
     dims = broadcast_shape(world.path, [x.dims for x in xs])
 
     def read(index: Index) -> Any:
-        now = world.cases.map(lambda known: known, op)
+        now = world.cases.narrowed(op)
         if not isinstance(now, Varying):
             if Trait.RETYPES in now.traits and world.cases.same(to, xs[0].of):
                 return xs[0].read(index)
             if now.definition:
                 return world.call(now.definition, *xs).read(index)
         at = [x.broadcast(index, made.extents) for x in xs]
-        return _element(now, xs, at, to)
+        return _element(now, xs, at, to, attrs)
 
     made_of = [op, *xs, *[to] * bool(attrs)]
     made = Tensor(world, made_of, dims, to, read)

@@ -33,11 +33,12 @@ def _(a: Tensor, b: Tensor, widen: Any) -> Tensor:
     require(a.rank == b.rank and a.rank in (2, 3), "matmul takes rank 2 or 3")
     if widen is None:
         a.world.cases.require(a.world.cases.same(a.of, b.of))
-    _factors(to := a.of if widen is None else widen, a, b)
+    to = a.of if widen is None else widen
     a.path.assume(*map(agree, [*a.dims[:-2], a.dims[-1]], b.dims))
     k = loop(a.path, a.extents[-1])
 
     def read(index: Index) -> Sum:
+        _factors(to, a, b)
         *batch, i, j = index
         return Sum.of(a.read([*batch, i, k])).times(b.read([*batch, k, j])).over(k)
 
@@ -71,7 +72,6 @@ def _convolution(
 ) -> Tensor:
     world, path, depthwise = x.world, x.path, kind is pr.depthwise_conv
     require((x.rank, w.rank) == (4, 4 - depthwise), "wrong shapes")
-    _factors(bias.of, x, w)
     share = _group_share(x, w) if kind is pr.grouped_conv else None
     path.assume(share is not None or agree(x.dims[3], w.dims[-1]))
     sides = [world.sizes(pair) for pair in window.padding]
@@ -83,6 +83,7 @@ def _convolution(
     *taps, channel = (loop(path, n) for n in w.extents[-3:])
 
     def read(index: Index) -> Sum:
+        _factors(bias.of, x, w)
         n, *pixel, f = index
         geometry = map(world.values, (*window[:2], [a for a, _ in sides]))
         axes = zip(pixel, taps, *geometry, strict=True)
