@@ -26,7 +26,7 @@ fuzz-onnx: .venv/onnx
 	$(BIN)/python tests/fuzz_onnx.py 2000
 
 mutants: .venv/eqsat
-	$(BIN)/python tests/mutate_rules.py 200
+	$(BIN)/python tests/mutate_rules.py
 
 benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/compiled.py --write

@@ -1,8 +1,9 @@
 """Changes the built-in rules one guard, constant or index at a time, and checks each mutant.
 
-A mutant changes a value if the checker shows that, or if a search with other seeds and
-four times the examples does. The prover gets each such mutant with no test before it,
-and must prove none.
+Whether a mutant changes a value is settled first, by a search that knows the changed line
+and has other seeds. The checker then gets the mutant with no such help. So does the
+prover, with no test before it. Read each mutant that it finds true in the reals: that must
+differ by rounding, overflow or NaN alone.
 """
 
 import argparse
@@ -13,38 +14,72 @@ import random
 import runpy
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 from eqsat import rules
-from eqsat.checking import soundness
-from eqsat.checking.cases import Finder
+from eqsat.checking import cases, soundness
 from eqsat.checking.proving import prove
+from eqsat.checking.reach import Hints, Watcher
+from eqsat.checking.trials import first_failure
 from eqsat.egraph.rule import Rule
+from eqsat.errors import Declined
 
-SECONDS = 10
-SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add}
+CHECKING_SECONDS, PROVING_SECONDS, MATCHING_SECONDS = 30, 10, 2.4
+#: A mutant is tried on so many matches, and is run on so many that give a new term.
+MATCHES, RUNS = 120, 15
+SEEDS = 1, 2, 3  # the checker has 0
+SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add}
+BOUNDS = {ast.Lt: ast.LtE, ast.Gt: ast.GtE, ast.Eq: ast.GtE, ast.Is: ast.IsNot}
+ANSWERED = cases._answered
 
 
-def lines_reached(rule):
-    """The lines of its own file that a rule runs on a few matches."""
-    file, lines, depth = rule.function.__code__.co_filename, set(), [0]
+class Match(NamedTuple):
+    bound: dict
+    left: list
+    right: list | None  #: None where the rule declines
+    lines: set  #: those of the rule's own file that it ran
 
-    def trace(frame, event, _):
+
+def traced(rule, bound, left):
+    file, lines = rule.function.__code__.co_filename, set()
+
+    def trace(frame, *_):
         if frame.f_code.co_filename != file:
             return None
-        if frame.f_code is rule.function.__code__:
-            depth[0] += {"call": 1, "return": -1}.get(event, 0)
-        lines.update([frame.f_lineno] * bool(depth[0]))
+        lines.add(frame.f_lineno)
         return trace
 
     sys.settrace(trace)
     try:
-        list(itertools.islice(Finder(rule, 0, 3000), 6))
+        return Match(bound, left, ANSWERED(rule, bound, left), lines)
+    except Declined:
+        return Match(bound, left, None, lines)
     finally:
         sys.settrace(None)
-    return lines
+
+
+def matches_of(rule):
+    """Terms that fit its pattern, plain and rare ones, whether it declines them or not."""
+    found, watcher = {}, Watcher(rule)
+
+    def keep(watched, bound, left):
+        found[*left] = bound, left
+        return ANSWERED(watched, bound, left)
+
+    with mock.patch.object(cases, "_answered", keep):
+        for is_rare, seed in itertools.product((False, True), SEEDS):
+            hints = Hints.of(rule, watcher.thresholds()) if is_rare else None
+            until = time.thread_time() + MATCHING_SECONDS / 2 / len(SEEDS)
+            finder = cases.Finder(watcher.rule, seed, 10_000, hints=hints, until=until)
+            finder.watcher = watcher
+            list(finder)
+    pairs = [*found.values()]
+    random.Random(0).shuffle(pairs)
+    return [traced(rule, *pair) for pair in pairs]
 
 
 def changes(node):
@@ -61,23 +96,33 @@ def changes(node):
     elif isinstance(node, ast.Constant) and type(node.value) is int:
         for n in (node.value + 1, *[node.value - 1] * (node.value > 0)):
             yield f"{n} for {node.value}", "value", n
+    elif isinstance(node, ast.Constant) and type(node.value) in (float, bool):
+        n = not node.value if type(node.value) is bool else node.value * 1.5
+        yield f"{n} for {node.value}", "value", n
+    elif isinstance(node, ast.Compare) and type(node.ops[0]) in BOUNDS:
+        ops = [BOUNDS[type(node.ops[0])](), *node.ops[1:]]
+        yield f"another comparison in `{ast.unparse(node)}`", "ops", ops
     elif isinstance(node, ast.BinOp) and type(node.op) in SWAPS:
-        yield f"the other sign in `{ast.unparse(node)}`", "op", SWAPS[type(node.op)]()
+        yield f"another sign in `{ast.unparse(node)}`", "op", SWAPS[type(node.op)]()
+    elif isinstance(node, ast.Tuple | ast.List) and len(node.elts) == 2:
+        yield f"the other order in `{ast.unparse(node)}`", "elts", node.elts[::-1]
 
 
-def mutants():
-    """Each as its place and change, its file's tree, and the rule that runs that line."""
-    by_file = defaultdict(list)
-    for rule in rules.built_in():
-        by_file[rule.function.__code__.co_filename].append(rule)
-    for file, members in by_file.items():
-        tree = ast.parse(Path(file).read_text(encoding="utf-8"))
-        owners = {line: r for r in reversed(members) for line in lines_reached(r)}
-        for position, node in enumerate(ast.walk(tree)):
-            if owner := owners.get(getattr(node, "lineno", None)):
-                for text, *change in changes(node):
-                    label = f"{Path(file).name}:{node.lineno}:{node.col_offset}: {text}"
-                    yield label, tree, position, change, owner
+def mutants(rule):
+    """Each as its place and change, the mutant, and matches that get to the change."""
+    file, matches = Path(rule.function.__code__.co_filename), matches_of(rule)
+    tree, by_line = ast.parse(file.read_text(encoding="utf-8")), defaultdict(list)
+    for match in matches:
+        for line in match.lines:
+            by_line[line].append(match)
+    for position, node in enumerate(ast.walk(tree)):
+        near = by_line.get(getattr(node, "lineno", None), [])
+        for text, *change in changes(node) if near else ():
+            # Without a guard, only what was declined can come out otherwise.
+            drops_guard = change[0] in ("args", "ops")
+            tried = sorted(near, key=lambda m: (m.right is None) != drops_guard)
+            label = f"{file.name}:{node.lineno}:{node.col_offset}: {text}"
+            yield label, (tree, position, change, rule), tried[:MATCHES]
 
 
 def loaded(tree, position, change, original, path):
@@ -96,36 +141,55 @@ def loaded(tree, position, change, original, path):
     return next((r for r in found if (r.function.__name__, repr(r)) == key), None)
 
 
-def outcome(mutant):
+def effect(mutant, matches):
+    """Why the mutant does not count, or None if it changes a value."""
     if mutant is None:
         return "does not load, or has another pattern"
-    verdict = soundness.check(mutant, seconds=SECONDS)
-    if verdict.failure:
-        found = "caught"
-    elif verdict.fault:
-        return "fails with no wrong value"
-    elif soundness.check(mutant, examples=240, seed=1, seconds=SECONDS).failure:
-        found = "MISSED"
-    else:
-        return "changes no value that was seen"
-    return "PROVED" if prove([mutant], SECONDS).holds else found
+    runs = 0
+    for match in matches:
+        try:
+            right = ANSWERED(mutant, match.bound, match.left)
+            if right != match.right and (runs := runs + 1) <= RUNS:
+                case = cases.Case(match.left, right, {})
+                if first_failure(mutant, case, turn=1000 + runs, count=3):
+                    return None
+        except Declined:
+            continue
+        except Exception:
+            return "raises an error, or gives another type"
+    return "changes no value that was seen"
+
+
+def outcome(mutant):
+    proof = prove([mutant], PROVING_SECONDS)
+    verdict = soundness.check(mutant, seconds=CHECKING_SECONDS)
+    is_caught = verdict.failure or verdict.crash
+    if not proof.holds:
+        return "caught" if is_caught else "MISSED"
+    # The reals have no overflow and no NaN, which is why the tests come before a proof.
+    is_real = is_caught and proof.text.startswith("in the reals")
+    return "caught, though true in the reals" if is_real else "PROVED"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int, help="how many must change a value")
-    parser.add_argument("--part", type=int, nargs=2, default=(0, 1), metavar=("I", "N"))
-    args = parser.parse_args()
-    drawn, counts = list(mutants()), Counter()
-    random.Random(0).shuffle(drawn)
+    parser.add_argument("names", nargs="*", metavar="RULE", help="by default, all")
+    names, counts, counted = parser.parse_args().names, Counter(), set()
     unshrunk = mock.patch.object(soundness, "_shrunk", lambda _, failure: failure)
+    drawn = (
+        m for r in rules.built_in() if r.name in (names or [r.name]) for m in mutants(r)
+    )
     with tempfile.TemporaryDirectory() as folder, unshrunk:
-        for i, (label, *mutant) in enumerate(drawn[args.part[0] :: args.part[1]]):
-            found = outcome(loaded(*mutant, Path(folder, f"mutant{i}.py")))
-            counts[found] += 1
-            print(f"{found}: {label}", flush=True)
-            if counts["caught"] + counts["MISSED"] + counts["PROVED"] == args.count:
-                break
+        for i, (label, recipe, matches) in enumerate(drawn):
+            if label not in counted:  # rules share their helpers
+                mutant = loaded(*recipe, Path(folder, f"mutant{i}.py"))
+                if not (found := effect(mutant, matches)):
+                    counted.add(label)
+                    print(
+                        f"{(found := outcome(mutant))}: {mutant.name}, {label}",
+                        flush=True,
+                    )
+                counts[found] += 1
     print(*(f"{n:5}  {name}" for name, n in counts.most_common()), sep="\n")
     return bool(counts["PROVED"] or counts["MISSED"] * 19 > counts["caught"])
 

@@ -12,24 +12,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from eqsat.checking.choices import Choices, Record, varied
+from eqsat.checking.choices import Choices, Record, neighbours, varied
 from eqsat.checking.reach import MAX_ELEMENTS, Hints, Reaching, Watcher, numbers_in
 from eqsat.egraph.matching import Bound, bindings, in_family, spreads
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.query import is_many
 from eqsat.egraph.rule import Function, Rule
 from eqsat.errors import Declined, Error, Unsupported, require
-from eqsat.ir.sizes import Dim, Size, Symbol, resolve
+from eqsat.ir.sizes import Dim, Size, Symbol, resolve, static
 from eqsat.ir.types import Element
 from eqsat.ir.value import WITH_ROLES, Op, Pattern, Value, Variable
 from eqsat.ir.walks import postorder
-from eqsat.ops.constants import leaf, scalar
+from eqsat.ops.constants import leaf, scalar, splat_of
 from eqsat.ops.movement import replaced, reshape
 from eqsat.ops.sampling import ELEMENTS, Source, sample
 from eqsat.validation.evaluator import Sizes
 
 #: After so many crashes, a search is not likely to find more than that.
 _CRASHES = 200
+#: From these matches on, each decision in turn is drawn again so many times. Under narrow
+#: guards, chance seldom changes the one thing that they forget and nothing else.
+_SWEPT, _REDRAWS = (1, 200, 400), 12
+_SPECIAL = ("0.0", "-0.0", "nan", "inf", "-inf")
 
 
 class Palette(NamedTuple):
@@ -245,15 +249,19 @@ def _over(term: Value, built: dict[Value, Value], renamed: dict[Dim, Dim]) -> Va
     return made(*args)
 
 
-def _features(case: Case) -> Iterator[tuple[Any, ...]]:
+def _features(case: Case, hints: Hints | None) -> Iterator[tuple[Any, ...]]:
     """A rule that forgets a condition has no branch for it, so these count as news too."""
     for i, term in enumerate(postorder(case.left, constants=False)):
         yield i, term.op, term.element
         yield i, term.rank
         for j, x in enumerate(term.args):
             yield i, j, x.is_constant
+            if (number := x.is_constant and repr(splat_of(x))) in _SPECIAL:
+                yield i, j, term.op, number
             sizes = (0 if n == 1 else 1 if n < 16 else 2 for n in x.shape)
             yield from ((i, j, "axis", *axis) for axis in enumerate(sizes))
+            sides = map(hints.side_of, static(x.shape)) if hints else ()
+            yield from ((i, j, "side", *axis) for axis in enumerate(sides))
         numbers = itertools.islice(numbers_in(term.attrs), 16)
         yield from ((i, "attr", j, min(n, 3) // 1) for j, n in enumerate(numbers))
 
@@ -280,6 +288,7 @@ class Finder:
         self.palette = Palette(elements, ops or own, hints)
         self._rng = random.Random(f"{seed} {rule.patterns}")
         self.nearest: dict[tuple[int, str], Record] = {}
+        self._by_element: dict[tuple[Element, ...], list[Record]] = defaultdict(list)
         self.watcher: Watcher | None = None
         #: If this is a list, it takes the rule's crashes, and the search goes on.
         self.crashes: list[Crash] | None = None
@@ -289,6 +298,12 @@ class Finder:
 
     def _start(self, hits: list[Record], news: list[Record]) -> Record | None:
         rng = self._rng
+        # The element type that matched first would crowd the others out. It is the first
+        # decision, so the first neighbour is the same case in another type.
+        if self.watcher and self._by_element and rng.random() < 0.4:
+            record = rng.choice(rng.choice([*self._by_element.values()]))
+            retyped = next(neighbours(record))
+            return varied(record, rng) if rng.random() < 0.5 else retyped
         if self.palette.hints and news and rng.random() < 0.4:
             return varied(rng.choice(news if rng.random() < 0.5 else news[-3:]), rng)
         share = 0.3 if self.palette.hints else 0.7
@@ -298,13 +313,14 @@ class Finder:
 
     def within(self, total: float) -> Iterator[Case]:
         """The cases in so many attempts."""
-        hits, news = list[Record](), list[Record]()
+        hits, news, sweep = list[Record](), list[Record](), list[Record]()
         seen: set[tuple[Value, ...]] = set()
         idle, features = 0, set[Any]()
         while (idle := idle + 1) < self._attempts // (5 if hits else 1):
             if (total := total - 1) < 0 or time.thread_time() > self._until:
                 return
-            choices = Choices(self._rng, self._start(hits, news))
+            start = sweep.pop() if sweep else self._start(hits, news)
+            choices = Choices(self._rng, start)
             try:
                 found = attempt(self._rule, choices, self.palette)
             except Crash as crash:
@@ -324,7 +340,12 @@ class Finder:
                 total -= size // 1000
                 seen.update([tuple(found.left)] * (size < 10_000))
                 hits.append(choices.record)
-                if self.watcher and not features >= (own := set(_features(found))):
+                elements = tuple(x.element for x in found.inputs[:1])
+                self._by_element[elements].append(choices.record)
+                if self.palette.hints and len(hits) in _SWEPT and not sweep:
+                    sweep = [*neighbours(choices.record)] * _REDRAWS
+                own = set(_features(found, self.palette.hints) if self.watcher else ())
+                if not features >= own:
                     is_news, features = True, features | own
                     news.append(choices.record)
                 idle = 0

@@ -45,6 +45,12 @@ def varied(record: Record, rng: random.Random) -> Record:
     return {key: value for key, value in record.items() if key not in dropped}
 
 
+def neighbours(record: Record) -> Iterator[Record]:
+    """The record with each entry in turn left open."""
+    for dropped in record:
+        yield {key: value for key, value in record.items() if key != dropped}
+
+
 def simpler(record: Record) -> Iterator[Record]:
     for key, value in record.items():
         for smaller in sorted({0, value // 2, value - 1} if value else ()):

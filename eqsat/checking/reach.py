@@ -31,6 +31,8 @@ _NUMBERS = [4, 5, 7, -2, -8, 10, 100, 127, -128, 255, 256, 1000, -1000, 65536, 1
 _FRACTIONS = [0.1, 1 / 3, -0.5, 1.5, 1e-3, 1e-7, 1e-20, 1e7, -1e9, -math.inf]
 _RANKS = [2, 0, 1, 3, 4, 4, 5, 6]
 _MAX_RANK = 12
+#: Plain cases have sizes on both sides of any number up to this.
+_MOST_USUAL = 5
 
 
 def _is_own(function: Any, rule: Rule) -> bool:
@@ -152,6 +154,11 @@ class Hints:
         near = (m for n in whole for m in (n, n, n + 1, n - 1, 2 * n, 3 * n, 2 * n + 3))
         return [*near, *(math.isqrt(n) + 1 for n in whole if n > 256)]
 
+    def side_of(self, size: int) -> tuple[float, bool]:
+        """The largest number that a size is past, if any, and whether that divides it."""
+        passed = max((n for n in self.numbers if _MOST_USUAL < n < size), default=1)
+        return passed, size % passed == 0
+
     @functools.cached_property
     def most_elements(self) -> int:
         return min(
@@ -210,6 +217,9 @@ class Reaching(Source):
 
     def _rare_number(self, like: Element) -> float:
         top = 1 << like.bits - 1
+        # A forgotten guard leaves no hint of these.
+        if like.is_float and self.one_in(4):
+            return self.pick([0.0, -0.0, 0.0, -0.0, math.nan, math.inf])
         if self._hints.numbers and not self.one_in(3):
             n = self.pick(self._hints.numbers)
             n = self.pick([n, n, n, n + 1, n - 1, 2 * n, -n, n / 2, n * 1.001, 10 * n])

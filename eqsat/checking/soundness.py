@@ -38,6 +38,9 @@ ATTEMPTS = 150_000
 SEARCHES = 16
 #: For each example asked for, this many rare ones are tested, out of this many attempts.
 _RARE, _RARE_ATTEMPTS = 2, 150
+#: All the cases of a search descend from its first match, and may share a trait that hides
+#: a fault. So it starts afresh this many times, each for this share of the examples.
+_RESTARTS, _RESTART_SHARE = 6, 0.4
 _SHRINKING_SECONDS = 10
 DIFFER, NEVER = "the two sides differ", "it never matched"
 
@@ -126,11 +129,17 @@ def _has_any_op(item: object) -> bool:
 
 class _Tester:
     def __init__(
-        self, rule: Rule, examples: int, seed: int, ops: Sequence[Op[...]], until: float
+        self,
+        rule: Rule,
+        examples: int,
+        seed: int,
+        ops: Sequence[Op[...]],
+        until: float,
+        searched: set[object],
     ) -> None:
         self._rule, self._examples, self._seed = rule, examples, seed
         self._ops, self._until = ops, until
-        self._searched: set[object] = {None}
+        self._searched = searched
         self.watcher = Watcher(rule)
         self._count = 0
         self.crashes: list[Crash] = []
@@ -156,7 +165,7 @@ class _Tester:
                 finder = self._finder(ATTEMPTS // 50, [op])
                 yield from itertools.islice(finder, self._examples)
 
-    def _rare(self, wanted: bool) -> Iterator[Case]:
+    def _rare(self, wanted: bool, insists: bool) -> Iterator[Case]:
         if self._count and not wanted:
             return
         hints = Hints.of(self._rule, self.watcher.thresholds())
@@ -166,12 +175,15 @@ class _Tester:
         for i, case in enumerate(finder.within(_RARE_ATTEMPTS * self._examples)):
             if i < quota or case.is_news:
                 yield case
-        for given in () if self._count or self.crashes else (None, hints):
+        for given in (
+            (None, hints) if insists and not (self._count or self.crashes) else ()
+        ):
             finder = self._finder(ATTEMPTS // 2, self._ops, given)
             yield from itertools.islice(finder, self._examples)
 
-    def cases(self, rare: bool) -> Iterator[Case]:
-        for case in itertools.chain(self._plain(), self._rare(rare)):
+    def cases(self, rare: bool, insists: bool = True) -> Iterator[Case]:
+        """With `insists`, it looks far longer for a first case, if there has been none."""
+        for case in itertools.chain(self._plain(), self._rare(rare, insists)):
             self._count += 1
             yield case
             if self._count % 4 == 1 or (case.is_news and self._count % 2):
@@ -194,6 +206,30 @@ class _Tester:
                 return compare(rule, case, told)
         return None
 
+    def run(self, cases: Iterable[Case], judgement: Judgement) -> None:
+        """Add what these cases show to a judgement."""
+        rule = self._rule
+        try:
+            for case in cases:
+                if failure := self.failure(case, judgement.tested):
+                    judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
+                    return
+                if rule.approximate:
+                    error = largest_error(rule, case, judgement.tested)
+                    judgement.error = max(judgement.error, error)
+                judgement.tested += 1
+                if time.thread_time() > self._until:
+                    break
+        except Crash as crash:
+            self.crashes.append(crash)
+        except Error as error:
+            judgement.fault = str(error)
+        if self.crashes:
+            judgement.crash = min(self.crashes, key=_bulk)
+            judgement.fault = str(judgement.crash)
+        for site, seen in self.watcher.outcomes().items():
+            judgement.outcomes.setdefault(site, set()).update(seen)
+
     def reasons(self) -> list[str]:
         found = (reason.strip() for f in self.finders for _, reason in f.nearest)
         return [reason for reason in dict.fromkeys(found) if reason][-3:]
@@ -212,29 +248,19 @@ def check(
 
     `ops` are those that a variable may stand for: by default, the user's too.
     """
-    until, judgement = time.thread_time() + seconds, Judgement(rule)
-    tester = _Tester(rule, examples, seed, ops, until)
-    try:
-        for case in itertools.chain(given, tester.cases(rare)):
-            if failure := tester.failure(case, judgement.tested):
-                judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
-                return judgement
-            if rule.approximate:
-                error = largest_error(rule, case, judgement.tested)
-                judgement.error = max(judgement.error, error)
-            judgement.tested += 1
-            if time.thread_time() > until:
-                break
-    except Crash as crash:
-        tester.crashes.append(crash)
-    except Error as error:
-        judgement.fault = str(error)
-    if tester.crashes:
-        judgement.crash = min(tester.crashes, key=_bulk)
-        judgement.fault = str(judgement.crash)
-    judgement.outcomes = tester.watcher.outcomes()
-    judgement.cut_short = time.thread_time() > until
+    start, judgement = time.thread_time(), Judgement(rule)
+    searched: set[object] = {None}
+    tester = _Tester(rule, examples, seed, ops, start + seconds, searched)
+    tester.run(itertools.chain(given, tester.cases(rare)), judgement)
+    judgement.cut_short = time.thread_time() > start + seconds
     if not (judgement.tested or judgement.fault):
         reasons = "".join(f"; declined: {reason}" for reason in tester.reasons())
         judgement.fault = NEVER + reasons
+    # Restarts leave half of the time unused, for a proof.
+    until, fewer = start + seconds / 2, math.ceil(examples * _RESTART_SHARE)
+    for i in range(_RESTARTS if rare else 0):
+        if not judgement.fault and time.thread_time() < until:
+            other = random.Random(f"{seed} {i}").getrandbits(32)
+            tester = _Tester(rule, fewer, other, ops, until, searched)
+            tester.run(tester.cases(rare, insists=False), judgement)
     return judgement

@@ -84,6 +84,24 @@ def test_planted_unsound_rules_are_caught(name):
     assert sum(a.size for a in verdict.failure.inputs.values()) <= 100
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_fault_in_one_element_type_is_caught_whichever_type_matches_first(seed):
+    assert check(UNSOUND["pad past a zero point"], seed=seed).failure
+
+
+@rule(ops.reduce(sub(ops.tanh(x), y), add, p), error=4)
+def split_sum(x, y, p):
+    """It forgets that x may be the operand that repeats along the axes."""
+    require(x.element.name == "f32" and len(p) == 1, "not one axis of f32")
+    require(y.shape == sub(x, y).shape, "y repeats")
+    return sub(ops.reduce(ops.tanh(x), add, p), ops.reduce(y, add, p))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_forgotten_broadcast_is_caught_whichever_match_comes_first(seed):
+    assert check(split_sum, seed=seed).fault == "the two sides differ"
+
+
 @pytest.mark.parametrize("name", sorted({r.name for r in rules.built_in()}))
 def test_built_in_rules_are_sound(name):
     for each in rules.select(name):

@@ -27,6 +27,7 @@ x, y, w, c, bias, window, zeros, low, high, axis = variables(
         ("dilation-to-batch", "in the reals"),
         ("fold-upsampling", "in the reals"),
         ("with-itself", "bit for bit"),
+        ("flatten-batch", "in the reals"),
     ],
 )
 def test_built_in_rules_are_proved(name, words):
@@ -94,6 +95,12 @@ def _not_reversed(x, w, bias, window):
     return ops.conv(x, w, bias, ops.Window(padding=((1, 1), (1, 1))))
 
 
+def _over_one_digit(x, low, y):
+    require(x.rank == 3 and len(low) == 2 and low[0] == x.shape[0], "it joins no axes")
+    ones = ops.broadcast(ops.scalar(1, y), (low[0], x.shape[2]))
+    return ones @ ops.slice_(y, [0, 0], [x.shape[2], y.shape[1]])
+
+
 FALSE = {
     "a dynamic size": rule(ops.reverse(x, axis))(_unless_dynamic),
     "a size in a set": rule(ops.reverse(x, axis))(_in_a_set),
@@ -126,6 +133,15 @@ FALSE = {
         )
     ),
     "another op": rule(ops.elementwise(axis, x, y))(lambda axis, x, y: axis(y, x)),
+    "two variables that may be one": rule(x - y)(
+        lambda x, y: x - x if x is not y else x - y
+    ),
+    "a cast through a narrower type": rule(ops.cast(x, low))(
+        lambda x, low: ops.cast(ops.cast(x, ops.element("i8")), low)
+    ),
+    "a sum over part of a joined axis": rule(
+        (ops.reshape(x, low) * 0 + 1) @ y, error=4
+    )(_over_one_digit),
     "a position in a table": rule(ops.take(x, axis, low))(
         lambda x, axis, low: ops.take(x, axis, [i // 2 for i in low])
     ),
