@@ -34,22 +34,39 @@ perm, outer, to, other = variables("perm outer to other")
 MAX_LAYOUTS = 4
 
 
+#: Terms, and other such lists. Those are shared, as copies would make a chain quadratic.
+Sources = list[Any]
+
+
+def _terms_in(sources: Sources) -> set[Value]:
+    found, seen, pending = set[Value](), set[int](), [sources]
+    while pending:
+        for item in pending.pop():
+            if isinstance(item, Value):
+                found.add(item)
+            elif id(item) not in seen:
+                seen.add(id(item))
+                pending.append(item)
+    return found
+
+
 def _latecomers(results: Sequence[Value]) -> set[Value]:
     """The terms whose layouts would reach an op that has enough of them already."""
     late: set[Value] = set()
+    refused: list[Sources] = []
     # For each term, its other layouts, oldest first, with the terms that they come from.
-    layouts: dict[Value, dict[Any, set[Value]]] = {}
+    layouts: dict[Value, dict[Any, Sources]] = {}
     for term in postorder(results, constants=False):
         offers = [item for a in term.args for item in layouts.get(a, {}).items()]
         if term.op is transpose:
-            offers.append(((transpose, range(term.rank)), {*term.args}))
+            offers.append(((transpose, range(term.rank)), [*term.args]))
             offers = [
                 ((op, tuple(axes[i] for i in term.perm)), sources)
                 for (op, axes), sources in offers
                 if op is transpose
             ]
         elif term.op is reshape:
-            offers.append(((reshape, term.args[0].shape), {*term.args}))
+            offers.append(((reshape, term.args[0].shape), [*term.args]))
             offers = [offer for offer in offers if offer[0][0] is reshape]
         elif Trait.ANY_LAYOUT not in term.op.traits:
             offers = []
@@ -58,14 +75,14 @@ def _latecomers(results: Sequence[Value]) -> set[Value]:
         known = layouts[term] = {}
         for layout, sources in offers:
             if layout in known or len(known) < MAX_LAYOUTS:
-                known[layout] = known.get(layout, set()) | sources
+                known.setdefault(layout, []).append(sources)
             else:
-                late |= sources
+                refused.append(sources)
         own = (transpose, tuple(range(term.rank))), (reshape, term.shape)
         if len(known) == MAX_LAYOUTS and known.keys().isdisjoint(own):
             # Its own layout is one more, which it shares with operands that it has not moved.
             late |= {term, *(() if term.op in (transpose, reshape) else term.args)}
-    return late
+    return late | _terms_in(refused)
 
 
 in_few_layouts = Reach(x, _latecomers, False, "the op has enough layouts already")
