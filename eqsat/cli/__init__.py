@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import os
@@ -35,9 +36,16 @@ def _run(argv: Sequence[str] | None) -> int | None:
         _flush()
 
 
+def _skip_last_collection() -> None:
+    # IREE's runtime reports what was never collected as a leak.
+    if "iree.runtime" not in sys.modules:
+        gc.freeze()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and most of what it makes lives to the end
         gc.set_threshold(100_000)
+        atexit.register(_skip_last_collection)
     try:
         return _run(argv) or 0
     except Error as error:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.machinery
+import importlib.util
 import json
 import os
 import re
@@ -10,12 +13,15 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqsat.egraph.query import Query
 from eqsat.egraph.symbols import Symbols, Table
 from eqsat.errors import Error
 from eqsat.ir.value import Variable
+
+if TYPE_CHECKING:
+    from egglog.bindings import EGraph
 
 #: The e-nodes of a right side, each a table and its operands, and then its outputs.
 #: An operand is `v<variable>` of the query, or `r<e-node>` of the right side.
@@ -42,17 +48,35 @@ _PRELUDE = """
 #: In a table of makers, what the e-graph was loaded with.
 INPUT = -1
 
-
+_BINDINGS = "egglog.bindings"
 _FORKED = (
     "eqsat cannot search in a process that was forked from one that had searched, "
     "since egglog's threads do not survive a fork; "
     'start workers with multiprocessing.get_context("spawn")'
 )
+
+
+@functools.cache
+def _bindings() -> Any:
+    """egglog's engine without its Python DSL, which takes 0.4 s to import."""
+    if _BINDINGS in sys.modules:
+        return sys.modules[_BINDINGS]
+    package = importlib.util.find_spec("egglog")
+    assert package
+    folders = package.submodule_search_locations
+    spec = importlib.machinery.PathFinder.find_spec(_BINDINGS, folders)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    # A later `import egglog` must find it missing, to make it an attribute of the package.
+    sys.modules.pop(_BINDINGS, None)
+    return module
+
+
 _forks_since_import: list[bool] = []
 if hasattr(os, "fork"):
     os.register_at_fork(
         after_in_child=lambda: _forks_since_import.append(
-            "egglog.bindings" in sys.modules
+            _BINDINGS in sys.modules or bool(_bindings.cache_info().currsize)
         )
     )
 
@@ -70,10 +94,8 @@ class Engine:
     def __init__(self, symbols: Symbols) -> None:
         if any(_forks_since_import):
             raise Error(_FORKED)
-        # Imported late, so that a process that has not searched may still fork.
-        from egglog import bindings
-
-        self._egraph = bindings.EGraph()
+        # Loaded late, so that a process that has not searched may still fork.
+        self._egraph: EGraph = _bindings().EGraph()
         self._symbols = symbols
         self._integers = {INPUT}
         self._commands = [_PRELUDE]

@@ -202,6 +202,11 @@ class Converter:
             raise Error(f"{self._name}: the resource {name} does not hold a {type_}")
 
         def load() -> Array:
+            if isinstance(blob, np.ndarray) and (blob.shape, blob.dtype) == (
+                shape,
+                scalar.dtype,
+            ):
+                return blob  # it may be a transposed view, which decoding would copy
             try:
                 return blobs.decode(blob).view(scalar.dtype).reshape(shape)
             except ValueError:

@@ -1,12 +1,13 @@
 """Keeps weights out of MLIR.
 
 Each `dense_resource` blob, and each large constant in hexadecimal, is swapped for a short
-marker before parsing, and swapped back after printing. So weights that do not change are never decoded or copied, and
-parsing and printing cost the same for any size of model.
+marker before parsing, and swapped back after printing. So MLIR's parsing and printing cost
+the same for any size of model. Weights are held as bytes, in half the memory of their text.
 """
 
 from __future__ import annotations
 
+import base64
 import binascii
 import math
 import re
@@ -17,7 +18,7 @@ import numpy as np
 from eqsat.ir.data import SMALL
 from eqsat.ir.types import Array
 
-#: Hexadecimal text as the input had it, or new elements.
+#: Elements, or the text of the input where that is not hexadecimal.
 Blob = memoryview | Array
 
 _MAGIC = "E95A7B10B5EED0C5"
@@ -28,16 +29,18 @@ _INLINE = re.compile(rf"dense_resource<(inline{_MAGIC}(\w{{8}}))>".encode())
 _CONSTANT = re.compile(rb"(?:\bvalues? =|arith\.constant) $")
 _TYPE = re.compile(rb'"> : tensor<((?:\d{1,9}x)+)(?:b?f|i)(8|16|32|64)>')
 _SECTION = re.compile(rb"\{-#\s*(?://[^\n]*\s*)*dialect_resources")
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 
 
 def marker(index: int) -> str:
     return f"{_MAGIC}{index:08X}"
 
 
-def _is_hexadecimal(digits: memoryview) -> bool:
-    pieces = (digits[i : i + _CHUNK] for i in range(0, len(digits), _CHUNK))
-    return not any(bytes(p).translate(None, b"0123456789ABCDEFabcdef") for p in pieces)
+def _held(digits: memoryview) -> Blob:
+    try:
+        return decode(digits)
+    except ValueError:
+        return memoryview(bytes(digits))
 
 
 def _without_constants(text: bytes) -> tuple[bytes, list[Blob]]:
@@ -45,7 +48,9 @@ def _without_constants(text: bytes) -> tuple[bytes, list[Blob]]:
     parts: list[bytes] = []
     blobs: list[Blob] = []
     copied, opening = 0, b'dense<"0x'
-    start = text.find(opening)
+    section = _SECTION.search(text)
+    last = section.start() if section else len(text)
+    start = text.find(opening, 0, last)
     while start >= 0 and (end := text.find(b'"', start + len(opening))) >= 0:
         digits, type_ = (
             memoryview(text)[start + len(opening) : end],
@@ -54,12 +59,16 @@ def _without_constants(text: bytes) -> tuple[bytes, list[Blob]]:
         if type_ and _CONSTANT.search(text[max(start - 16, 0) : start]):
             count = math.prod(map(int, type_[1].split(b"x")[:-1]))
             whole = 4 * len(digits) == count * int(type_[2])
-            if count > SMALL and whole and _is_hexadecimal(digits):
+            if (
+                count > SMALL
+                and whole
+                and isinstance(blob := _held(digits), np.ndarray)
+            ):
                 name = f"dense_resource<inline{marker(len(blobs))}"
                 parts += [text[copied:start], name.encode()]
-                blobs.append(digits)
+                blobs.append(blob)
                 copied = end + 1
-        start = text.find(opening, end)
+        start = text.find(opening, end, last)
     return b"".join([*parts, text[copied:]]) if parts else text, blobs
 
 
@@ -74,7 +83,7 @@ def split(text: bytes) -> tuple[bytes, list[Blob]]:
         end = text.find(b'"', position)
         if found[0].startswith(b'"') and end >= 0:
             parts += [text[copied:position], marker(len(blobs)).encode()]
-            blobs.append(memoryview(text)[position:end])
+            blobs.append(_held(memoryview(text)[position:end]))
             copied, position = end, end + 1
     return b"".join([*parts, text[copied:]]), blobs
 
@@ -93,23 +102,26 @@ def decode(blob: Blob) -> Array:
     return np.ascontiguousarray(blob).reshape(-1).view(np.uint8)
 
 
+def _digits(blob: Blob) -> Iterator[bytes | memoryview]:
+    if isinstance(blob, memoryview):
+        yield blob
+        return
+    data = decode(blob).data
+    for start in range(0, len(data), _CHUNK):
+        yield base64.b16encode(data[start : start + _CHUNK])
+
+
 def join(text: bytes, blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
     """The pieces of the text with its blobs back in."""
     body, opening, section = text.rpartition(b"\n{-#") if blobs else (text, b"", b"")
     first, *rest = _INLINE.split(body if opening else text)
     yield first
     for index, after in zip(rest[1::3], rest[2::3], strict=True):
-        digits = blobs[int(index, 16)]
-        assert isinstance(digits, memoryview)
-        yield from (b'dense<"0x', digits, b'">' + after)
+        yield b'dense<"0x'
+        yield from _digits(blobs[int(index, 16)])
+        yield b'">' + after
     if not opening:
         return
     yield opening
     for i, piece in enumerate(_MARKER.split(section)):
-        blob = blobs[int(piece, 16)] if i % 2 else memoryview(piece)
-        if isinstance(blob, memoryview):
-            yield blob
-        else:
-            data = decode(blob).data
-            for start in range(0, len(data), _CHUNK):
-                yield binascii.hexlify(data[start : start + _CHUNK])
+        yield from _digits(blobs[int(piece, 16)]) if i % 2 else [piece]
