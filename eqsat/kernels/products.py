@@ -35,8 +35,10 @@ def multiply_small(a: Array, b: Array, out: Array) -> None:
     """Multiply into `out`, a few rows at a time where that spares BLAS its packing."""
     rows, most = a.shape[-2], SMALL_GEMM // max(b.shape[-2] * b.shape[-1], 1)
     count = -(-rows // most) if most >= 48 and rows <= 8 * most else 1
-    for i in range(count):
-        part = slice(rows * i // count, rows * (i + 1) // count)
+    # Those kernels take six rows at a time.
+    step = min(-(-rows // (6 * count)) * 6, most) if count > 1 else max(rows, 1)
+    for start in range(0, rows, step):
+        part = slice(start, start + step)
         np.matmul(a[..., part, :], b, out[..., part, :])
 
 

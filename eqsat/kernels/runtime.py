@@ -19,6 +19,14 @@ def fresh(x: Any) -> Array:
     return np.array(x, order="C")
 
 
+def aligned(x: Array) -> Array:
+    """A copy that starts at a cache line, which BLAS reads up to a fifth faster."""
+    room = np.empty(x.nbytes + 64, np.uint8)
+    made = np.ndarray(x.shape, x.dtype, room.data, -room.ctypes.data % 64)
+    made[...] = x
+    return made
+
+
 def position(*indices: Any) -> tuple[int, ...]:
     """An index into a memref, where a negative one does not count from the end."""
     if any(index < 0 for index in indices):

@@ -64,7 +64,7 @@ def _text(
 def _constants(symbols: SymbolTable, archive: str) -> str:
     lines = [
         # An .npz file holds the types of ml_dtypes as raw bytes.
-        f'    {name} = weights["{name}"]'
+        f'    {name} = aligned(weights["{name}"])'
         + ("" if hasattr(np, w.dtype.name) else f".view(ml_dtypes.{w.dtype.name})")
         for name, w in symbols.weights.items()
     ]

@@ -53,6 +53,7 @@ def join_transforms(
 ) -> Value:
     """A Winograd convolution runs a few rows of tiles at a time, within the cache."""
     _require_wide_floats(x)
+    require(w.rank == 3, "the tiles are regrouped")
     points, (c, n) = tiles[0].alpha * tiles[1].alpha, static(w.shape[1:])
     same = tiled == (*winograd_input(x, tiles).shape[:5], n)
     require(same and (points, c) == (w.shape[0], x.shape[3]), "the tiles are regrouped")
