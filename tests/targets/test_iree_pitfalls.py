@@ -134,6 +134,18 @@ def test_the_image_of_a_convolution_is_transposed_apart_from_it():
     )
 
 
+def test_the_pixels_of_a_pointwise_convolution_are_shuffled_apart_from_it():
+    b = eqsat.Builder()
+    x, w = b.input([1, 4, 4, 16]), b.input([32, 1, 1, 16])
+    sums = ops.conv(x, w, b.constant(np.zeros((1, 1, 1, 32))), ops.Window())
+    y = ops.transpose(ops.reshape(sums, (1, 4, 4, 2, 2, 8)), (0, 1, 3, 2, 4, 5))
+    text = for_iree(b, y, rules="fuse-transposes")
+    assert "tensor.reshape" in text
+    x, w = random((1, 4, 4, 16)), random((32, 1, 1, 16))
+    phases = (x @ w[:, 0, 0].T).reshape(1, 4, 4, 2, 2, 8)
+    assert_close(on_iree(text, [x, w])[0], phases.swapaxes(2, 3))
+
+
 def test_a_mask_of_booleans_on_a_matmul():
     b = eqsat.Builder()
     x, y, mask = b.input([8, 20]), b.input([20, 8]), b.input([8, 8], "i1")

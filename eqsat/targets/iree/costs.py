@@ -70,6 +70,12 @@ def _transpose(v: Value) -> Work:
     return {**passing(2 * nbytes(v)), "shuffle": count(v) * (short or not keeps_rows)}
 
 
+@IREE.of(pr.depth_to_space)
+def _interleaved(v: Value) -> Work:
+    """IREE joins it to a transpose or a concat after it, and then moves single elements."""
+    return {**passing(2 * nbytes(v)), "shuffle": count(v)}
+
+
 @IREE.of(mv.view)
 def _patches(v: Value) -> Work:
     return {
@@ -88,7 +94,6 @@ def _resampled(v: Value) -> Work:
 @IREE.of(resampling.resize, reductions.softmax, pr.conv_transpose)
 @IREE.of(
     pr.overlap_add,
-    pr.depth_to_space,
     own.conv_by_groups,
     own.padded_conv,
     own.lengthened,
@@ -198,8 +203,12 @@ def _plain_product(v: Value, batch: int, k: int, n: int) -> Work:
     m, item = count(v) // max(batch * n, 1), v.element.dtype.itemsize
     # IREE's tiles are 8 rows by 16 columns by 4 steps, and what is left over is scalar.
     spare = k % 4 * n + k * (n % 8) * (n > LANES)
+    if k % 4 and n % LANES and n > LANES:  # then every tile is masked
+        spare = k * n // 2
+    # The parts of a lone matrix are joined again, and no activation fuses across that.
+    results = 3 if batch == own.PARTS else 1
     return {
-        **passing(batch * m * (k + n) * item),
+        **passing(batch * m * (k + results * n) * item),
         "op": 2,
         "plain multiply": batch * _whole(m, 4) * k * _whole(n, LANES),
         "scalar multiply": batch * m * spare,
@@ -224,9 +233,11 @@ def _conv(v: Value) -> Work:
         # Without its axes of size 1 it is no convolution to IREE, and is not vectorized.
         return {**work, "scalar multiply": multiplications(v)}
     tiles = n * h * w / divisor(w or 1, 8)
+    # Filters past the last whole vector go in pieces, each a power of two.
+    vectors = f // LANES + 0.75 * (f % LANES).bit_count() + 0.5 * (f % 2)
     return {
         **work,
-        "convolution multiply": n * h * w * kh * kw * c * _whole(f, LANES),
+        "convolution multiply": n * h * w * kh * kw * c * LANES * vectors,
         # Each tile of pixels reads all the filters again, from wherever they fit.
         "filter reread": tiles * nbytes(filters) * min(nbytes(filters) / (1 << 21), 1),
         "convolution step": tiles * kh * kw * c * f / divisor(f or 1, 2 * LANES),

@@ -25,6 +25,8 @@ from eqsat.rules.attention import divided_last
 P = ParamSpec("P")
 #: The tile of IREE's loops: rows, and the lanes of a vector of f32.
 ROWS, LANES = 8, 16
+#: The parts into which `unpacked_matmul` cuts the rows of a lone matrix.
+PARTS = 4
 #: The operands and the result of `unpacked_matmul`. The weights have their batches swapped.
 UNPACKED_MAPS = tuple(
     AffineMap.select(5, loops) for loops in ((0, 1, 2, 4), (1, 0, 4, 3), (0, 1, 2, 3))
@@ -49,8 +51,8 @@ def divisor(size: int, most: int) -> int:
 
 
 def batch_axes(a: Value) -> tuple[int, int]:
-    """The two axes into which a batch is cut. A lone matrix is cut into four by rows."""
-    count = int(a.shape[0]) if a.rank == 3 and a.shape[0] != 1 else 4
+    """The two axes into which a batch is cut. A lone matrix is cut into `PARTS`."""
+    count = int(a.shape[0]) if a.rank == 3 and a.shape[0] != 1 else PARTS
     first = divisor(count, math.isqrt(count))
     return first, count // first
 

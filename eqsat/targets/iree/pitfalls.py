@@ -188,7 +188,8 @@ def _stored_apart(x: Value, rows: int) -> bool:
 
 def _splits_product(v: Value, position: int) -> bool:
     x, made = v.args[position], unshaped(v.args[position])
-    if x is made or not _follows_product(made):
+    pointwise = (m for m in makers(made) if m.type.size == made.type.size)
+    if x is made or not (_follows_product(made) or any(map(_is_pointwise, pointwise))):
         return False
     axes = v.form.maps[position].projection
     followed = [_loops(v, i) for i in range(len(v.form.maps))]
@@ -204,6 +205,14 @@ def _splits_product(v: Value, position: int) -> bool:
             if set(pair) & set(loops) and pair not in itertools.pairwise(loops):
                 return True
     return False
+
+
+def _is_pointwise(v: Value) -> bool:
+    """Whether v is a convolution with 1x1 filters, of which IREE makes a matmul."""
+    slides = v.form.inputs == 2 and v.form.maps[0].projection is None
+    if not slides or v.form.maps[1].projection is None:
+        return False
+    return len({*v.form.reductions} & {*_loops(v, 1)}) == 1
 
 
 def _follows_product(x: Value) -> bool:

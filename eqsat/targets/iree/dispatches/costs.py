@@ -56,6 +56,11 @@ def _for_irees_own_loops(_: Value) -> Work:
     return {"op": math.inf}
 
 
+@DISPATCHES.of(pr.depth_to_space)
+def _by_definition(_: Value) -> None:
+    return None
+
+
 def _products(batch: int, m: int, k: int, n: int) -> float:
     """The multiplications that would take as long, were every tile whole and large."""
     lanes = host().lanes
