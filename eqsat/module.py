@@ -21,6 +21,7 @@ class Module:
 
     def __init__(self, document: Document) -> None:
         self._document = document
+        self._doubts: tuple[str, ...] = ()  #: notes on how it was converted
 
     @functools.cached_property
     @exclusive()
@@ -32,15 +33,21 @@ class Module:
         if format_ in ("", self._document.format):
             return self
         converted = Module(self._document.converted(format_))
-        if converted._document.is_imported and self._differs_from(converted):
+        differs = converted._document.is_imported and self._differs_from(converted)
+        if differs is None:
+            converted._doubts = (
+                "torch-mlir's importer converted the model, and no generated input ran"
+                " on both forms to check that",
+            )
+        if differs:
             raise Error(
                 f"{self._document.name}: torch-mlir's importer changes its results;"
                 " the target onnxruntime takes any model"
             )
         return converted
 
-    def _differs_from(self, other: Module) -> bool:
-        """Whether one run shows more than rounding. False if either cannot be run."""
+    def _differs_from(self, other: Module) -> bool | None:
+        """Whether one run shows more than rounding. None if either cannot be run."""
         runtime = self._document.runtime
         assert runtime
         try:
@@ -48,7 +55,7 @@ class Module:
                 inputs, expected = next(runtime.generated(run))
             found = other.run(*inputs)
         except Error:
-            return False
+            return None
         return not all(map(_is_near, found, expected))
 
     def _name_of(self, function: str | None) -> str:

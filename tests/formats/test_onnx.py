@@ -286,6 +286,19 @@ def test_onnx_to_the_targets_of_mlir(target, last):
     np.testing.assert_allclose(module.run(x), results(model, x=x), atol=1e-4)
 
 
+def test_an_import_that_cannot_be_checked_gets_a_note_or_is_refused():
+    text = """g (float[1, 4, 3, W] x) => (float[1, 1, 6, 74] y) {{
+      wide = DepthToSpace <blocksize = 2, mode = "{}"> (x)
+      y = Mul (wide, c)
+    }}"""
+    right, wrong = (model_of(text.format(mode), c=(74,)) for mode in ("DCR", "CRD"))
+    result, x = eqsat.optimize(module_of(right), target="linalg"), drawn(1, 4, 3, 37)
+    assert "no generated input ran" in result.notes[0]
+    np.testing.assert_allclose(result.module.run(x), results(right, x=x), atol=1e-6)
+    with pytest.raises(eqsat.Error, match="DepthToSpace in Linalg"):
+        eqsat.optimize(module_of(wrong), target="linalg")
+
+
 def test_an_op_that_linalg_lacks_is_named():
     model = model_of("g (float[2] x) => (float[2] y) { y = own.Mine (x) }")
     with pytest.raises(eqsat.Error, match="Mine in Linalg"):

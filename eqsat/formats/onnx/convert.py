@@ -54,8 +54,10 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
 
 
 def _is_misread(node: onnx.NodeProto) -> bool:
-    """ONNX's inference gives such a transposed convolution another size than it has."""
     given = {a.name: a for a in node.attribute}
+    if node.op_type == "DepthToSpace":  # it splits the channels as for the other mode
+        return "mode" in given and given["mode"].s == b"CRD"
+    # ONNX's inference gives such a transposed convolution another size than it has.
     same = "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME")
     return same and "output_padding" in given and any(given["output_padding"].ints)
 
@@ -68,8 +70,8 @@ def _imported(stored: Stored) -> bytes:
     if stored.size > MAX_BYTES:
         raise Unsupported("it is too large")
     model = onnx.ModelProto.FromString(b"".join(stored.whole()))
-    if any(map(_is_misread, model.graph.node)):
-        raise Unsupported('the importer gets this "onnx.ConvTranspose" wrong')
+    for node in filter(_is_misread, model.graph.node):
+        raise Unsupported(f'the importer gets this "onnx.{node.op_type}" wrong')
     model.graph.name = MAIN
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     context = ir.Context()
