@@ -133,6 +133,10 @@ class Result:
         return report.summary(self)
 
     def __str__(self) -> str:
+        return self._summary(is_used=not (self._measured and self._measured.is_plain))
+
+    def _summary(self, is_used: bool) -> str:
+        """Where `compile` keeps the plain program, the rewritten one's size would mislead."""
         before, after = self.cost_before, self.cost_after
         gain = f" ({before / after:.2f}x)" if after else ""
         counts = Counter(name for rewrite in self.rewrites for name in rewrite.rules)
@@ -143,7 +147,7 @@ class Result:
             f"rewrites: {chosen or self._without_rules()}",
         ]
         old, new = self._original._document.size, self.module._document.size
-        if old and new:
+        if old and new and is_used:
             lines.append(f"size: {_size(old)} -> {_size(new)}")
         if self.stop_reason != "saturated":
             lines.append(

@@ -19,6 +19,7 @@ import eqsat
 from eqsat.targets import find_target
 
 FORCED = ["winograd", "transposed", "layout", "algebra", "scaling", "slices", "matmuls"]
+FORCED += ["onnxruntime-winograd", "onnxruntime-blocks"]
 
 
 class Maker:
@@ -296,6 +297,9 @@ def main(count, first=0):
         try:
             changed += check(seed)
         except Exception as error:
+            if "its shape is computed at run time" in str(error):
+                print(f"seed {seed}: not compared, as NumPy cannot run the import")
+                continue
             faults += 1
             print(
                 f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}",

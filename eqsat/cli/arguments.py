@@ -184,7 +184,9 @@ def _programs(commands: Any) -> None:
         "Fit the costs of a target to this machine.",
         "calibrate --target iree",
     )
-    add.repeated("--target TARGET", "numpy or iree; by default, each that can run")
+    add.repeated(
+        "--target TARGET", "numpy, iree or onnxruntime; by default, each that can run"
+    )
     add("-o --output FILE.json", "by default, where `opt` will find it")
     add(
         "--layers N",

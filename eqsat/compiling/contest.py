@@ -73,7 +73,7 @@ class Contest:
             f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
             f" input{'s' * (len(bench.references) > 1)}: error {program.error:.1e}"
         )
-        outcome.summary = str(entry.result)
+        outcome.summary = entry.result._summary(is_used=not outcome.is_plain)
         return entry.result, program, outcome
 
     def _fault(self, program: Executable) -> str:

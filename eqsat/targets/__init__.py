@@ -22,8 +22,8 @@ TARGETS: dict[str, Target] = {"portable": PORTABLE, "linalg": LINALG} | {
     name: importlib.import_module(f"{__name__}.{name}.target").TARGET
     for name in _FOLDERS
 }
-#: The targets whose costs are fitted to a CPU.
-MODELS = {name: target.model for name, target in TARGETS.items() if target.model}
+#: The targets whose costs `calibrate` can fit.
+MODELS = {name: t.model for name, t in TARGETS.items() if t.model}
 
 
 class Default(str):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 import random
 from collections import Counter
@@ -14,7 +13,7 @@ import numpy as np
 from eqsat.errors import Error, unknown
 from eqsat.extract.work import Work, nbytes, seconds
 from eqsat.ops import products as pr
-from eqsat.targets import MODELS, find_target, profile
+from eqsat.targets import MODELS, TARGETS, find_target, profile
 from eqsat.targets.target import Target
 from eqsat.tuning.layers import Layer, measure, priced_terms
 
@@ -135,15 +134,26 @@ def held_out(
     return [regret(sample, fits[i % folds]) for i, sample in enumerate(samples)]
 
 
+def _missing(name: str) -> Error | None:
+    """Why a target's back end cannot run here."""
+    backend = TARGETS[name].backend
+    assert backend
+    try:
+        backend.versions()
+    except Error as error:
+        return error
+    return None
+
+
 def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) -> str:
     """Fit and save a profile, and say how well it ranks."""
     if layers < 8:
         raise Error("a fit needs at least 8 layers")
-    targets = targets or [
-        t for t in MODELS if t == "numpy" or importlib.util.find_spec(t)
-    ]
+    targets = targets or [name for name in MODELS if not _missing(name)]
     if strays := [name for name in targets if name not in MODELS]:
         raise unknown("measurable target", strays[0], MODELS)
+    for error in filter(None, map(_missing, targets)):
+        raise error
     path = Path(output or profile.own_profile())
     rates, lines = profile.read(path) if path.exists() else {}, []
     for named in map(find_target, targets):

@@ -18,11 +18,13 @@ import numpy as np
 from eqsat import rules
 from eqsat.builder import Builder, module_of
 from eqsat.egraph.rule import Rule
-from eqsat.errors import Declined, Error
+from eqsat.errors import Declined, Error, Unsupported
+from eqsat.extract.dialect import Dialect
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value, Variable, expand
-from eqsat.ir.walks import postorder
+from eqsat.ir.walks import postorder, rebuild
+from eqsat.module import Module
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
@@ -53,11 +55,28 @@ class Layer(NamedTuple):
         )
         direct = self.op(x, w, bias, self.window)
         late = [r for r in rules.built_in() if r.late and not rules.owners().get(r)]
-        found = {"direct": direct} if self.op is pr.conv else {}
-        found |= _rewritten(direct, late)
-        return {
-            n: _respelled(maximum(f, scalar(0, f)), target) for n, f in found.items()
-        }
+        found = {"direct": direct} | _rewritten(direct, late)
+        if (dialect := target.dialect) and dialect.priced_lowered:
+            # Lowering needs no rule here, so the target's own are forms among the others.
+            own = [r for r in rules.owned_by(target.base) if r.late]
+            return _lowered(found | _rewritten(direct, own), dialect)
+        if self.op is pr.conv_transpose:
+            del found["direct"]  # only a rule lowers it
+        return {name: _respelled(_relu(f), target) for name, f in found.items()}
+
+
+def _relu(x: Value) -> Value:
+    return maximum(x, scalar(0, x))
+
+
+def _lowered(forms: dict[str, Value], dialect: Dialect) -> dict[str, Value]:
+    """The forms that a dialect can write, in its ops."""
+    found, done = {}, set[Value]()
+    for name, form in forms.items():
+        terms = postorder([root := _relu(form)], constants=False)
+        with contextlib.suppress(Unsupported, Declined):
+            found[name] = rebuild(terms, {}, lambda t: dialect.legalize(t, done))[root]
+    return found
 
 
 def _rewritten(term: Value, among: Iterable[Rule]) -> dict[str, Value]:
@@ -71,7 +90,9 @@ def _rewritten(term: Value, among: Iterable[Rule]) -> dict[str, Value]:
             )
         )
         fits = all(
-            isinstance(wanted, Variable) or wanted is given for wanted, given in parts
+            isinstance(wanted, Variable)
+            or (not isinstance(given, Value) and wanted == given)
+            for wanted, given in parts
         )
         if pattern.op is term.op and fits and not others:
             bound = {v.name: given for v, given in parts if isinstance(v, Variable)}
@@ -108,18 +129,24 @@ def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
     return found
 
 
+def _module(target: Target, inputs: Sequence[Value], form: Value) -> Module:
+    dialect = target.last_dialect or target.dialect
+    assert dialect
+    if target.format == "onnx":
+        from eqsat.formats.onnx.function import model_of
+
+        return Module(model_of(inputs, form, dialect))
+    return module_of(inputs, [form], dialect, fuse=True)
+
+
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
     """Each form compiled for one thread, on random inputs; None where that fails."""
     backend, rng = target.backend, np.random.default_rng(0)
-    dialect = target.last_dialect or target.dialect
-    assert backend and dialect
+    assert backend
     inputs = [
         [t for t in postorder([f], constants=False) if t.op is leaf] for f in forms
     ]
-    modules = [
-        module_of(xs, [form], dialect, fuse=True)
-        for xs, form in zip(inputs, forms, strict=True)
-    ]
+    modules = [_module(target, *each) for each in zip(inputs, forms, strict=True)]
 
     def call(i: int) -> Callable[[], object] | None:
         path = Path(folder, f"form{i}{backend.suffixes[0]}")
@@ -174,7 +201,7 @@ def measure(
             list(working.values()),
             0.05 * len(working),
             9,
-            lambda t: float(np.quantile(t, 0.25)),
+            lambda t: np.quantile(t, 0.25, axis=1),
         )
         for layer in batch:
             keep(

@@ -11,7 +11,7 @@ from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Trait, Value
 from eqsat.ops import products as pr
-from eqsat.targets import MODELS, profile
+from eqsat.targets import MODELS, TARGETS, profile
 from eqsat.targets.target import Target
 from eqsat.tuning.cache import Cache
 from eqsat.tuning.layers import Layer, estimate, measure, priced_terms
@@ -38,8 +38,9 @@ class Tuner:
 
     def __init__(self, target: Target, only_slow: bool = False) -> None:
         if target.backend is None:
+            tunable = " or ".join(n for n in MODELS if TARGETS[n].format != "onnx")
             raise Error(
-                f"{target.name} has no backend to measure on; tune for {' or '.join(MODELS)}"
+                f"{target.name} has no backend to measure on; tune for {tunable}"
             )
         if target.format == "onnx":
             raise Error(

@@ -22,6 +22,9 @@ if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
     )
 
 
+ON_BOTH_AXES = ["default", "-onnxruntime-winograd"]
+
+
 def layer(batch, channels, size):
     shape = f"float[{batch}, {channels}, {size}, {size}]"
     text = f"""g ({shape} x) => ({shape} y) {{
@@ -35,7 +38,7 @@ def layer(batch, channels, size):
 
 def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
     model = layer(1, 384, 28)
-    result = eqsat.optimize(module_of(model))
+    result = eqsat.optimize(module_of(model), rules=ON_BOTH_AXES)
     new = proto_of(result.module)
     assert result.target == "onnxruntime" and result.validated
     assert not {"Conv", "BatchNormalization", "Mul"} & set(ops_of(new))
@@ -46,7 +49,9 @@ def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
 @pytest.mark.parametrize("growth", [1, 3, 5])
 def test_the_growth_can_be_bounded(growth):
     model = layer(1, 384, 28)
-    result = eqsat.optimize(module_of(model), max_growth=growth, validate=False)
+    result = eqsat.optimize(
+        module_of(model), max_growth=growth, validate=False, rules=ON_BOTH_AXES
+    )
     assert proto_of(result.module).ByteSize() <= growth * model.ByteSize()
     assert ("winograd-f4x3" in str(result)) == (growth == 5)
 
@@ -70,8 +75,8 @@ def test_a_prelu_with_slopes_of_any_sign_becomes_relus():
 def test_an_example_gives_the_size_to_optimize_for():
     module = module_of(layer("N", 256, 4))
     for inputs, direct in ((None, True), ([drawn(64, 256, 4, 4)], False)):
-        new = proto_of(eqsat.optimize(module, inputs=inputs, validate=False).module)
-        assert ("Conv" in ops_of(new)) == direct
+        result = eqsat.optimize(module, inputs=inputs, validate=False)
+        assert ("winograd" not in str(result)) == direct
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,17 @@ def test_compile_a_file(target, tmp_path):
     fast = eqsat.compile(tmp_path / "m.onnx", x[:1], measure=False, **options)
     assert fast.result.target == (target or "onnxruntime")
     np.testing.assert_allclose(fast(x), results(model, x=x)[0], atol=1e-4)
+
+
+def test_a_model_that_is_kept_as_it_was_has_no_new_size(monkeypatch):
+    def slower_each(calls, *_):
+        return [1.0 + i for i in range(len(calls))]
+
+    module, x = module_of(layer(1, 384, 28)), drawn(1, 384, 28, 28)
+    assert "size: " in str(eqsat.compile(module, x, measure=False))
+    monkeypatch.setattr("eqsat.compiling.bench.in_turn", slower_each)
+    fast = eqsat.compile(module, x)
+    assert "kept the plain program" in str(fast) and "size: " not in str(fast)
 
 
 def test_the_commands_take_onnx(tmp_path, monkeypatch, capsys):
@@ -119,3 +135,62 @@ def test_compile_a_pytorch_model(tmp_path):
     torch.testing.assert_close(fast(*args), model(*args))
     fast.save(tmp_path / "fast.onnx")
     onnx.checker.check_model(tmp_path / "fast.onnx")
+
+
+@pytest.mark.parametrize(
+    ("height", "pads"),
+    [(28, [1, 1, 1, 1]), (27, [0, 1, 2, 0]), (23, [2, 2, 0, 3]), (22, [5, 0, 6, 1])],
+)
+def test_a_middling_layer_becomes_winograd_along_its_height(height, pads):
+    text = f"""g (float[N, 128, {height}, 20] x) => (float[N, 128, ?, ?] y) {{
+      c = Conv <pads = {pads}> (x, w, b)
+      y = Relu (c)
+    }}"""
+    model = model_of(text, w=(128, 128, 3, 3), b=(128,))
+    example = [drawn(1, 128, height, 20)]
+    result = eqsat.optimize(module_of(model), inputs=example, profile="avx512")
+    assert "onnxruntime-winograd" in str(result)
+    assert_same(proto_of(result.module), model, x=drawn(3, 128, height, 20))
+
+
+def widths_of(model):
+    """The channels that each convolution gives and reads."""
+    weights = {w.name: w.dims for w in model.graph.initializer}
+    convolutions = (node for node in model.graph.node if node.op_type == "Conv")
+    return [tuple(weights[node.input[1]][:2]) for node in convolutions]
+
+
+def test_odd_channels_are_filled_to_whole_blocks_in_the_weights():
+    text = """g (float[N, 32, 28, 28] x) => (float[N, 32, 28, 28] y) {
+      wide = Conv (x, first, b)
+      active = Relu (wide)
+      mixed = Conv <group = 58, pads = [1, 1, 1, 1]> (active, each)
+      y = Conv (mixed, last)
+    }"""
+    shapes = {"first": (58, 32, 1, 1), "each": (58, 1, 3, 3), "last": (32, 58, 1, 1)}
+    model = model_of(text, b=(58,), **shapes)
+    new = proto_of(eqsat.optimize(module_of(model), profile="avx512").module)
+    assert widths_of(new) == [(64, 32), (64, 1), (32, 64)]
+    assert set(ops_of(new)) == {"Conv", "Relu"}
+    assert_same(new, model, x=drawn(2, 32, 28, 28))
+
+
+@pytest.mark.parametrize("mode", ["half_pixel", "align_corners", "asymmetric"])
+def test_a_resize_that_comes_after_its_convolution_is_still_one_node(mode):
+    text = f"""g (float[N, 16, 14, 10] x) => (float[N, 16, 56, 30] y) {{
+      wide = Conv (x, first)
+      active = Relu (wide)
+      large = Resize <mode = "linear", coordinate_transformation_mode = "{mode}">
+        (active, , scales)
+      y = Conv (large, w)
+    }}"""
+    scales = np.array([1, 1, 4, 3], np.float32)
+    model = model_of(text, first=(128, 16, 1, 1), w=(16, 128, 1, 1), scales=scales)
+    new = proto_of(eqsat.optimize(module_of(model), profile="avx512").module)
+    assert [node.op_type for node in new.graph.node] == [
+        "Conv",
+        "Relu",
+        "Conv",
+        "Resize",
+    ]
+    assert_same(new, model, x=drawn(2, 16, 14, 10))

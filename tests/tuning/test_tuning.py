@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import NETWORK
+from helpers import NETWORK, assert_close, convolved
 
 import eqsat
-from eqsat.targets import profile
-from eqsat.tuning import calibrate, tune
+from eqsat import ops
+from eqsat.targets import find_target, profile
+from eqsat.tuning import calibrate, layers, tune
 from eqsat.tuning.cache import Cache
 
 
@@ -57,6 +58,39 @@ def test_a_fit_finds_the_rates_that_made_the_times():
     samples = [dict(enumerate(rows[i : i + 4])) for i in range(0, 400, 4)]
     found = calibrate.fit(samples, {"multiply": 1e-11, "byte": 5e-10})
     assert found == pytest.approx(true, rel=0.05)
+
+
+@pytest.mark.needs("onnx", "onnxruntime")
+def test_each_form_that_is_timed_on_onnx_runtime_is_the_layer():
+    window = ops.Window(padding=((1, 1), (1, 1)))
+    layer = layers.Layer(ops.conv, (1, 9, 10, 16), (32, 3, 3, 16), window)
+    target, rng = find_target("onnxruntime"), np.random.default_rng(0)
+    w, bias = rng.random(layer.filters, np.float32), rng.random(32, np.float32)
+    x = np.random.default_rng(0).random(layer.image, np.float32)
+    forms = layer.forms(target)
+    assert {"direct", "winograd-f4x3", "onnxruntime-winograd"} <= set(forms)
+    for form in forms.values():
+        [call] = layers._calls(target, [form])
+        assert_close(call()[0], convolved(x, w, padding=window.padding) + bias)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "numpy",
+        pytest.param("onnxruntime", marks=pytest.mark.needs("onnx", "onnxruntime")),
+    ],
+)
+def test_calibrating_fits_each_rate_of_a_target(target, monkeypatch):
+    def measure(target, layers, keep):
+        for layer in layers:
+            keep(layer, dict.fromkeys(layer.forms(target), 1e-3))
+
+    monkeypatch.setattr(calibrate, "measure", measure)
+    cautious = profile.rates_for(target, "cautious")
+    calibrate.calibrate([target], None, 8)
+    fitted = profile.read(profile.own_profile())[target]
+    assert fitted.keys() == cautious.keys() and fitted != cautious
 
 
 def test_a_profile_changes_the_choice(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from eqsat.errors import Unsupported, require
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.onnx import winograd  # noqa: F401
+from eqsat.formats.onnx import planar_winograd, resizing, winograd  # noqa: F401
 from eqsat.formats.onnx.emitter import SPELLINGS, Emitter
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, planar, prelu
 from eqsat.ir.graph import kept

@@ -20,6 +20,10 @@ class Emitter:
 
     opset = 11
 
+    @property
+    def is_trial(self) -> bool:
+        return type(self) is Emitter
+
     def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
         """Add a node, and give the name of its result."""
         return ""

@@ -17,6 +17,7 @@ from eqsat.formats.onnx.lift import (
     require_wide,
 )
 from eqsat.formats.onnx.ops import Pass, enlarged, planar
+from eqsat.formats.onnx.resizing import coordinates, linear_pass
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
@@ -129,17 +130,6 @@ def _depth_to_space(n: Attributes, x: Value) -> Value:
     return mv.reshape(y, (batch, c, h * k, w * k))
 
 
-def _coordinates(mode: str, old: int, new: int, dtype: Any) -> Array:
-    """Where each output of an enlarged axis lies in the input."""
-    at, scale = np.arange(new, dtype=dtype), dtype(new) / dtype(old)
-    if mode == "asymmetric":
-        return np.asarray(at / scale)
-    if mode == "align_corners":
-        return np.asarray(at * (old - 1) / (new - 1))
-    require(mode in ("half_pixel", "pytorch_half_pixel"), "its coordinates are unknown")
-    return np.asarray((at + 0.5) / scale - 0.5)
-
-
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -182,18 +172,15 @@ def _resize(
             continue
         old = int(x.shape[axis])
         require(0 < old < new <= MAX_POSITIONS, "it shrinks an axis, or is too long")
-        at, rough = (
-            _coordinates(transform, old, new, t) for t in (np.float64, np.float32)
-        )
         if mode == "nearest":
+            at, rough = (
+                coordinates(transform, old, new, t) for t in (np.float64, np.float32)
+            )
             picks = _NEAREST[rounding](at)
             require(
                 np.all(picks == _NEAREST[rounding](rough)), "rounding picks a pixel"
             )
             passes.append((axis, tuple(np.clip(picks, 0, old - 1).astype(int)), (), ()))
         else:
-            at = np.clip(at, 0, old - 1)
-            low = at.astype(int)
-            high = np.minimum(low + 1, old - 1)
-            passes.append((axis, tuple(low), tuple(high), tuple(at - low)))
+            passes.append(linear_pass(transform, axis, old, new))
     return enlarged(x, n.op_type, passes) if passes else x

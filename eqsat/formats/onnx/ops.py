@@ -98,12 +98,12 @@ def _(x: Value, slope: Value) -> Value:
 
 
 #: An axis, and for each output the pixel to take, or two pixels and the second's weight.
-Pass = tuple[int, tuple[int, ...], tuple[int, ...], tuple[float, ...]]
+Pass = tuple[int, Sequence[int], Sequence[int], Sequence[float]]
 
 
 def _in_passes(x: Value, label: str, passes: Sequence[Pass]) -> Value:
     for axis, low, high, weight in passes:
-        x = interpolate(x, axis, low, high, weight) if high else take(x, axis, low)
+        x = interpolate(x, axis, low, high, weight) if len(high) else take(x, axis, low)
     return x
 
 

@@ -3,6 +3,10 @@
 It runs a chain of convolutions in a blocked layout (NCHWc), and fuses each one's
 activation and residual into it. Here such a chain is `planar` ops with nothing between
 them, and the copies into and out of the blocked layout are the transposes at its ends.
+
+Among the kinds of work, a "run" is the elements that one loop copies or computes, a
+"branch" is PRelu's test of an element, a "tile point" is an element of Winograd's tiles
+through one transform, and a "column" is an element of im2col or col2im.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from collections.abc import Sequence
 from eqsat.extract.work import Model, Work, beyond_cache, count, nbytes, sizes, traffic
 from eqsat.formats.onnx.dialect import whole_ends
 from eqsat.formats.onnx.ops import enlarged, planar, prelu
+from eqsat.formats.onnx.planar_winograd import planar_winograd
 from eqsat.formats.onnx.winograd import are_apart
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
@@ -21,34 +26,13 @@ from eqsat.ops.arithmetic import KINDS, clamp, maximum
 from eqsat.ops.constants import splat_of
 from eqsat.ops.reductions import pool
 from eqsat.ops.winograd import winograd_input, winograd_output
+from eqsat.targets.onnxruntime.blocks import BLOCK, in_blocks, whole_blocks
 
-#: The seconds for each unit of work, on one thread of a CPU with AVX-512. With narrower
-#: vectors a multiplication is dearer, so the forms that win here win there too.
-RATES = {
-    "op": 1.0e-6,
-    "byte": 2.0e-11,
-    "far byte": 1.5e-11,
-    "run": 4.0e-9,  # of elements that are copied or computed in one loop
-    "scalar": 6.0e-11,
-    "transposed": 2.5e-10,
-    "blocked multiply": 1.15e-11,
-    "multiply": 1.9e-11,
-    "weight byte": 7.0e-11,
-    "packed": 4.0e-10,
-    "branch": 3.0e-9,  # PRelu tests each element
-    "tile point": 9.5e-10,  # an element of Winograd's tiles, through one transform
-    "far tile point": 8.0e-10,
-    "column": 6.0e-10,  # an element of im2col or col2im
-}
-#: The channels in a block of NCHWc, and the columns that a matmul computes at once.
-_BLOCK = 16
+#: On a few planes, a convolution adds each into the result, at the cost of so many taps.
+_PLANE_TAPS = 9
 #: With more points than this, a layer's tiles outgrow the cache of a core.
 _NEAR_POINTS = 250_000
 ONNXRUNTIME = Model()
-
-
-def _blocks(n: int) -> int:
-    return -(-n // _BLOCK) * _BLOCK
 
 
 def _passes(size: float, runs: float = 0, ops: int = 1) -> dict[str, float]:
@@ -96,6 +80,12 @@ def _copied(v: Value) -> Work:
 @ONNXRUNTIME.of(mv.take, mv.reverse)
 def _picked(v: Value) -> Work:
     return _passes(2 * nbytes(v), math.prod(sizes(v.shape[: v.axis + 1])))
+
+
+@ONNXRUNTIME.of(in_blocks)
+def _filled(v: Value) -> Work:
+    """A Gather, and the copies out of the blocked layout and back."""
+    return {**_picked(v), "op": 3, "transposed": count(v)}
 
 
 @ONNXRUNTIME.of(mv.view)
@@ -146,7 +136,7 @@ def _pooled(v: Value) -> Work:
 @ONNXRUNTIME.of(pr.matmul)
 def _matmul(v: Value) -> Work:
     (a, b), (*batch, rows, columns) = v.args, sizes(v.shape)
-    multiplies = count(a) * _blocks(columns)
+    multiplies = count(a) * whole_blocks(columns)
     # A batch of constants is a filter that Winograd has transformed.
     is_apart = b.is_constant and b.rank == 3 and are_apart(rows, *b.shape[1:])
     is_packed = is_apart or (b.is_constant and b.rank == 2)
@@ -176,13 +166,20 @@ def _convolved(v: Value) -> Work:
     if v.label == "ConvTranspose":
         pixels = count(x) / max(channels, 1)
         columns = pixels * run * taps
-        return work | {"multiply": count(w) * _blocks(int(pixels)), "column": columns}
+        return work | {
+            "multiply": count(w) * whole_blocks(int(pixels)),
+            "column": columns,
+            "far byte": 2 * beyond_cache(4 * columns),
+        }
     groups, pixels = channels // max(run, 1), count(v) / max(filters, 1)
-    if groups == 1 and (run < _BLOCK or run % 4 == 0):
-        inner = run if run < _BLOCK else _blocks(run)
+    inner: float
+    if groups == 1 and run < BLOCK:
+        inner = run * (1 + _PLANE_TAPS / max(taps, 1))
+    elif groups == 1 and run % 4 == 0:
+        inner = whole_blocks(run)
     elif groups == filters == channels and channels % 4 == 0:
         inner = 4  # each product loads its own operand
-    elif run % _BLOCK == filters // max(groups, 1) % _BLOCK == 0:
+    elif run % BLOCK == filters // max(groups, 1) % BLOCK == 0:
         inner = run
     else:
         patches = pixels * taps * channels * (taps > 1)
@@ -191,8 +188,26 @@ def _convolved(v: Value) -> Work:
             "column": patches,
             "packed": patches,
         }
+    if groups == 1 and filters <= BLOCK <= run:
+        inner *= 1.5  # with one block of filters, each product waits for a load
     pixels *= 1 + 1 / max(sizes(v.shape)[-1], 1)  # the ends of a row take longer
-    return work | {"blocked multiply": pixels * taps * inner * _blocks(filters)}
+    return work | {"blocked multiply": pixels * taps * inner * whole_blocks(filters)}
+
+
+@ONNXRUNTIME.of(planar_winograd)
+def _by_rows(v: Value) -> Work:
+    (x, u, _), (n, filters, h, w) = v.args, sizes(v.shape)
+    channels = sizes(x.shape)[1]
+    # With part of a block, its steps may leave the blocked layout.
+    copies = 5 if channels % BLOCK or filters % BLOCK else 1
+    row = 6 * 3 * whole_blocks(channels) * whole_blocks(filters)
+    return {
+        "op": 35,
+        "blocked multiply": n * -(-h // 4) * (w + 1) * row,
+        "weight byte": nbytes(u) / 2,
+        "tile point": copies * (0.6 * count(x) + 2.2 * count(v)),
+        "far tile point": max(count(v) - _NEAR_POINTS, 0),
+    }
 
 
 @ONNXRUNTIME.of(winograd_input, winograd_output)
