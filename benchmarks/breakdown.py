@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 
 from eqsat.extract.work import count, multiplications
 from eqsat.ir.walks import postorder
@@ -15,12 +17,24 @@ from eqsat.tuning.timing import in_turn
 
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CALLS = 5
+_PRODUCT = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    product (float[512, 512] a) => (float[512, 512] y) { y = MatMul (a, b) }"""
 
 
 def peak_rate():
-    """The multiplications a second of NumPy's BLAS, on large square matrices of f32."""
-    a, b, out = np.random.default_rng(0).random((3, 1024, 1024), np.float32)
-    return 1024**3 / in_turn([lambda: np.matmul(a, b, out)], 0.3, summary=min)[0]
+    """The most multiplications a second on square matrices of f32, in one thread.
+
+    NumPy's BLAS alone will not do: on some CPUs it uses half of each vector.
+    """
+    a, b, out = np.random.default_rng(0).random((3, 512, 512), np.float32)
+    model = onnx.parser.parse_model(_PRODUCT)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(b, "b"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    calls = [lambda: np.matmul(a, b, out), lambda: session.run(None, {"a": a})]
+    return 512**3 / min(in_turn(calls, 2, summary=lambda t: t.min(axis=1)))
 
 
 def _multiplications(term):

@@ -1,4 +1,4 @@
-"""How fast eqsat itself is: on a real model, on long chains, and on matrix chains."""
+"""How fast eqsat itself is: on real models, on long chains, and on matrix chains."""
 
 import argparse
 import functools
@@ -15,6 +15,7 @@ from pathlib import Path
 from page import write
 
 import eqsat
+from eqsat.targets.iree.backend import FLAGS, TILING
 from eqsat.targets.profile import host_name
 
 EQSAT = [sys.executable, "-m", "eqsat", "opt", "--quiet"]
@@ -39,6 +40,17 @@ def against_mlir_opt(model, out):
     )
     seconds, other = (statistics.median(t for t, _ in runs) for runs in (ours, theirs))
     yield f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s"
+
+
+def against_iree_compile(model, out):
+    seconds, memory = run(*EQSAT, model, "--target", "iree", "-o", out)
+    compiler = Path(sys.executable).with_name("iree-compile")
+    other, _ = run(compiler, out, *FLAGS, *TILING, "-o", out.with_suffix(".vmfb"))
+    weights = model.stat().st_size / 2 / (1 << 20)  # they are in hexadecimal
+    yield (
+        f"{model.name}, for `iree`: {seconds:.1f} s and {memory / weights:.1f} times the"
+        f" {weights:.0f} MB of weights; `iree-compile` then takes {other:.1f} s"
+    )
 
 
 def transposing_chain(ops):
@@ -117,28 +129,41 @@ def matrix_chains(count):
         sizes = [rng.randint(low, high) for _ in range(2 + rng.choice([5, 20, 40, 40]))]
         text = matrix_chain(sizes, rng.choice(["f32", "i32"]), rng.random() < 0.5, rng)
         start = time.perf_counter()
-        found, matmuls = multiplications(str(eqsat.optimize(eqsat.parse(text)).module))
+        result = eqsat.optimize(eqsat.parse(text))
         times.append(time.perf_counter() - start)
+        if "dropped reorder-matmuls" in str(result):
+            continue
+        found, matmuls = multiplications(str(result.module))
         ratios.append(
             found / fewest_multiplications(sizes)
             if matmuls == len(sizes) - 2
             else float("inf")
         )
-    yield f"{count} chains of up to 40 matmuls: at worst {max(ratios):.3f} times the fewest multiplications, in at most {max(times):.1f} s"
+    yield (
+        f"{count} chains of up to 40 matmuls, in at most {max(times):.1f} s: validation"
+        f" refuses the new grouping of {count - len(ratios)}, and the others have at worst"
+        f" {max(ratios):.3f} times the fewest multiplications"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    default = Path(__file__).parents[1] / "build" / "models" / "resnet18.tosa.mlir"
-    parser.add_argument("model", nargs="?", type=Path, default=default)
-    parser.add_argument("--chains", type=int, default=20, help="how many matrix chains")
+    folder = Path(__file__).parents[1] / "build" / "models"
+    parser.add_argument(
+        "--models", type=Path, default=folder, help="where exports are kept"
+    )
+    parser.add_argument("--chains", type=int, default=12, help="how many matrix chains")
     parser.add_argument(
         "--write", action="store_true", help="update docs/benchmarks.md"
     )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         chain, out = Path(folder, "chain.mlir"), Path(folder, "out.mlir")
-        lines = [*against_mlir_opt(args.model, out), *long_chains(chain, out)]
+        lines = [
+            *against_mlir_opt(args.models / "resnet18.tosa.mlir", out),
+            *against_iree_compile(args.models / "smollm2_prefill.linalg.mlir", out),
+            *long_chains(chain, out),
+        ]
     lines += matrix_chains(args.chains)
     text = "\n- ".join([f"On {host_name()}:\n", *lines])
     print(text)
