@@ -305,6 +305,18 @@ def test_an_op_that_linalg_lacks_is_named():
         eqsat.optimize(module_of(model), target="linalg")
 
 
+def test_a_model_that_crashes_the_importer_is_refused():
+    text = """g (float[N, 5] x) => (float[?, 5] y) {
+      rows = Slice (x, start, end, axis, step)
+      y = Resize <mode = "nearest", nearest_mode = "round_prefer_ceil",
+        coordinate_transformation_mode = "half_pixel"> (rows, , one)
+    }"""
+    cut = {"start": [1], "end": [9], "axis": [0], "step": [2]}
+    model = model_of(text, one=np.ones(2, np.float32), **cut)
+    with pytest.raises(eqsat.Error, match="in Linalg;"):
+        eqsat.optimize(module_of(model), target="linalg")
+
+
 @pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667])
 def test_models_that_the_fuzzer_drew(seed):
     """With an `Identity` that stays, a size that ONNX infers wrongly, or a wrong import."""

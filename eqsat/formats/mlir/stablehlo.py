@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-import subprocess
-import sys
 
-from eqsat.errors import Error
+from eqsat.errors import Error, Unsupported
+from eqsat.formats.mlir.converters import converted
 
 _OP = re.compile(rb'=\s*"?(\w+)\.\w')
 _PIPELINE = (
@@ -24,15 +23,11 @@ def is_stablehlo(text: bytes) -> bool:
 
 def as_linalg(text: bytes, name: str) -> bytes:
     """Its ops keep their lines in `text` as their locations, unless they have their own."""
-    command = [
-        *(sys.executable, "-m", "torch_mlir.tools.opt", f"--pass-pipeline={_PIPELINE}"),
-        *("--allow-unregistered-dialect", "--mlir-disable-threading"),
-        *("--mlir-print-op-generic", "--mlir-print-debuginfo"),
-    ]
-    done = subprocess.run(command, input=text, capture_output=True)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace")
-        found = re.search(r"(?:<stdin>(:\d+:\d+))?: error: (.{1,300})", said)
+    flags = "--mlir-print-op-generic", "--mlir-print-debuginfo"
+    try:
+        linalg = converted(text, _PIPELINE, "--allow-unregistered-dialect", *flags)
+    except Unsupported as said:
+        found = re.search(r"(?:<stdin>(:\d+:\d+))?: error: (.{1,300})", str(said))
         place, cause = found.groups("") if found else ("", "the converter crashed")
-        raise Error(f"{name}{place}: {cause}")
-    return done.stdout.replace(b'"<stdin>":', b'"-":')
+        raise Error(f"{name}{place}: {cause}") from None
+    return linalg.replace(b'"<stdin>":', b'"-":')

@@ -8,14 +8,15 @@ import re
 
 import onnx
 from torch_mlir import ir
-from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats import Unwritable
 from eqsat.formats.mlir import document as mlir
+from eqsat.formats.mlir.converters import converted
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.read import MAIN, Reader
+from eqsat.formats.onnx.shapes import is_misjudged
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
 from eqsat.ir.types import OPAQUE
 from eqsat.ir.walks import postorder
@@ -57,9 +58,8 @@ def _is_misread(node: onnx.NodeProto) -> bool:
     given = {a.name: a for a in node.attribute}
     if node.op_type == "DepthToSpace":  # it splits the channels as for the other mode
         return "mode" in given and given["mode"].s == b"CRD"
-    # ONNX's inference gives such a transposed convolution another size than it has.
-    same = "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME")
-    return same and "output_padding" in given and any(given["output_padding"].ints)
+    longer = "output_padding" in given and any(given["output_padding"].ints)
+    return longer and is_misjudged(node)
 
 
 def _imported(stored: Stored) -> bytes:
@@ -82,6 +82,5 @@ def _imported(stored: Stored) -> bytes:
     with contextlib.redirect_stderr(io.StringIO()):
         onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
     module.verify()
-    PassManager.parse(_PIPELINE, context).run(module)
-    text: bytes = module.get_asm(binary=True, assume_verified=True)
-    return text
+    module.write_bytecode(bytecode := io.BytesIO())
+    return converted(bytecode.getvalue(), _PIPELINE)

@@ -19,7 +19,7 @@ from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Type
 
 
-def _is_misjudged(node: NodeProto) -> bool:
+def is_misjudged(node: NodeProto) -> bool:
     """With `SAME` padding, inference gives it another size than the runtime may."""
     pads = (a.s for a in node.attribute if a.name == "auto_pad")
     return node.op_type == "ConvTranspose" and next(pads, b"").startswith(b"SAME")
@@ -47,7 +47,7 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
         for value in (*inner, *body.value_info, *body.output):
             if value.name not in unknown and value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
-    for node in filter(_is_misjudged, protos.all_nodes(model)):
+    for node in filter(is_misjudged, protos.all_nodes(model)):
         node.input[0] = "a value of no known shape"
     del graph.output[:]
     graph.value_info.extend(declared)
