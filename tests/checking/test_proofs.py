@@ -1,5 +1,6 @@
 """The prover alone, with no test before it: it proves true rules, and no false one."""
 
+import itertools
 import types
 from pathlib import Path
 
@@ -165,3 +166,27 @@ def test_a_false_rule_is_not_proved(name):
 def test_a_planted_fault_is_not_proved(name):
     file = Path(__file__).with_name("planted") / "unsound" / f"{name}.py"
     assert not prove(rules.select(file)).holds
+
+
+def test_the_time_limit_ends_a_proof_within_one_of_its_cases():
+    """This rule has few cases, each with many questions to Z3."""
+    forms = [each for each in rules.built_in() if each.name == "winograd-f4x3"]
+    ticks = itertools.count()
+    proof = prove(forms, 200, lambda: next(ticks))
+    assert proof == (False, "the time limit ended the proof")
+    assert next(ticks) < 210
+
+
+def test_a_pool_is_equal_only_to_the_same_pool():
+    halving = (1, 2), (1, 2), (1, 1)
+
+    def swapped(combine, *geometry):
+        @rule(ops.pool(x, ops.maximum, *halving))
+        def same_pool(x):
+            return ops.pool(x, combine, *geometry)
+
+        return prove([same_pool]).holds
+
+    assert swapped(ops.maximum, *halving)
+    assert not swapped(ops.minimum, *halving)
+    assert not swapped(ops.maximum, (1, 2), (1, 2), (1, 2))

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import z3
+
 from eqsat.checking.proving import origins
 from eqsat.checking.proving.calls import Calls
 from eqsat.checking.proving.cases import Cases
@@ -89,11 +91,10 @@ class _Prover:
     def _explore(self, rank: int) -> None:
         waiting: list[list[Any]] = [[]]
         while waiting:
-            if self._is_late():
-                raise NoProof("the time limit ended the proof")
             if self._paths > _MAX_PATHS:
                 raise NoProof("it has too many cases")
-            path = Path(waiting.pop())
+            path = Path(waiting.pop(), self._is_late)
+            path.require_time()
             world = World(path, Cases(path), self._rule.error is not None, self._sums)
             try:
                 self._follow(world, rank)
@@ -125,7 +126,8 @@ class _Prover:
             found = world.call(functools.partial(rule.function, **given))
         finally:
             self._free_rank |= bool(side.ranks)
-        if found is None:
+        # Where the guards contradict each other all holds, and sums can grow for minutes.
+        if found is None or (self._sums and world.path.check() == z3.unsat):
             return
         right = list(found) if isinstance(found, list | tuple) else [found]
         if not all(isinstance(term, Tensor) for term in right):

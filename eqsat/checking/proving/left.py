@@ -39,7 +39,7 @@ _RANKS: dict[Op[...], list[int]] = {
     wg.winograd_input: [4],
     wg.winograd_output: [6, 4],
 }
-_PER_AXIS = ("perm", "starts", "sizes", "low", "high", "to")
+_PER_AXIS = ("perm", "starts", "sizes", "low", "high", "to", "dilations")
 _TILES = (*wg.TILES, wg.F_1_1)
 
 
@@ -61,9 +61,8 @@ class Left:
         self.bound: dict[str, Any] = {}
         self.ranks: list[int] = []  #: those that were free
         self.forms: set[int] = set()  #: those of its terms
-        self.is_simplifying = (
-            False  #: whether an operand's own operands are asked about
-        )
+        #: Whether an operand's own operands are asked about.
+        self.is_simplifying = False
 
     def any_rank(self) -> int:
         self.ranks.append(self._path.choose(range(self._most + 1)))
@@ -241,6 +240,8 @@ class Left:
         def pair(least: int | None) -> Any:
             return size(least, dynamic=False), size(least, dynamic=False)
 
+        if name == "padding":
+            return pair(None), pair(None)
         if op not in MEANINGS and op not in ew.KINDS and op is not reductions.softmax:
             raise NoProof(f"the {name} of {op} is not modelled")
         if op in (mv.take, resampling.interpolate) and name != "axis":
@@ -279,5 +280,5 @@ class Left:
         if name == "tiles":
             return choose(_TILES), choose(_TILES)
         if op is pr.overlap_add:
-            return pair(1) if name == "strides" else (pair(None), pair(None))
+            return pair(1)
         raise NoProof(f"the {name} of {op} is not modelled")

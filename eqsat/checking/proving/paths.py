@@ -33,13 +33,13 @@ def _limited(solver: Any, effort: int, seed: int = 0) -> Any:
 class Path:
     """Replays the `given` steps, and notes in `others` each way that it did not go."""
 
-    def __init__(self, given: Sequence[Any]) -> None:
+    def __init__(self, given: Sequence[Any], is_late: Callable[[], bool]) -> None:
+        self._is_late = is_late
         self._given, self._taken = given, list[Any]()
         self.others: list[list[Any]] = []
         self.facts: list[Any] = []
-        self._bits: list[
-            Any
-        ] = []  #: the facts on bits, which have a solver of their own
+        #: The facts on bits, which have a solver of their own.
+        self._bits: list[Any] = []
         #: What the right side needs to be defined, which nothing checks as it is built.
         self.needs: list[Any] = []
         self.on_left = True
@@ -53,6 +53,11 @@ class Path:
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self._names)}"
+
+    def require_time(self) -> None:
+        """Asked before each question to Z3, as one path can have thousands."""
+        if self._is_late():
+            raise NoProof("the time limit ended the proof")
 
     def assume(self, *facts: Any) -> None:
         for fact in facts:
@@ -71,6 +76,7 @@ class Path:
 
     def check(self, *more: Any) -> Any:
         """Z3's answer at a glance, from a solver that keeps what it has learnt."""
+        self.require_time()
         self._solver = self._solver or _limited(z3.SimpleSolver(), GLANCE)
         if self.facts[self._added :]:
             self._solver.add(every(*self.facts[self._added :]))

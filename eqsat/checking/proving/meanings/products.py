@@ -196,7 +196,8 @@ def _(x: Tensor, combine: Op[...], axes: Sequence[int]) -> Tensor:
 def _(x: Tensor, combine: Op[...], *window: Sequence[Any]) -> Tensor:
     dims = [_window_count(x, *axis) for axis in zip(x.dims, *window, strict=True)]
     if not _combines(x, combine):
-        raise NoProof("of pooling, only sums are modelled")
+        # Nothing is known of it, but that the same pool gives the same elements.
+        return Tensor(x.world, ["pool", combine, x, window], dims, x.of)
     sizes = [n.value for n in x.world.sizes(window[0])]
     taps = [Poly.of(0) if n.constant == 1 else loop(x.path, n) for n in sizes]
 
