@@ -12,6 +12,7 @@ from typing import Any
 from eqsat import files, report
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
+from eqsat.ir.value import Trait
 from eqsat.module import Module
 from eqsat.pipeline.explain import Alternative, Explanation
 from eqsat.pipeline.view import EGraphView, view_of
@@ -146,6 +147,11 @@ class Result:
             f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
             f"rewrites: {chosen or self._without_rules()}",
         ]
+        if unpriced := self._unpriced():
+            lines.append(
+                f"the cost leaves out {unpriced} of the matmuls and convolutions,"
+                " which stay as they are"
+            )
         old, new = self._original._document.size, self.module._document.size
         if old and new and is_used:
             lines.append(f"size: {_size(old)} -> {_size(new)}")
@@ -164,6 +170,15 @@ class Result:
         elif self.validated:
             lines.append(f"validated: error {self.error:.1e}")
         return "\n".join([*lines, *self._hints, *self.notes])
+
+    def _unpriced(self) -> int:
+        """Layers that no rule sees into. In an ONNX transformer, they take most of the time."""
+        blocks = (block for graph in self._graphs.values() for block in graph.walk())
+        return sum(
+            node.is_opaque and any(Trait.PRODUCT in t.op.traits for t in node.terms)
+            for block in blocks
+            for node in block.nodes
+        )
 
     def _without_rules(self) -> str:
         """What became of a program in which no rule's result was chosen."""
