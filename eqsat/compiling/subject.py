@@ -60,7 +60,7 @@ def array_from(item: Any, name: str) -> Any:
     """A tensor as an array. Anything else stays as it is."""
     if not is_tensor(item):
         return item
-    if item.device.type != "cpu" or item.is_sparse:
+    if not item.is_cpu or item.is_sparse:
         raise Error(f"{name} must be a dense tensor on the CPU, not on {item.device}")
     from eqsat.formats.torch.tensors import as_array
 

@@ -60,6 +60,9 @@ class TorchSubject:
             for name, (_, leaf) in zip(self._names, found, strict=True)
         ]
         self._inputs = [i for i, (_, leaf) in enumerate(found) if is_tensor(leaf)]
+        #: How many arguments the example has, if all are tensors and passed in order.
+        in_order = [id(leaf) for _, leaf in found] == [*map(id, args)]
+        self._plain = len(args) if in_order and all(map(is_tensor, args)) else None
         self._domain = Domain(trace.program, [self._names[i] for i in self._inputs])
         self.is_static = self._domain.is_static
         self._digest = self._hashed()
@@ -148,6 +151,8 @@ class TorchSubject:
         return arrays
 
     def _flattened(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if not kwargs and len(args) == self._plain and all(map(is_tensor, args)):
+            return list(args)  # the usual call, where binding them is slow
         wanted = self._trace.arguments
         try:
             given = named_arguments(self._trace.signature, args, kwargs)

@@ -84,6 +84,19 @@ def test_it_is_called_as_the_model_is(torch, target):
     assert x.any() and fast.speedup is None and not fast.notes
 
 
+def test_tensors_of_any_kind_may_be_passed_in_order_or_by_name(torch):
+    model = model_of(torch, lambda _, x, y: x - 2 * y)
+    fast = eqsat.compile(model, torch.randn(3, 4), torch.randn(3, 4), **QUICK)
+    y, learnt = torch.randn(3, 4), torch.randn(3, 4, requires_grad=True)
+    negated = torch.randn(3, 4, dtype=torch.complex64).conj().imag
+    assert negated.is_neg()
+    for x in (learnt, negated, torch.randn(4, 3).T):
+        same(fast(x, y), model(x, y))
+        same(fast(y=x, x=y), model(y, x))
+    with pytest.raises(eqsat.Error, match="missing a required argument"):
+        fast(y)
+
+
 def test_a_wrong_call_is_named(torch):
     model = model_of(
         torch,

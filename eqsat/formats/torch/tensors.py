@@ -1,6 +1,13 @@
-"""Between tensors and arrays, without a copy."""
+"""Between tensors and arrays, without a copy.
+
+These run in each call of a compiled model, with caches that the model has just emptied. So
+each line of Python that they reach counts.
+"""
 
 from __future__ import annotations
+
+import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,21 +15,27 @@ import torch
 from eqsat.ir.types import Array, ml_dtypes
 
 _INTEGERS = {1: torch.int8, 2: torch.int16}
+#: What `dtype.isbuiltin` is for a type that ml_dtypes adds.
+_REGISTERED = 2
+
+
+@functools.cache
+def _stand_in(dtype: torch.dtype) -> Any:
+    """The type of ml_dtypes for one that NumPy lacks."""
+    name = str(dtype).removeprefix("torch.")
+    return None if hasattr(np, name) else getattr(ml_dtypes, name)
 
 
 def as_array(x: torch.Tensor) -> Array:
-    x, name = (
-        x.detach().resolve_conj().resolve_neg(),
-        str(x.dtype).removeprefix("torch."),
-    )
-    if hasattr(np, name):
-        return x.numpy()
-    bits = x.view(_INTEGERS[x.itemsize]).numpy()
-    return np.asarray(bits.view(getattr(ml_dtypes, name)))
+    if (dtype := _stand_in(x.dtype)) is None:
+        return x.numpy(force=x.requires_grad or x.is_conj() or x.is_neg())
+    bits = x.detach().resolve_neg().view(_INTEGERS[x.itemsize]).numpy()
+    return np.asarray(bits.view(dtype))
 
 
 def as_tensor(x: Array) -> torch.Tensor:
-    x = np.require(x, requirements=["C", "W"])
-    if hasattr(np, x.dtype.name):
+    if not (x.flags.c_contiguous and x.flags.writeable):
+        x = x.copy()
+    if x.dtype.isbuiltin != _REGISTERED:
         return torch.from_numpy(x)
     return torch.from_numpy(x.view(f"i{x.itemsize}")).view(getattr(torch, x.dtype.name))
