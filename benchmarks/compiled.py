@@ -68,14 +68,17 @@ def rows_of(model, seconds, scratch):
     print(model.name, fast, sep="\n", file=sys.stderr)
     fast.save(binary := scratch / "model.vmfb")
     call = model.checked(lambda: fast(*inputs))
-    t, one = raced(model, 1, seconds, eqsat=call, fixed=in_fixed_order(model))
+    t, one = raced(model, 1, seconds, eqsat=call)
+    # Both are called bare, as only one of them could take tensors and check them.
+    orders = {"fixed": in_fixed_order(model), "searched": model.on_iree(binary)}
+    bare = timed(orders, seconds / 2)
     _, two = raced(model, 2, seconds, eqsat=model.on_iree(binary, 2))
     share, rate = matmul_share(fast.result, binary, model.inputs, scratch)
     parts = {
         "Time in matmuls": f"{share:.0%}",
         "Their rate, of the peak": f"{rate / peak_rate():.0%}",
         "Estimated over measured": fast.result.cost_after / t["eqsat"],
-        "Over a fixed order": t["fixed"] / t["eqsat"],
+        "Over a fixed order": bare["fixed"] / bare["searched"],
         "Compiling, s": f"{compiling:.0f}",
     }
     print(one, two, parts, sep="\n", file=sys.stderr, flush=True)
