@@ -19,7 +19,7 @@ import eqsat
 from eqsat.targets import find_target
 
 FORCED = ["winograd", "transposed", "layout", "algebra", "scaling", "slices", "matmuls"]
-FORCED += ["onnxruntime-winograd", "onnxruntime-blocks"]
+FORCED += ["onnxruntime-winograd", "onnxruntime-bands", "onnxruntime-blocks"]
 
 
 class Maker:

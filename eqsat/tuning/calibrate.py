@@ -46,6 +46,15 @@ def _on_image(rng: random.Random) -> Layer | None:
     return Layer(op, (1, size, size, c), (f, abs(k), abs(k), c), window)
 
 
+def _on_large_image(rng: random.Random) -> Layer | None:
+    """A 3x3 convolution on an image that outgrows the caches."""
+    size, (c, f) = rng.choice([96, 112, 160, 224]), rng.choices(_WIDTHS[4:11], k=2)
+    if size * size * c * f * 9 > 2e9:
+        return None
+    window = pr.Window(padding=((1, 1), (1, 1)))
+    return Layer(pr.conv, (1, size, size, c), (f, 3, 3, c), window)
+
+
 def _on_tokens(rng: random.Random) -> Layer:
     """A transformer's linear layer, or the embedding of an image's patches."""
     width = rng.choice([192, 256, 384, 576, 768])
@@ -59,11 +68,13 @@ def _on_tokens(rng: random.Random) -> Layer:
 
 
 def sample_layers(count: int, seed: int = 0) -> list[Layer]:
-    """Distinct layers, of which one in four is a transformer's."""
+    """Distinct layers: one in four is a transformer's, and one in eight is large."""
+    usual = {3: _on_tokens, 6: _on_large_image, 7: _on_tokens}
     rng, found = random.Random(seed), dict[Layer, None]()
     while len(found) < count:
-        draw = _on_tokens if len(found) % 4 == 3 and rng.random() < 0.99 else _on_image
-        if layer := draw(rng):
+        # The rare exception goes on when a kind has no new layer left.
+        draw = usual.get(len(found) % 8) if rng.random() < 0.99 else None
+        if layer := (draw or _on_image)(rng):
             found[layer] = None
     return list(found)
 

@@ -11,6 +11,7 @@ from eqsat.cli import main
 pytestmark = pytest.mark.needs("onnx", "onnxruntime")
 if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
     import onnx
+    import onnxruntime
     from onnx_models import (
         assert_same,
         drawn,
@@ -194,3 +195,82 @@ def test_a_resize_that_comes_after_its_convolution_is_still_one_node(mode):
         "Resize",
     ]
     assert_same(new, model, x=drawn(2, 16, 14, 10))
+
+
+def convolved(image, filters, pads, pooled, opset=17):
+    pooling = "MaxPool <kernel_shape = [2, 2], strides = [2, 2]>"
+    text = f"""g (float[{", ".join(map(str, image))}] x) => (float[?, ?, ?, ?] y) {{
+      c = Conv <pads = {pads}> (x, w, b)
+      r = Relu (c)
+      y = {pooling if pooled else "Identity"} (r)
+    }}"""
+    return model_of(text, opset, w=(filters, image[1], 3, 3), b=(filters,))
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize(
+    ("image", "pads", "opset"),
+    [
+        ((1, 64, 160, 160), [1, 1, 1, 1], 11),
+        (("N", 64, 151, 173), [0, 2, 3, 0], 17),
+        ((1, 64, 45, 701), [2, 0, 0, 1], 18),
+    ],
+)
+def test_a_large_image_goes_through_winograd_in_bands(image, pads, opset, pooled):
+    model = convolved(image, 96, pads, pooled, opset)
+    options = {"rules": ON_BOTH_AXES, "profile": "avx2", "validate": False}
+    result = eqsat.optimize(module_of(model), **options)
+    new = proto_of(result.module)
+    assert "onnxruntime-bands" in str(result)
+    assert not {"Conv", "MaxPool"} & set(ops_of(new))
+    # All bands share one copy of the filters, which Winograd makes four times as large.
+    floats = (w for w in new.graph.initializer if w.data_type == onnx.TensorProto.FLOAT)
+    assert sum(np.prod(w.dims) for w in floats) < 4.1 * 96 * 64 * 9
+    onnx.checker.check_model(new, full_check=True)
+    assert_same(new, model, x=drawn(2 if image[0] == "N" else 1, *image[1:]))
+
+
+@pytest.mark.parametrize("profile", ["cautious", "amd-26-avx512", "avx512", "avx2"])
+def test_the_tiles_of_a_large_image_are_never_all_in_memory(profile):
+    model = convolved((1, 64, 224, 224), 64, [1, 1, 1, 1], pooled=False)
+    result = eqsat.optimize(module_of(model), profile=profile, validate=False)
+    assert "winograd-f" not in str(result)
+
+
+def test_a_pool_is_taken_from_the_tiles_of_a_wide_layer():
+    model = convolved(("N", 384, 28, 28), 384, [1, 1, 1, 1], pooled=True)
+    result = eqsat.optimize(module_of(model), rules=ON_BOTH_AXES, profile="avx512")
+    new = proto_of(result.module)
+    assert "onnxruntime-pooled" in str(result) and "MaxPool" not in ops_of(new)
+    assert_same(new, model, x=drawn(2, 384, 28, 28))
+
+
+def test_the_runtime_does_not_join_a_shuffle_of_pixels_to_a_transpose(tmp_path):
+    """Joined, they move single elements, and take ten times as long."""
+    text = """g (float[1, 16, 20, 20] x) => (float[1, 12, 40, 40] y) {
+      y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)
+    }"""
+    model = model_of(text, w=(16, 12, 4, 4))
+    new = eqsat.optimize(module_of(model), apply=["transpose-conv-to-conv"]).module
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "run.onnx")
+    onnxruntime.InferenceSession(proto_of(new).SerializeToString(), options)
+    nodes = onnx.load(tmp_path / "run.onnx").graph.node
+    perms = [n.attribute[0].ints for n in nodes if n.op_type == "Transpose"]
+    shuffles = [perm for perm in perms if len(perm) > 4]
+    assert shuffles and all(perm[-1] == len(perm) - 1 for perm in shuffles)
+    assert_same(proto_of(new), model, x=drawn(1, 16, 20, 20))
+
+
+def test_the_summary_says_which_products_have_no_cost():
+    text = """g (float[8, 16] x) => (float[8, 16] y) {
+      q = MatMul (x, wq)
+      k = MatMul (x, wk)
+      turned = Transpose <perm = [1, 0]> (k)
+      scores = MatMul (q, turned)
+      shares = Softmax (scores)
+      y = MatMul (shares, x)
+    }"""
+    attention = module_of(model_of(text, wq=(16, 16), wk=(16, 16)))
+    assert "the cost leaves out 4 of the matmuls" in str(eqsat.optimize(attention))
+    assert "leaves out" not in str(eqsat.optimize(module_of(layer(1, 4, 6))))

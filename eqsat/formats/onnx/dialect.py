@@ -9,11 +9,16 @@ import numpy as np
 
 from eqsat.errors import Unsupported, require
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.onnx import planar_winograd, resizing, winograd  # noqa: F401
+from eqsat.formats.onnx import (  # noqa: F401
+    banded_winograd,
+    planar_winograd,
+    resizing,
+    winograd,
+)
 from eqsat.formats.onnx.emitter import SPELLINGS, Emitter
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, planar, prelu
 from eqsat.ir.graph import kept
-from eqsat.ir.sizes import is_static, static
+from eqsat.ir.sizes import is_static, product, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
@@ -79,7 +84,16 @@ def _prelu(e: Emitter, v: Value) -> str:
 
 @SPELLINGS.of(mv.transpose)
 def _transpose(e: Emitter, v: Value) -> str:
-    return e("Transpose", *v.args, perm=v.perm)
+    [x], moved = v.args, [i for i, axis in enumerate(v.perm) if i != axis]
+    keeps_ends = moved and moved[0] > 1 and moved[-1] < v.rank - 1
+    if keeps_ends and is_static(v.shape[1:]) and 0 not in v.shape:
+        # The runtime would join it to a transpose before a reshape, and then move single
+        # elements. It does not if the reshape merges axes.
+        k = moved[0] - 1
+        rows = e.reshaped(x, (product(x.shape[: k + 1]), *x.shape[k + 1 :]))
+        swapped = e("Transpose", rows, perm=[axis - k for axis in v.perm[k:]])
+        return e.reshaped(swapped, v.shape)
+    return e("Transpose", x, perm=v.perm)
 
 
 @SPELLINGS.of(mv.reshape)

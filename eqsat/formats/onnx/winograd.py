@@ -6,19 +6,43 @@ and the transforms are products with small matrices on the left.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from eqsat.extract.work import sizes
 from eqsat.formats.onnx.emitter import SPELLINGS, Emitter, Operand
-from eqsat.ir.sizes import Dim, static
-from eqsat.ir.types import Array
-from eqsat.ir.value import Value
+from eqsat.ir.sizes import Dim, Shape, static
+from eqsat.ir.types import Array, Type
+from eqsat.ir.value import Trait, Value, op
+from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import array_of, is_zero
 from eqsat.ops.movement import reshape
 from eqsat.ops.products import matmul
-from eqsat.ops.winograd import Tile, winograd_input, winograd_output
+from eqsat.ops.reductions import pool
+from eqsat.ops.winograd import Tile, Tiles, winograd_input, winograd_output
+
+#: The attributes of a `pool` that takes the largest of each 2x2 pixels.
+HALVING = maximum, (1, 2, 2, 1), (1, 2, 2, 1), (1, 1, 1, 1)
+
+
+def halved(image: Value) -> Value:
+    return pool(image, *HALVING)
+
+
+def _pooled(y: Value, bias: Value, tiles: Tiles) -> Value:
+    return halved(winograd_output(y, bias, tiles))
+
+
+@op
+def pooled_tiles(y: Value, bias: Value, tiles: Tiles) -> Type:
+    """The largest of each 2x2 pixels of `winograd_output`, taken straight from its tiles."""
+    return _pooled(y, bias, tiles).type
+
+
+pooled_tiles.declare(Trait.SUMS)
+pooled_tiles.define(_pooled)
 
 
 def are_apart(rows: Dim, inner: Dim, columns: Dim) -> bool:
@@ -31,7 +55,7 @@ def are_apart(rows: Dim, inner: Dim, columns: Dim) -> bool:
     return k * n > 2 * m * (k + n)
 
 
-def _times(e: Emitter, matrix: Array, x: Operand, *batch: int) -> Any:
+def times(e: Emitter, matrix: Array, x: Operand, *batch: int) -> Any:
     """Apply a matrix to the axis after `batch` of x, which may come in any shape."""
     if matrix.size == 1:
         return x
@@ -39,21 +63,48 @@ def _times(e: Emitter, matrix: Array, x: Operand, *batch: int) -> Any:
     return e("MatMul", matrix.astype(np.float32), lines)
 
 
-def _positions(tile: Tile, count: int) -> Array:
+def tile_positions(tile: Tile, count: int) -> Array:
     """For each point of a tile and each tile, the pixel along one axis."""
     return np.add.outer(np.arange(tile.alpha), tile.m * np.arange(count))
+
+
+def as_pixels(e: Emitter, image: Operand, batch: Dim) -> Operand:
+    """The images of a batch go into each pixel's row."""
+    return image if batch == 1 else e("Transpose", image, perm=(1, 2, 0, 3))
+
+
+def as_image(e: Emitter, pixels: str, shape: Shape) -> str:
+    n, h, w, f = shape
+    if n == 1:
+        return e.reshaped(pixels, shape)
+    return e("Transpose", e.reshaped(pixels, (h, w, n, f)), perm=(2, 0, 1, 3))
+
+
+def picked(
+    e: Emitter, tiles: str, shape: Shape, size: Sequence[int], is_pooled: bool
+) -> str:
+    """The first `size` pixels, in order, from tiles of (height, width, down, across, row)."""
+    a, b, down, across = static(shape[:4])
+    rows = e.reshaped(tiles, (a * b * down * across, shape[4]))
+    places = np.arange(a * b * down * across).reshape(a, b, down, across)
+    index = places.transpose(2, 0, 3, 1).reshape(down * a, across * b)
+    phases = [index[i::2, j::2] for i, j in np.ndindex(2, 2)] if is_pooled else [index]
+    each = [e("Gather", rows, at[: size[0], : size[1]].ravel()) for at in phases]
+    return e("Max", *each) if is_pooled else each[0]
 
 
 def _rows_of_tiles(e: Emitter, v: Value) -> list[str]:
     """`winograd_input`, as a tensor for each row of a tile's points."""
     [x], (a, b) = v.args, v.tiles
     (n, h, w, c), (down, across) = x.shape, static(v.shape[2:4])
-    pixels = x if n == 1 else e("Transpose", x, perm=(1, 2, 0, 3))
-    lines = e("Gather", e.reshaped(pixels, (h, w * n * c)), _positions(a, down).ravel())
-    half = e.reshaped(_times(e, a.bt, lines), (a.alpha * down * w, n * c))
+    pixels = as_pixels(e, x, n)
+    lines = e(
+        "Gather", e.reshaped(pixels, (h, w * n * c)), tile_positions(a, down).ravel()
+    )
+    half = e.reshaped(times(e, a.bt, lines), (a.alpha * down * w, n * c))
     starts = np.arange(a.alpha * down).reshape(a.alpha, 1, down, 1) * int(w)
-    index = starts + _positions(b, across)[:, None, :]
-    return [_times(e, b.bt, e("Gather", half, each.ravel())) for each in index]
+    index = starts + tile_positions(b, across)[:, None, :]
+    return [times(e, b.bt, e("Gather", half, each.ravel())) for each in index]
 
 
 @SPELLINGS.of(winograd_input)
@@ -82,7 +133,7 @@ def _layer(y: Value) -> tuple[Value, Value] | None:
     return (tiles, filters) if fits and filters.is_constant else None
 
 
-@SPELLINGS.of(winograd_output)
+@SPELLINGS.of(winograd_output, pooled_tiles)
 def _output(e: Emitter, v: Value) -> str:
     (y, bias), (a, b), (n, h, w, f) = v.args, v.tiles, v.shape
     (down, across), is_added = static(y.shape[2:4]), is_zero(bias)
@@ -90,7 +141,7 @@ def _output(e: Emitter, v: Value) -> str:
         # One row of points at a time, which stays in the cache from end to end.
         filters = np.split(array_of(layer[1]), a.alpha)
         rows = [
-            _times(e, b.at, _products(e, x, down * across * n, u))
+            times(e, b.at, _products(e, x, down * across * n, u))
             for x, u in zip(_rows_of_tiles(e, layer[0]), filters, strict=True)
         ]
         if not is_added and bias.is_constant and bias.shape[:3] == (1, 1, 1):
@@ -105,12 +156,8 @@ def _output(e: Emitter, v: Value) -> str:
             axis=0,
         )
     else:
-        half = _times(e, b.at, y, a.alpha)
-    tiles = e.reshaped(_times(e, a.at, half), (h * w, n * f))
-    index = np.arange(int(h * w)).reshape(a.m, b.m, down, across).transpose(2, 0, 3, 1)
-    pixels = e("Gather", tiles, index.ravel())
-    if n == 1:
-        image = e.reshaped(pixels, v.shape)
-    else:
-        image = e("Transpose", e.reshaped(pixels, (h, w, n, f)), perm=(2, 0, 1, 3))
+        half = times(e, b.at, y, a.alpha)
+    tiles, shape = times(e, a.at, half), (a.m, b.m, down, across, n * f)
+    pixels = picked(e, tiles, shape, static((h, w)), v.op is pooled_tiles)
+    image = as_image(e, pixels, v.shape)
     return image if is_added else e("Add", image, bias)

@@ -15,10 +15,16 @@ import math
 from collections.abc import Sequence
 
 from eqsat.extract.work import Model, Work, beyond_cache, count, nbytes, sizes, traffic
+from eqsat.formats.onnx.banded_winograd import (
+    POINTS,
+    banded_winograd,
+    bands,
+    pooled_bands,
+)
 from eqsat.formats.onnx.dialect import whole_ends
 from eqsat.formats.onnx.ops import enlarged, planar, prelu
 from eqsat.formats.onnx.planar_winograd import planar_winograd
-from eqsat.formats.onnx.winograd import are_apart
+from eqsat.formats.onnx.winograd import are_apart, pooled_tiles
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -32,12 +38,21 @@ from eqsat.targets.onnxruntime.blocks import BLOCK, in_blocks, whole_blocks
 _PLANE_TAPS = 9
 #: With more points than this, a layer's tiles outgrow the cache of a core.
 _NEAR_POINTS = 250_000
+#: With more than this, they outgrow the shared cache too, and each step waits for memory.
+_FAR_POINTS = 2_000_000
 ONNXRUNTIME = Model()
 
 
 def _passes(size: float, runs: float = 0, ops: int = 1) -> dict[str, float]:
     far = ops * beyond_cache(size / ops)
     return {"op": ops, "byte": size, "far byte": far, "run": runs}
+
+
+def _spilled(near: float, far: float) -> Work:
+    return {
+        "far tile point": max(near - _NEAR_POINTS, 0),
+        "distant tile point": max(far - _FAR_POINTS, 0),
+    }
 
 
 def _runs(shape: Sequence[int], other: Sequence[int]) -> float:
@@ -108,12 +123,6 @@ def _transposed(v: Value) -> Work:
     if runs == count(v) and any(rest == sorted(rest) for rest in rests):
         return {**_passes(2 * nbytes(v)), "transposed": runs}  # one axis has moved
     return _passes(2 * nbytes(v), runs * (3 if runs == count(v) else 1.5))
-
-
-@ONNXRUNTIME.of(pr.depth_to_space)
-def _shuffled(v: Value) -> Work:
-    """The runtime joins it to the transposes around it, and then moves single elements."""
-    return _passes(2 * nbytes(v), 2 * count(v))
 
 
 @ONNXRUNTIME.of(enlarged)
@@ -206,11 +215,33 @@ def _by_rows(v: Value) -> Work:
         "blocked multiply": n * -(-h // 4) * (w + 1) * row,
         "weight byte": nbytes(u) / 2,
         "tile point": copies * (0.6 * count(x) + 2.2 * count(v)),
-        "far tile point": max(count(v) - _NEAR_POINTS, 0),
+        **_spilled(count(x) + count(v), 2 * (count(x) + count(v))),
     }
 
 
-@ONNXRUNTIME.of(winograd_input, winograd_output)
+@ONNXRUNTIME.of(banded_winograd, pooled_bands)
+def _by_bands(v: Value) -> Work:
+    (x, u, _), (down, across) = v.args, bands(v)
+    (channels, filters), parts = sizes(u.shape[2:]), len(down) * len(across)
+    rows = POINTS * sizes(x.shape)[0] * down[-1].stop * across[-1].stop
+    points = rows * (channels + filters)
+    # The bands are joined, twice if they were cut, and no activation fuses into them.
+    moved = count(x) + count(v) * (3 + 2 * (len(across) > 1))
+    return {
+        **_passes(4 * moved),
+        "distant tile point": max(moved / 2 - _FAR_POINTS, 0),
+        "op": 50 * parts,
+        "multiply": rows * channels * whole_blocks(filters),
+        "weight byte": nbytes(u),
+        # Filters that stay in the cache are quick to pack again.
+        "packed": count(u) + 2 * parts * max(count(u) - 2 * _NEAR_POINTS, 0),
+        "band point": points,
+        "repacked": parts * count(u),
+        "far tile point": max(points - parts * 2 * _NEAR_POINTS, 0),
+    }
+
+
+@ONNXRUNTIME.of(winograd_input, winograd_output, pooled_tiles)
 def _transformed(v: Value) -> Work:
     """Gathers and small products, and an activation that a convolution would fuse."""
     tiles, image = (v, v.args[0]) if v.op is winograd_input else (v.args[0], v)
@@ -220,5 +251,5 @@ def _transformed(v: Value) -> Work:
             2 * nbytes(image) * (image.shape[0] != 1), 2 * points / max(channels, 1), 30
         ),
         "tile point": points,
-        "far tile point": max(points - _NEAR_POINTS, 0),
+        **_spilled(points, points),
     }

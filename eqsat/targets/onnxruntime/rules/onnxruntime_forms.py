@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from eqsat.egraph.rule import Rule, rule, variables
+from eqsat.egraph.rule import Rule, rule, sampled_by, variables
 from eqsat.errors import require
+from eqsat.formats.onnx.banded_winograd import banded_winograd, pooled_bands
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, prelu
 from eqsat.formats.onnx.planar_winograd import TILES, planar_winograd
+from eqsat.formats.onnx.winograd import HALVING, halved, pooled_tiles
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
 from eqsat.ops import add, constant, is_finite, maximum, mul, negate
-from eqsat.ops.movement import reshape, transpose
-from eqsat.ops.products import CONVOLUTIONS, Window, conv, conv_transpose
-from eqsat.ops.winograd import winograd_filter
+from eqsat.ops import winograd as wg
+from eqsat.ops.movement import full, reshape, transpose
+from eqsat.ops.products import CONVOLUTIONS, Padding, Window, conv, conv_transpose
+from eqsat.ops.reductions import pool
+from eqsat.ops.sampling import Source
+from eqsat.ops.winograd import F_4_3, Tiles, winograd_filter, winograd_output
 
 x, w, bias, window, slope = variables("x w bias window slope")
+padding, tiles = variables("padding tiles")
 
 
 def _planar(kind: Op[...]) -> Rule:
@@ -31,9 +37,7 @@ def _planar(kind: Op[...]) -> Rule:
 MADE = [_planar(kind) for kind in (*CONVOLUTIONS, conv_transpose)]
 
 
-@rule(conv(x, w, bias, window), error=16, late=True)
-def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Value:
-    """A 3x3 convolution is six 1x3 ones, on sums of its rows: F(4, 3) along one axis."""
+def _require_plain_3x3(x: Value, w: Value, bias: Value, window: Window) -> None:
     require(w.shape[1:3] == (3, 3), "the filter is not 3x3")
     require(window[:2] == ((1, 1), (1, 1)), "it has a stride or a dilation")
     require(x.element is w.element is bias.element is F32, "it is not in f32")
@@ -41,9 +45,50 @@ def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Val
     require(bias.shape[:3] == (1, 1, 1), "the bias varies over the image")
     require(is_static(x.shape[1:]), "the image has a dynamic size")
     require(0 not in x.shape + conv(x, w, bias, window).shape, "it is empty")
+
+
+@rule(conv(x, w, bias, window), error=16, late=True)
+def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Value:
+    """A 3x3 convolution is six 1x3 ones, on sums of its rows: F(4, 3) along one axis."""
+    _require_plain_3x3(x, w, bias, window)
     u = winograd_filter(reshape(w, (w.shape[0], 3, 1, 3 * w.shape[3])), TILES)
     found = planar_winograd(transpose(x, TO_NCHW), u, bias, window.padding)
     return transpose(found, TO_NHWC)
+
+
+@rule(conv(x, w, bias, window), error=F_4_3.growth, late=True)
+def onnxruntime_bands(x: Value, w: Value, bias: Value, window: Window) -> Value:
+    """A 3x3 convolution is Winograd's F(4, 3), on one band of the image at a time."""
+    _require_plain_3x3(x, w, bias, window)
+    return banded_winograd(x, winograd_filter(w, (F_4_3, F_4_3)), bias, window.padding)
+
+
+def _require_even_bias(bias: Value) -> None:
+    """It is added after the maximum."""
+    require(bias.is_constant and is_finite(bias), "the bias is no finite constant")
+    require(bias.shape[1:3] == (1, 1), "the bias varies over the image")
+
+
+@rule(pool(banded_winograd(x, w, bias, padding), *HALVING), name="onnxruntime-pooled")
+def pool_bands(x: Value, w: Value, bias: Value, padding: Padding) -> Value:
+    """A maximum over 2x2 pixels is taken from Winograd's tiles, with no image between."""
+    _require_even_bias(bias)
+    return pooled_bands(x, w, bias, padding)
+
+
+def _pooled_transform(s: Source) -> Value:
+    a, b = s.pick([*wg.TILES, wg.F_1_1]), s.pick(wg.TILES)
+    y = s.input((a.alpha, b.alpha, *s.shape(4)))
+    shape = winograd_output(y, full([1] * 4, 0, y.element), (a, b)).shape
+    return halved(winograd_output(y, s.operand(s.against(shape), y.element), (a, b)))
+
+
+@sampled_by(_pooled_transform)
+@rule(pool(winograd_output(x, bias, tiles), *HALVING), name="onnxruntime-pooled")
+def pool_tiles(x: Value, bias: Value, tiles: Tiles) -> Value:
+    """A maximum over 2x2 pixels is taken from Winograd's tiles, with no image between."""
+    _require_even_bias(bias)
+    return pooled_tiles(x, bias, tiles)
 
 
 @rule(prelu(x, slope), error=0, late=True)
