@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from typing import Any
 
 import numpy as np
 
 from eqsat import files, formats
-from eqsat.errors import Error
+from eqsat.errors import Error, Unsupported
 from eqsat.formats import Document
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
@@ -47,16 +48,21 @@ class Module:
         return converted
 
     def _differs_from(self, other: Module) -> bool | None:
-        """Whether one run shows more than rounding. None if either cannot be run."""
+        """Whether runs at two sizes show more than rounding. None if there are none."""
         runtime = self._document.runtime
         assert runtime
         try:
             with runtime.opened() as run:
-                inputs, expected = next(runtime.generated(run))
-            found = other.run(*inputs)
+                samples = list(itertools.islice(runtime.generated(run), 2))
         except Error:
             return None
-        return not all(map(_is_near, found, expected))
+        try:
+            runs = ((other.run(*inputs), expected) for inputs, expected in samples)
+            return not all(all(map(_is_near, *both)) for both in runs)
+        except Unsupported:
+            return None
+        except Error:  # it has taken a dynamic size for a fixed one
+            return True
 
     def _name_of(self, function: str | None) -> str:
         return (self._document.runtime or self._program).name_of(function)

@@ -1,6 +1,7 @@
 """ONNX in and out. ONNX Runtime, unoptimized, gives the expected values."""
 
 import importlib.util
+import itertools
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import ROOT
 
 import eqsat
 from eqsat.cli import main
+from eqsat.ir.types import OPAQUE
 
 pytestmark = pytest.mark.needs("onnx", "onnxruntime")
 if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
@@ -27,6 +29,8 @@ if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
     )
 
     from eqsat.formats.onnx.lift import LIFTS
+    from eqsat.formats.onnx.read import Reader
+    from eqsat.formats.onnx.storage import Stored
 
 LAYER = """
 g (float[N, 8, 9, 11] x) => (float[N, 8, 9, 11] y) {
@@ -303,6 +307,49 @@ def test_an_op_that_linalg_lacks_is_named():
     model = model_of("g (float[2] x) => (float[2] y) { y = own.Mine (x) }")
     with pytest.raises(eqsat.Error, match="Mine in Linalg"):
         eqsat.optimize(module_of(model), target="linalg")
+
+
+@pytest.mark.parametrize("opset", [19, 22])
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+def test_the_size_of_a_pool_is_the_runtimes_or_unknown(op, opset):
+    paddings = ["pads = [0, 0]", "pads = [1, 1]", 'auto_pad = "SAME_UPPER"']
+    known = 0
+    for ceil, padding, k, stride, gap in itertools.product(
+        (0, 1), paddings, (2, 3), (2, 3), (1, 2)
+    ):
+        text = f"""g (float[1, 1, 6] x) => (float[?, ?, ?] y) {{
+          t = {op} <kernel_shape = [{k}], strides = [{stride}], dilations = [{gap}],
+            ceil_mode = {ceil}, {padding}> (x)
+          y = Relu (t)
+        }}"""
+        model = model_of(text, opset)
+        [y] = Reader(Stored(model, []), "m").graph().results
+        is_refused = op == "MaxPool" and "SAME" in padding and k < stride
+        if y.type != OPAQUE and not is_refused:
+            known += 1
+            assert y.shape == results(model, x=drawn(1, 1, 6))[0].shape, text
+    assert known >= 20  # the usual pools keep their sizes
+
+
+def test_an_import_that_takes_a_size_for_fixed_is_refused():
+    text = """g (float[N, 4, H, W] x) => (float[?, 4] y) {
+      mean = ReduceMean <axes = [1]> (x)
+      rows = Reshape (mean, to)
+      y = Hardmax (rows)
+    }"""
+    model = model_of(text, to=np.array([-1, 4]))
+    with pytest.raises(eqsat.Error, match="importer changes its results"):
+        eqsat.optimize(module_of(model), target="linalg")
+
+
+def test_an_old_opset_is_imported_too():
+    text = """g (float[N, 4] x) => (float[N, 1, 4] y) {
+      wide = Unsqueeze <axes = [1]> (x)
+      y = Softplus (wide)
+    }"""
+    model, x = model_of(text, 11), drawn(3, 4)
+    result = eqsat.optimize(module_of(model), target="linalg")
+    np.testing.assert_allclose(result.module.run(x), results(model, x=x), atol=1e-6)
 
 
 def test_a_model_that_crashes_the_importer_is_refused():

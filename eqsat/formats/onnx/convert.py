@@ -22,6 +22,8 @@ from eqsat.ir.types import OPAQUE
 from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
 
+#: Before this opset, the importer misses some ops, and inference a computed `Reshape`.
+_OLDEST_OPSET = 14
 _PIPELINE = (
     "builtin.module(torch-onnx-to-torch-backend-pipeline,"
     " torch-backend-to-linalg-on-tensors-backend-pipeline)"
@@ -72,6 +74,8 @@ def _imported(stored: Stored) -> bytes:
     model = onnx.ModelProto.FromString(b"".join(stored.whole()))
     for node in filter(_is_misread, model.graph.node):
         raise Unsupported(f'the importer gets this "onnx.{node.op_type}" wrong')
+    if protos.opset_of(model) < _OLDEST_OPSET:
+        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     model.graph.name = MAIN
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     context = ir.Context()

@@ -17,7 +17,7 @@ from eqsat.formats.onnx.checks import schema_of
 from eqsat.formats.onnx.fusions import fused
 from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Attributes
 from eqsat.formats.onnx.ops import SPELLED
-from eqsat.formats.onnx.shapes import Shapes
+from eqsat.formats.onnx.shapes import Shapes, is_misjudged
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
 from eqsat.ir.graph import Graph, Node, Port, Status
@@ -133,6 +133,8 @@ class Reader:
         if not schema or self._opset < OPSETS[0] or schema.since_version > OPSETS[-1]:
             return None
         if not node.output or not node.output[0] or any(node.output[1:]):
+            return None
+        if is_misjudged(node):
             return None
         source = Attributes(node, self._opset)
         operands = [self._value(name) if name else None for name in node.input]

@@ -10,7 +10,7 @@ import contextlib
 import itertools
 
 import onnx
-from onnx import ModelProto, NodeProto, TypeProto
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.checks import schema_of
@@ -20,9 +20,22 @@ from eqsat.ir.types import OPAQUE, Type
 
 
 def is_misjudged(node: NodeProto) -> bool:
-    """With `SAME` padding, inference gives it another size than the runtime may."""
-    pads = (a.s for a in node.attribute if a.name == "auto_pad")
-    return node.op_type == "ConvTranspose" and next(pads, b"").startswith(b"SAME")
+    """Whether inference may give its result another size than the runtime does."""
+    if node.op_type not in ("ConvTranspose", "MaxPool", "AveragePool", "LpPool"):
+        return False
+    given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    is_same = given.get("auto_pad", b"").startswith(b"SAME")
+    if node.op_type == "ConvTranspose":
+        return bool(is_same)
+    is_dilated = any(n != 1 for n in given.get("dilations", ()))
+    if not given.get("ceil_mode"):
+        return is_same and is_dilated
+    # The runtime drops a last window that starts past the image, and inference may not.
+    size = given.get("kernel_shape", ())
+    ends = itertools.zip_longest(
+        size, given.get("strides", ()), given.get("pads", ())[len(size) :], fillvalue=0
+    )
+    return is_same or is_dilated or any(stride + pad > k for k, stride, pad in ends)
 
 
 def _inferred(model: ModelProto) -> dict[str, TypeProto]:
