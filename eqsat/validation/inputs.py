@@ -106,6 +106,8 @@ class Inputs:
             )
             sizes = list(dict.fromkeys([*_SIZES, *stated]))[:24]
         for seed, size in enumerate(sizes):
+            if seed and self._dynamic_elements(size) > MAX_ELEMENTS:
+                continue
             ranges = [None, *_TAME] if self._has("int") else [None]
             ladder = [_Recipe(size, tame=tame, seed=seed) for tame in ranges]
             if found := self._first(ladder, run, probe, bold=False):
@@ -159,6 +161,13 @@ class Inputs:
         # Such a program computes what it then throws away, as under a `select`.
         self._speculates |= not bold and bool(fallback)
         return fallback if self._speculates else None
+
+    def _dynamic_elements(self, size: int) -> int:
+        """Those of all inputs that grow with the size. A block may have hundreds."""
+        dynamic = (
+            x for x in self.leaves if not (x in self.given or is_static(x.shape))
+        )
+        return sum(resolve(x.type.size, self._sizes(size)) for x in dynamic)
 
     def _has(self, *kinds: str) -> bool:
         return any(x.element.kind in kinds for x in self.leaves if x not in self.given)

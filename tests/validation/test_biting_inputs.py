@@ -1,5 +1,7 @@
 """Differences that normal inputs hide are found, and sound rounding raises no alarm."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from helpers import random
@@ -8,6 +10,8 @@ import eqsat
 from eqsat import ops
 from eqsat.egraph.numerics import Numerics
 from eqsat.validation import Validator, samples
+from eqsat.validation.inputs import Inputs
+from eqsat.validation.probe import Probe
 
 I8, I16, I32, I64 = map(ops.element, ("i8", "i16", "i32", "i64"))
 F32, INDEX = ops.element("f32"), ops.element("index")
@@ -183,3 +187,18 @@ def test_indices_and_divisors_stay_where_their_ops_are_defined():
     [((rows, divisors), _)] = samples(module._program, "main")
     assert rows.min() >= 0 and rows.max() == 99 and len(set(rows)) == 64
     assert divisors.all()
+
+
+def test_the_search_for_a_size_that_suits_spares_the_memory():
+    """One of these inputs would be within the limit at size 8, but not all of them."""
+    b, tried = eqsat.Builder(), []
+    leaves = [b.input([None, None, None]) for _ in range(20)]
+
+    def refuse(trial):
+        tried.append(trial.size)
+        raise eqsat.Error("it does not suit")
+
+    limit = mock.patch("eqsat.validation.inputs.MAX_ELEMENTS", 20 * 7**3)
+    with limit, pytest.raises(eqsat.Error, match="no generated input suits"):
+        list(Inputs(leaves, leaves).ordinary(refuse, Probe(1)))
+    assert max(tried) == 6
