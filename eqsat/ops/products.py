@@ -227,7 +227,9 @@ def patches(x: Value, size: Shape, window: Window) -> Value:
 
 def _spread(image: Shape, size: Shape, strides: Pair, padding: Padding) -> list[Dim]:
     axes = zip(image, size, strides, padding, strict=True)
-    return [(n - 1) * s + k + sum(p) for n, k, s, p in axes]
+    spread = [(n - 1) * s + k + sum(p) for n, k, s, p in axes]
+    require(all(n >= 0 for n in spread if isinstance(n, int)), "it crops too much")
+    return spread
 
 
 @op

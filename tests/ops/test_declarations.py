@@ -12,6 +12,7 @@ from eqsat.checking.trials import evaluate
 from eqsat.ir.roles import parse
 from eqsat.ir.value import WITH_ROLES, Trait, unsimplified
 from eqsat.ir.walks import postorder
+from eqsat.ops import products
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample
 
@@ -107,3 +108,15 @@ def test_a_malformed_signature_is_refused(signature):
 
     with pytest.raises(eqsat.Error, match=r"roles|operands"):
         eqsat.custom_op("demo.twice", numpy=np.add, roles=signature)(twice)
+
+
+def test_a_crop_cannot_leave_a_negative_size():
+    columns = eqsat.Builder().input([1, 1, 1, 1, 1, 2])
+    assert products.overlap_add(columns, (1, 1), ((-1, 0), (0, 0))).shape == (
+        1,
+        0,
+        1,
+        2,
+    )
+    with pytest.raises(eqsat.Error, match="crops too much"):
+        products.overlap_add(columns, (1, 1), ((-1, -1), (0, 0)))

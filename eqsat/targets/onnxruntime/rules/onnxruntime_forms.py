@@ -77,8 +77,9 @@ def pool_bands(x: Value, w: Value, bias: Value, padding: Padding) -> Value:
 
 
 def _pooled_transform(s: Source) -> Value:
-    a, b = s.pick([*wg.TILES, wg.F_1_1]), s.pick(wg.TILES)
-    y = s.input((a.alpha, b.alpha, *s.shape(4)))
+    tile = s.pick(wg.TILES)
+    a, b = s.pick([(tile, tile), (tile, wg.F_1_1), (wg.F_1_1, tile)])
+    y = s.input((a.alpha, b.alpha, 1 + s.size(), 1 + s.size(), *s.shape(2)))
     shape = winograd_output(y, full([1] * 4, 0, y.element), (a, b)).shape
     return halved(winograd_output(y, s.operand(s.against(shape), y.element), (a, b)))
 
