@@ -205,7 +205,7 @@ def twins(rng):
 def with_flags(rng, program):
     """The program with a flag that changes no value, on the ops that take it."""
     place, flag = rng.choice(
-        [(r"tosa\.conv2d [^{]*\{", "local_bound = true, ")]
+        [(r"tosa\.(?:depthwise_)?conv2d [^{]*\{", "local_bound = true, ")]
         if program.dialect == "TOSA"
         else [
             (r"tensor\.pad %\w+ ", "nofold "),
@@ -225,11 +225,8 @@ def lost_flags(before, after, rules):
     if "local_bound = true" in before and "transpose_conv2d" not in before:
         if any(
             "local_bound = true" not in op
-            for op in re.findall(r"tosa\.conv2d.*", after)
+            for op in re.findall(r"tosa\.(?:depthwise_)?conv2d.*", after)
         ):
             yield "it drops local_bound"
-        if (
-            any(rule.startswith("winograd") for rule in rules)
-            and "depthwise" not in before
-        ):
+        if any(rule.startswith("winograd") for rule in rules):
             yield "it uses Winograd in spite of local_bound"
