@@ -213,7 +213,7 @@ def convolved(image, filters, pads, pooled, opset=17):
     [
         ((1, 64, 160, 160), [1, 1, 1, 1], 11),
         (("N", 64, 151, 173), [0, 2, 3, 0], 17),
-        ((1, 64, 45, 701), [2, 0, 0, 1], 18),
+        ((1, 128, 29, 301), [2, 0, 0, 1], 18),
     ],
 )
 def test_a_large_image_goes_through_winograd_in_bands(image, pads, opset, pooled):
@@ -225,7 +225,7 @@ def test_a_large_image_goes_through_winograd_in_bands(image, pads, opset, pooled
     assert not {"Conv", "MaxPool"} & set(ops_of(new))
     # All bands share one copy of the filters, which Winograd makes four times as large.
     floats = (w for w in new.graph.initializer if w.data_type == onnx.TensorProto.FLOAT)
-    assert sum(np.prod(w.dims) for w in floats) < 4.1 * 96 * 64 * 9
+    assert sum(np.prod(w.dims) for w in floats) < 4.1 * 96 * image[1] * 9
     onnx.checker.check_model(new, full_check=True)
     assert_same(new, model, x=drawn(2 if image[0] == "N" else 1, *image[1:]))
 
