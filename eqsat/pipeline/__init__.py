@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, Status
+from eqsat.pipeline import guards
 from eqsat.pipeline.explain import Explanation
 from eqsat.pipeline.extraction import Extraction
 from eqsat.pipeline.forced import Forced
@@ -18,6 +20,12 @@ class Rewritten(NamedTuple):
     graph: Graph
     blocks: list[Explanation]  #: one for each graph within it that had work to rewrite
     notes: list[str]
+
+
+def _suited(settings: Settings, block: Graph) -> Settings:
+    if not guards.would_be_ignored(block):
+        return settings
+    return replace(settings, rules=[r for r in settings.rules if not r.sums_factors])
 
 
 def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:
@@ -33,7 +41,7 @@ def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:
         if not any(node.status in (Status.OPEN, Status.SEALED) for node in block.nodes):
             return block.as_it_is()
         try:
-            found = Extraction(block, costs, settings)
+            found = Extraction(block, costs, _suited(settings, block))
         except (Unsupported, Declined) as error:
             notes.append(f"{block.location}: this block was left as it is: {error}")
             return block.as_it_is()
