@@ -56,6 +56,17 @@ def test_a_dynamic_view_and_an_expansion_are_one_reshape(shape):
     np.testing.assert_array_equal(run(text, x), x.reshape(*shape[:2], 2, 4))
 
 
+def test_a_product_of_sizes_is_followed_though_it_is_marked_as_not_wrapping():
+    twice = """%c2 = arith.constant 2 : index
+      %twice = arith.muli %d1, %c2 overflow<nsw> : index
+      %same = arith.divsi %twice, %c2 : index
+      %e ="""
+    text = HEADS.replace("%e =", twice).replace("eq, %d1", "eq, %same")
+    output, x = optimized(text, target="iree"), random((3, 5, 8))
+    assert "linalg.generic" not in op_counts(output)
+    np.testing.assert_array_equal(run(output, x), x.reshape(3, 5, 2, 4))
+
+
 def test_an_assertion_that_sizes_may_break_stays():
     text = HEADS.replace("sle, %count, %one", "sle, %s, %four")
     assert op_counts(optimized(text))["cf.assert"] == 1

@@ -13,7 +13,7 @@ from eqsat.formats.mlir.lift import Lifted, Scope
 from eqsat.formats.mlir.linalg.form import read_form, structured
 from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import type_of
-from eqsat.formats.mlir.shapes import as_size, holds
+from eqsat.formats.mlir.shapes import as_size, holds, is_of_extents
 from eqsat.ir.graph import Graph, Node, Port, Status
 from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value
@@ -142,9 +142,11 @@ class _BlockReader(Scope):
         pairs = zip(op.results, lifted.results, strict=True)
         if any(term is None and ssa in self._used for ssa, term in pairs):
             return Status.SEALED
-        if legal and (lifted.whole or (self._reader.exact and not lifted.exact)):
-            return Status.SEALED
         terms = [term for term in lifted.results if term]
+        # MLIR marks products of sizes as not wrapping. Sealed, they would equal no other.
+        whole = lifted.whole and not (terms and all(map(is_of_extents, terms)))
+        if legal and (whole or (self._reader.exact and not lifted.exact)):
+            return Status.SEALED
         if self._reader.compact and any(map(widens_weights, terms)):
             return Status.SEALED
         if len(terms) == 1 and op.results[0].type.kind == "shape":

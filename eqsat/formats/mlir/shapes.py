@@ -13,7 +13,8 @@ from typing import Any
 
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.program import Ssa
-from eqsat.ir.sizes import Dim, Size, Symbol, bounds, larger, smaller
+from eqsat.ir.sizes import Dim, Size, Symbol, bounds, larger, smaller, symbols
+from eqsat.ir.types import INDEX
 from eqsat.ir.value import Op, Value
 from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
@@ -100,6 +101,12 @@ def as_size(value: Value) -> Dim | None:
     for term in postorder([value], _Settled()):
         _known[term] = _step(term)
     return _known.get(value)
+
+
+def is_of_extents(value: Value) -> bool:
+    """Whether an index is computed from the dynamic sizes of tensors, and constants."""
+    size = as_size(value) if value.element is INDEX else None
+    return isinstance(size, Size) and all(s.axis is not None for s in symbols(size))
 
 
 def holds(condition: Value) -> bool:
