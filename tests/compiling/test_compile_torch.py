@@ -163,7 +163,7 @@ def test_batch_and_length_may_both_be_dynamic(torch, target):
         target=target,
         measure=False,
     )
-    assert not fast.notes
+    assert not fast.notes and ("iree-attend" in str(fast)) == (target == "iree")
     for sizes in [(1, 1), (3, 31), (1, 64)]:
         given = inputs(*sizes)
         (actual, length), (expected, _) = fast(*given), model(*given)
@@ -238,6 +238,19 @@ def test_an_input_that_the_program_updates_is_not_written_to(torch):
         row = torch.randn(1, 256)
         same(fast(cache, row)[0], model(cache, row)[0])
         assert not cache.any()
+
+
+@pytest.mark.parametrize(
+    "target", ["numpy", pytest.param("onnxruntime", marks=pytest.mark.needs("onnx"))]
+)
+def test_a_view_of_the_attention_of_a_batch(torch, target):
+    def forward(self, x):
+        heads = x.view(2, 5, 3, 4).transpose(1, 2)
+        y = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        return y.transpose(1, 2).contiguous().view(-1, 12)
+
+    model, x = model_of(torch, forward), torch.randn(2, 5, 12)
+    same(eqsat.compile(model, x, target=target, measure=False)(x), model(x))
 
 
 def test_a_table_of_indices_may_be_a_buffer(torch):

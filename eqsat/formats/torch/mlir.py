@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 from torch_mlir import ir
 from torch_mlir.dialects.torch import register_dialect
 from torch_mlir.extras import fx_importer
@@ -25,6 +27,7 @@ from eqsat.formats.torch.tracing import (
     exporting,
     layer_of,
     require_pure,
+    with_any_strides,
 )
 
 PIPELINES = {
@@ -59,13 +62,17 @@ def _exported(trace: Trace, dialect: str) -> tuple[bytes, list[str]]:
     """The module's text, and the layer of each op of its functions."""
     _log.info("lowering %s to MLIR", trace.name)
     try:
-        return _lowered(trace, dialect, get_decomposition_table())
-    except Error as refusal:
+        return _lowered(trace.program, trace.name, dialect, get_decomposition_table())
+    except Error as error:
+        refusal = error
+    with contextlib.suppress(Error):
+        with exporting(trace.name, "PyTorch"):
+            program = with_any_strides(trace.program)
         # torch-mlir lacks some ops that PyTorch can state in simpler ones.
-        try:
-            return _lowered(trace, dialect, torch.export.default_decompositions())
-        except Error:
-            raise refusal from refusal.__cause__
+        for table in (get_decomposition_table, torch.export.default_decompositions):
+            with contextlib.suppress(Error):
+                return _lowered(program, trace.name, dialect, table())
+    raise refusal
 
 
 class _Weights(fx_importer.FxImporterHooks):  # type: ignore[misc]
@@ -102,11 +109,11 @@ class _Locations(fx_importer.ContextCache):  # type: ignore[misc]
 
 
 def _lowered(
-    trace: Trace, dialect: str, decompositions: Any
+    program: ExportedProgram, name: str, dialect: str, decompositions: Any
 ) -> tuple[bytes, list[str]]:
-    with exporting(trace.name, "torch-mlir"):
-        program = trace.program.run_decompositions(decompositions)
-        require_pure(program, trace.name)
+    with exporting(name, "torch-mlir"):
+        program = program.run_decompositions(decompositions)
+        require_pure(program, name)
         drop_constant_inputs(program)
         repair(program.graph)
         # torch-mlir looks for every buffer in the state dict, which lacks some.

@@ -8,7 +8,13 @@ import logging
 import torch
 
 from eqsat.formats.onnx import require_onnx
-from eqsat.formats.torch.tracing import Trace, exporting, layer_among, require_pure
+from eqsat.formats.torch.tracing import (
+    Trace,
+    exporting,
+    layer_among,
+    require_pure,
+    with_any_strides,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -23,7 +29,7 @@ def onnx_of(trace: Trace) -> bytes:
     chatter.setLevel(logging.ERROR)
     try:
         with exporting(trace.name, "PyTorch's ONNX exporter"):
-            program = trace.program.run_decompositions({})
+            program = with_any_strides(trace.program)
             require_pure(program, trace.name)
             exported = torch.onnx.export(program, verbose=False)
             assert exported

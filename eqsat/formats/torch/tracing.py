@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from eqsat.errors import Error
 from eqsat.formats.torch.nesting import Nesting
 from eqsat.formats.torch.tensors import as_array
 
+aten = torch.ops.aten
+_COLOURS = re.compile(r"\x1b\[\d+m")
 _log = logging.getLogger(__name__)
 
 
@@ -31,7 +34,7 @@ def exporting(name: str, tool: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:
-        cause = str(error).strip()[:500] or type(error).__name__
+        cause = _COLOURS.sub("", str(error)).strip()[:500] or type(error).__name__
         raise Error(f"{tool} cannot export {name}: {cause}") from error
 
 
@@ -211,6 +214,23 @@ def require_pure(program: ExportedProgram, name: str) -> None:
                 f"{name} changes its own {state} at each call;"
                 " if it is in training mode, call .eval() first"
             )
+
+
+def with_any_strides(program: ExportedProgram) -> ExportedProgram:
+    """The program without writes, and with a dense copy before each view.
+
+    A view needs the strides that it was traced with. The simpler ops that stand for an
+    attention give others, where there is more than one sequence.
+    """
+    program = program.run_decompositions({})
+    graph, dense = program.graph, {"memory_format": torch.contiguous_format}
+    for view in graph.find_nodes(op="call_function", target=aten.view.default):
+        with graph.inserting_before(view):
+            copy = graph.call_function(aten.clone.default, view.args[:1], dense)
+        copy.meta = {**view.meta, "val": view.args[0].meta["val"].clone(**dense)}
+        view.update_arg(0, copy)
+    program.graph_module.recompile()
+    return program
 
 
 def drop_constant_inputs(program: ExportedProgram) -> None:
