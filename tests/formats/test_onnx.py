@@ -331,6 +331,19 @@ def test_the_size_of_a_pool_is_the_runtimes_or_unknown(op, opset):
     assert known >= 20  # the usual pools keep their sizes
 
 
+@pytest.mark.parametrize("axes", ["axis", "computed"])
+def test_the_size_of_a_slice_is_the_runtimes_or_unknown(axes):
+    """Inference passes over axes whose shape it does not know."""
+    text = f"""g (float[4, 6] x) => (float[?, ?] y) <int64[1] axis> {{
+      computed = own.Same (axis)
+      t = Slice (x, start, end, {axes})
+      y = Elu (t)
+    }}"""
+    model = model_of(text, start=[0], end=[2], axis=[1])
+    [y] = Reader(Stored(model, []), "m").graph().results
+    assert y.shape == (4, 2) if axes == "axis" else y.type == OPAQUE
+
+
 def test_an_import_that_takes_a_size_for_fixed_is_refused():
     text = """g (float[N, 4, H, W] x) => (float[?, 4] y) {
       mean = ReduceMean <axes = [1]> (x)

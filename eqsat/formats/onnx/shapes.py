@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections.abc import Set
 
 import onnx
 from onnx import ModelProto, NodeProto, TypeProto, helper
@@ -38,6 +39,12 @@ def is_misjudged(node: NodeProto) -> bool:
     return is_same or is_dilated or any(stride + pad > k for k, stride, pad in ends)
 
 
+def _hides_its_axes(node: NodeProto, constants: Set[str]) -> bool:
+    """Inference takes a `Slice`'s axes and steps for absent, unless it knows their shapes."""
+    known = [not name or name in constants for name in node.input[1:]]
+    return node.op_type == "Slice" and all(known[:2]) and not all(known[2:])
+
+
 def _inferred(model: ModelProto) -> dict[str, TypeProto]:
     graph, opset, numbers = model.graph, protos.opset_of(model), itertools.count()
     inputs = {x.name for x in graph.input}
@@ -55,13 +62,21 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
         for dim in value.type.tensor_type.shape.dim:
             if not dim.HasField("dim_value") or dim.dim_value < 0:
                 dim.dim_param = f"size {next(numbers)}"
-    for body in (graph, *protos.nested(graph.node)):
+    bodies = graph, *protos.nested(graph.node)
+    constants = {tensor.name for body in bodies for tensor in body.initializer}
+    constants.update(
+        x for n in protos.all_nodes(model) if n.op_type == "Constant" for x in n.output
+    )
+    for body in bodies:
         inner = () if body is graph else body.input
+        # Without its shape, a declaration would hide a constant from inference.
+        protos.remove(body.value_info, lambda x: x.name in constants)
         for value in (*inner, *body.value_info, *body.output):
             if value.name not in unknown and value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
-    for node in filter(is_misjudged, protos.all_nodes(model)):
-        node.input[0] = "a value of no known shape"
+    for node in protos.all_nodes(model):
+        if is_misjudged(node) or _hides_its_axes(node, constants):
+            node.input[0] = "a value of no known shape"
     del graph.output[:]
     graph.value_info.extend(declared)
     with contextlib.suppress(Exception):  # of many kinds, for what it cannot follow
