@@ -7,14 +7,15 @@ from eqsat.errors import require
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import cast
-from eqsat.ops.movement import reshape, slice_
-from eqsat.ops.products import Pair, Window, conv, matmul, pad_image, roomy
+from eqsat.ops.movement import slice_
+from eqsat.ops.products import Pair, Window, conv, pad_image, roomy
 from eqsat.ops.winograd import (
     F_1_1,
     F_2_3,
     F_2_5,
     F_4_3,
     Tile,
+    tile_products,
     winograd_filter,
     winograd_input,
     winograd_output,
@@ -64,11 +65,7 @@ def _winograd(tile: Tile) -> Rule:
         u = winograd_filter(w, (rows, columns))
         image = pad_image(x, ((top, bottom + below), (left, last + right)))
         v = winograd_input(image, (rows, columns))
-        points, (c, f) = rows.alpha * columns.alpha, u.shape[2:]
-        filters = reshape(u, (points, c, f))
-        count = v.shape[2] * v.shape[3] * v.shape[4]
-        products = matmul(reshape(v, (points, count, c)), filters, bias.element)
-        products = reshape(products, (*v.shape[:5], f))
+        products = tile_products(v, u, bias.element)
         if bias.shape[1:3] != (1, 1):
             extra = [
                 n * (k != 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from eqsat.errors import require
 from eqsat.ir.sizes import Dim, product
-from eqsat.ir.types import F32, F64, Array, Type
+from eqsat.ir.types import F32, F64, Array, Element, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant
@@ -159,6 +159,14 @@ def _(x: Value, tiles: Tiles) -> Value:
         y = reshape(_times(tile.bt, flat), stacked.shape)
     shape = (tiles[0].alpha, tiles[1].alpha, *y.shape[2:4], n, c)
     return reshape(transpose(y, (0, 2, 3, 1, 4)), shape)
+
+
+def tile_products(v: Value, u: Value, widen: Element | None = None) -> Value:
+    """Transformed tiles times transformed filters: a matmul for each point of a tile."""
+    points = v.shape[0] * v.shape[1]
+    rows = reshape(v, (points, v.shape[2] * v.shape[3] * v.shape[4], v.shape[5]))
+    products = matmul(rows, reshape(u, (points, *u.shape[2:])), widen)
+    return reshape(products, (*v.shape[:5], u.shape[3]))
 
 
 @op

@@ -26,9 +26,9 @@ from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import is_zero
 from eqsat.ops.movement import broadcast, broadcast_shape, reshape, slice_
-from eqsat.ops.products import Padding, matmul, pad_image
+from eqsat.ops.products import Padding, pad_image
 from eqsat.ops.sampling import Arguments, Source
-from eqsat.ops.winograd import F_4_3, winograd_input, winograd_output
+from eqsat.ops.winograd import F_4_3, tile_products, winograd_input, winograd_output
 
 TILES = F_4_3, F_4_3
 POINTS = F_4_3.alpha**2
@@ -62,9 +62,7 @@ def _(x: Value, u: Value, bias: Value, padding: Padding) -> Value:
     (top, bottom), (left, right) = padding
     sides = (top, bottom + -int(h) % 4), (left, right + -int(w) % 4)
     v = winograd_input(pad_image(x, sides), TILES)
-    rows = reshape(v, (POINTS, v.shape[2] * v.shape[3] * n, v.shape[5]))
-    products = matmul(rows, reshape(u, (POINTS, *u.shape[2:])))
-    whole = winograd_output(reshape(products, (*v.shape[:5], f)), bias, TILES)
+    whole = winograd_output(tile_products(v, u), bias, TILES)
     return slice_(whole, [0] * 4, (n, h, w, f))
 
 

@@ -15,9 +15,15 @@ from eqsat.ir.sizes import static
 from eqsat.ir.types import Array, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import array_of
-from eqsat.ops.movement import concat, reshape, slice_, slice_axis, transpose
-from eqsat.ops.products import Padding, matmul, pad_image
-from eqsat.ops.winograd import F_1_1, F_4_3, winograd_input, winograd_output
+from eqsat.ops.movement import concat, slice_, slice_axis, transpose
+from eqsat.ops.products import Padding, pad_image
+from eqsat.ops.winograd import (
+    F_1_1,
+    F_4_3,
+    tile_products,
+    winograd_input,
+    winograd_output,
+)
 
 TILES = F_4_3, F_1_1
 #: Each point's share of the output transform's scale, which its filters take.
@@ -41,9 +47,7 @@ def _(x: Value, u: Value, bias: Value, padding: Padding) -> Value:
     (top, bottom), sides = padding
     image = pad_image(transpose(x, TO_NHWC), ((top, bottom + -int(h) % 4), sides))
     v = winograd_input(concat([slice_axis(image, 2, i, w) for i in range(3)], 3), TILES)
-    rows = reshape(v, (6, v.shape[2] * w * n, v.shape[5]))
-    products = reshape(matmul(rows, reshape(u, (6, *u.shape[2:]))), (*v.shape[:5], f))
-    whole = winograd_output(products, bias, TILES)
+    whole = winograd_output(tile_products(v, u), bias, TILES)
     return transpose(slice_(whole, [0] * 4, (n, h, w, f)), TO_NCHW)
 
 
