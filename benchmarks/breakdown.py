@@ -40,7 +40,7 @@ def peak_rate():
 def _multiplications(term):
     if term.op in (products.matmul, products.conv):
         return multiplications(term)
-    if term.op in (own.attend, own.dot_rows):
+    if term.op in (*own.ATTENTIONS, own.dot_rows):
         return count(term) * term.args[0].shape[-1]
     return 0
 

@@ -176,6 +176,27 @@ def test_a_causal_mask_skips_keys_and_still_passes_on_their_nan(torch, monkeypat
         np.testing.assert_allclose(found[0, 0], wanted[0, 0], atol=1e-5)
 
 
+def test_an_attention_that_clears_nan_weights(torch):
+    def forward(self, q, keys, values, mask):
+        weights = (q @ keys.mT + mask).softmax(-1)
+        return [torch.where(weights.isnan(), 0, weights) @ values]
+
+    inputs = [*(torch.randn(2, n, 20) for n in (29, 401, 401)), torch.zeros(29, 401)]
+    model, fast = compiled(torch, forward, [], inputs)
+    assert "attention" in kinds(fast)
+    mask = inputs[3]
+    mask[1], mask[2, 3], mask[3, 400], mask[4, 5:] = (
+        -math.inf,
+        math.nan,
+        math.inf,
+        -math.inf,
+    )
+    inputs[2][1, 7, 19] = math.nan
+    found, wanted = fast(*inputs)[0], model(*inputs)[0]
+    assert not wanted[0, 1:4].any() and wanted[1, :, 19].isnan().all()
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
 def test_one_query_against_a_cache(torch):
     def forward(self, q, keys, values):
         return (q @ keys.mT).softmax(-1) @ values, q @ keys.mT

@@ -45,7 +45,7 @@ def _elementwise(v: Value) -> Work:
     }
 
 
-@IREE.of(own.attend, own.dot_rows)
+@IREE.of(*own.ATTENTIONS, own.dot_rows)
 def _for_own_dispatches(_: Value) -> Work:
     return {"op": math.inf}
 

@@ -20,6 +20,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import winograd
 from eqsat.ops.constants import constant, extent
+from eqsat.ops.reductions import softmax
 from eqsat.rules.attention import divided_last
 
 P = ParamSpec("P")
@@ -138,6 +139,29 @@ attend.declare(Trait.SUMS)
 @attend.define
 def _(scores: Value, values: Value, safe: bool) -> Value:
     return divided_last(scores, values, 2, scores.shape, safe)
+
+
+def cleared_softmax(x: Value, axis: int) -> Value:
+    """With 0 for each NaN, as PyTorch writes an attention's weights in ONNX."""
+    weights = softmax(x, axis)
+    return ew.select(ew.not_equal(weights, weights), 0, weights)
+
+
+@op
+def attend_without_nan(scores: Value, values: Value) -> Type:
+    """`attend`, where a row whose softmax is NaN has weights of 0."""
+    return pr.matmul(scores, values).type
+
+
+attend_without_nan.declare(Trait.SUMS)
+
+
+@attend_without_nan.define
+def _(scores: Value, values: Value) -> Value:
+    return pr.matmul(cleared_softmax(scores, 2), values)
+
+
+ATTENTIONS = attend, attend_without_nan
 
 
 @op

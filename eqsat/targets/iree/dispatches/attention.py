@@ -25,6 +25,7 @@ from eqsat.targets.iree.dispatches.layouts import placed
 from eqsat.targets.iree.dispatches.masks import visible_keys
 from eqsat.targets.iree.dispatches.products import Panels, Product
 from eqsat.targets.iree.dispatches.tiles import add_row, best_tile, spread
+from eqsat.targets.iree.ops import attend_without_nan
 
 #: About this many queries and keys make a block. They bound what is on the stack.
 _QUERIES, _KEYS, _WIDEST = 24, 384, 256
@@ -68,9 +69,10 @@ class _Block:
         self.grid = [*batch, covering(self._height, self._rows)]
         *self._matrix, block = code.digits(code.workgroup, self.grid)
         self._top = block * self._rows
+        self._clears = out.group.root.op is attend_without_nan
         ends = (
             visible_keys(scores.epilogue.group, self._rows, step)
-            if isinstance(scores, Scores)
+            if isinstance(scores, Scores) and not self._clears
             else None
         )
         #: The keys from this one on are masked for all of the block's queries.
@@ -229,11 +231,27 @@ class _Block:
             found[0] += functools.reduce(operator.add, row)
         return code.across(found[0], "add")
 
-    def finish(self, safe: bool) -> None:
+    def _cleared(self, row: Number, total: Vector) -> Vector:
+        """A row's total. If that is NaN, it is 0, and the values get weights of 0."""
         code = self.code
+        is_nan = code.apply("arith.cmpf uno,", total, total)
+        for _ in code.if_below(0, code.whole(code.select(is_nan, 1, 0))):
+            for panel in code.range(int(self._panels.count)):
+                columns = self._panels.columns(code, panel)
+                sums = [code.splat(0)] * len(columns)
+                for key in code.range(code.size(self.length), carried=sums):
+                    for i, j in enumerate(columns):
+                        sums[i] += self._values.load(code, [*self._matrix, key, j]) * 0
+                for each, place in zip(sums, self._places(row, panel), strict=True):
+                    code.store(each, self._sums, place)
+        return code.select(is_nan, 0, total)
+
+    def finish(self) -> None:
+        code, safe = self.code, self._clears or self._out.group.root.safe
         one = self._spoilt() + 1 if self._skips else code.splat(1)
         for row in code.range(self._count()):
             total = code.across(code.load(self._total, row * code.lanes), "add")
+            total = self._cleared(row, total) if self._clears else total
             # Every row with a key that is not masked holds exp(0).
             factor = one / (code.at_least(total, 1) if safe else total)
             for panel in code.range(int(self._panels.count)):
@@ -255,5 +273,5 @@ def attention(out: Output, scores: Value | Scores, values: Value) -> Value:
         block.score(first, count)
         block.exponentiate(count)
         block.weigh(first, count)
-    block.finish(out.group.root.safe)
+    block.finish()
     return out.finished("attention", product(block.grid))

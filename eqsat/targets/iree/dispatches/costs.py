@@ -157,7 +157,7 @@ def _reduced(v: Value) -> Work | None:
     return IREE(v)
 
 
-@DISPATCHES.of(own.attend)
+@DISPATCHES.of(*own.ATTENTIONS)
 def _attend(v: Value) -> Work | None:
     scores, values = v.args
     if not (fits(v) and takes_values(values)):

@@ -103,6 +103,15 @@ class Layout(NamedTuple):
             return self._replace(
                 axes=tuple(axis or _axis(Digit(n, 0)) for axis, n in pairs)
             )
+        if v.op is mv.take:
+            size = int(v.args[0].shape[v.axis])
+            times = len(v.indices) // max(size, 1)
+            repeats = times and v.indices == tuple(
+                i // times for i in range(size * times)
+            )
+            require(repeats, "it does not just repeat each element")
+            axis = _axis(*self.axes[v.axis], Digit(times, 0))
+            return self._replace(axes=mv.replaced(self.axes, v.axis, axis))
         if v.op is mv.view:
             places = list(
                 zip(v.indexing.results, map(stride_of, self.axes), strict=True)
@@ -164,7 +173,7 @@ class Placed(NamedTuple):
 def _placements(x: Value) -> Iterator[Placed]:
     """The ways to read x, those that skip the most copies first."""
     # A view of a constant is folded, but for a broadcast.
-    if x.op is mv.broadcast or (x.op in VIEWS and not x.is_constant):
+    if x.op is mv.broadcast or (x.op in (*VIEWS, mv.take) and not x.is_constant):
         for base, layout in _placements(x.args[0]):
             try:
                 yield Placed(base, layout.through(x))

@@ -22,7 +22,7 @@ from eqsat.targets.iree.dispatches.epilogue import Epilogue, Group, Output, lane
 from eqsat.targets.iree.dispatches.forms import cropped_output, fits, formed
 from eqsat.targets.iree.dispatches.functions import is_supported
 from eqsat.targets.iree.dispatches.layouts import ONE_TO_ONE, VIEWS
-from eqsat.targets.iree.ops import attend
+from eqsat.targets.iree.ops import ATTENTIONS
 
 #: The ops that a dispatch is built around, and what writes it from their operands.
 _ROOTS: dict[Op[...], Callable[..., Value]] = {
@@ -31,7 +31,7 @@ _ROOTS: dict[Op[...], Callable[..., Value]] = {
     reductions.pool: windows.pool,
     winograd.winograd_input: transforms.input_transform,
     cropped_output: transforms.output_transform,
-    attend: attention.attention,
+    **dict.fromkeys(ATTENTIONS, attention.attention),
     mv.take: resizing.picked,
     resampling.interpolate: resizing.picked,
 }
@@ -145,7 +145,7 @@ class _Plan:
             if (
                 user in self._taken
                 and user
-                and user.op is attend
+                and user.op in ATTENTIONS
                 and user.args[1] is not cut.last
                 and in_place
                 and not others

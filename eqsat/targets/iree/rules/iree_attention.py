@@ -1,8 +1,4 @@
-"""Attention over a length that fills no whole number of vectors.
-
-IREE masks every load and store of such a softmax, which makes it several times slower.
-Its matmuls are padded anyway, so a longer row, whose end is -inf, costs next to nothing.
-"""
+"""Attention on IREE: in `compile`'s own loops, or in whole vectors for IREE's."""
 
 from __future__ import annotations
 
@@ -19,13 +15,21 @@ from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import add
 from eqsat.ops.constants import constant
-from eqsat.ops.movement import along, pad_or_crop, reshape, slice_
+from eqsat.ops.movement import along, pad_or_crop, reshape, slice_, transpose
 from eqsat.ops.products import Pair, matmul
 from eqsat.ops.sampling import Source
 from eqsat.rules import attention
-from eqsat.targets.iree.ops import LANES, ROWS, lengthened
+from eqsat.targets.iree.ops import (
+    LANES,
+    ROWS,
+    attend,
+    attend_without_nan,
+    cleared_softmax,
+    dot_rows,
+    lengthened,
+)
 
-x, y, mask, to, extra = variables("x y mask to extra")
+x, y, mask, axis, to, extra = variables("x y mask axis to extra")
 
 
 def _zero_padded(x: Value, rows: int, columns: int) -> Value:
@@ -36,7 +40,57 @@ def _grown(shape: Shape, extra: Pair) -> Shape:
     return (*shape[:-2], shape[-2] + extra[0], shape[-1] + extra[1])
 
 
+def _in_each_spelling(name: str, attended: Callable[..., Value]) -> list[Rule]:
+    """A rule for each way to write a softmax and its product with the values.
+
+    `attended` takes the scores, the values, the softmax's axis, the shape that the product
+    takes the weights in, and whether a row that is masked throughout gives zeros.
+    """
+
+    def plain(x: Value, y: Value, axis: int) -> Value:
+        return attended(x, y, axis, x.shape, False)
+
+    def heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
+        return attended(x, y, axis, to, False)
+
+    def safe(x: Value, y: Value, axis: int, axes: Shape) -> Value:
+        return safe_heads(x, y, axis, axes, x.shape)
+
+    def safe_heads(x: Value, y: Value, axis: int, axes: Shape, to: Shape) -> Value:
+        require(axes == (axis,), "the check is along another axis")
+        return attended(x, y, axis, to, True)
+
+    plain.__doc__ = attended.__doc__
+    spellings: dict[Rule, Callable[..., Value]] = {
+        attention.divide_last: plain,
+        attention.divide_heads_last: heads,
+        attention.divide_safely_last: safe,
+        attention.divide_heads_safely_last: safe_heads,
+    }
+    return [matching(like, name=name, error=4)(f) for like, f in spellings.items()]
+
+
+def _as_batch(
+    x: Value, y: Value, axis: int, to: Shape, whole: Callable[[Value, Value], Value]
+) -> Value:
+    require(x.element is F32, "it is not on f32")
+    require(
+        axis == x.rank - 1 and to[-1] == x.shape[-1],
+        "the softmax is not along the rows of the matrix",
+    )
+    scores, values = (reshape(x, (1, *to)[-3:]), reshape(y, (1, *y.shape)[-3:]))
+    return reshape(whole(scores, values), (*to[:-1], y.shape[-1]))
+
+
+def _attended(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+    """A softmax and its product with the values are one op, which stores no scores."""
+    return _as_batch(x, y, axis, to, functools.partial(attend, safe=safe))
+
+
 def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+    """Attention is a corner of one whose scores fill whole vectors."""
+    # IREE masks every load and store of another softmax, which makes it several times
+    # slower. Its matmuls are padded anyway, so a row that ends in -inf costs little more.
     require(x.element is F32 and x.rank > 1, "it is not on matrices of f32")
     require(to[-2:] == x.shape[-2:], "the reshape cuts its matrices")
     rows, columns = static(x.shape[-2:])
@@ -49,40 +103,42 @@ def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Valu
     return slice_(whole, [0] * y.rank, (*to[:-1], y.shape[-1]))
 
 
-_matching = functools.partial(matching, name="iree-whole-rows", error=4)
+MADE = [
+    *_in_each_spelling("iree-attend", _attended),
+    *_in_each_spelling("iree-whole-rows", _in_whole_rows),
+]
 
 
-@_matching(attention.divide_last)
-def whole_rows(x: Value, y: Value, axis: int) -> Value:
-    """Attention is a corner of one whose scores fill whole vectors."""
-    return _in_whole_rows(x, y, axis, x.shape, safe=False)
+def _cleared(flat: bool) -> Callable[[Rule], Rule]:
+    def sample(s: Source) -> Value:
+        batch, rows, keys, width = s.shape(4)
+        weights = cleared_softmax(s.input([batch, rows, keys], F32), 2)
+        to: Shape = (batch * rows, keys) if flat else weights.shape
+        return matmul(reshape(weights, to), s.operand([*to[:-2], keys, width], F32))
+
+    return sampled_by(sample)
 
 
-@_matching(attention.divide_heads_last)
-def whole_heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
-    return _in_whole_rows(x, y, axis, to, safe=False)
+@_cleared(flat=False)
+@rule(matmul(cleared_softmax(x, axis), y), name="iree-attend", error=4)
+def attend_cleared(x: Value, y: Value, axis: int) -> Value:
+    return _as_batch(x, y, axis, x.shape, attend_without_nan)
 
 
-@_matching(attention.divide_safely_last)
-def whole_safe_rows(x: Value, y: Value, axis: int, axes: Shape) -> Value:
-    require(axes == (axis,), "the check is along another axis")
-    return _in_whole_rows(x, y, axis, x.shape, safe=True)
-
-
-@_matching(attention.divide_heads_safely_last)
-def whole_safe_heads(x: Value, y: Value, axis: int, axes: Shape, to: Shape) -> Value:
-    require(axes == (axis,), "the check is along another axis")
-    return _in_whole_rows(x, y, axis, to, safe=True)
+@_cleared(flat=True)
+@rule(matmul(reshape(cleared_softmax(x, axis), to), y), name="iree-attend", error=4)
+def attend_cleared_heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
+    return _as_batch(x, y, axis, to, attend_without_nan)
 
 
 def _scores(x: Value, y: Value, to: Shape, extra: Pair) -> Value:
     require(to[-2:] == matmul(x, y).shape[-2:], "the reshape cuts its matrices")
     product = matmul(_zero_padded(x, extra[0], 0), _zero_padded(y, 0, extra[1]))
     scores = reshape(product, _grown(to, extra))
-    for axis, more in enumerate(extra, scores.rank - 2):
+    for i, more in enumerate(extra, scores.rank - 2):
         if more:
-            ends = np.repeat([-0.0, -math.inf], [int(to[axis]), more])
-            scores = add(scores, along(constant(ends, F32), axis, scores.rank))
+            ends = np.repeat([-0.0, -math.inf], [int(to[i]), more])
+            scores = add(scores, along(constant(ends, F32), i, scores.rank))
     return scores
 
 
@@ -118,3 +174,17 @@ def lengthen_masked(x: Value, mask: Value, extra: Pair) -> Value:
         for n, a, b in zip(extra, mask.shape[-2:], x.shape[-2:], strict=True)
     )
     return add(lengthened(x, extra), _zero_padded(mask, *more))
+
+
+def _with_keys(s: Source) -> Value:
+    batch, rows, inner, keys = (1 + n for n in s.shape(4))
+    turned = transpose(s.input([batch, keys, inner], F32), (0, 2, 1))
+    return matmul(s.input([batch, rows, inner], F32), turned)
+
+
+@sampled_by(_with_keys)
+@rule(matmul(x, transpose(y, (0, 2, 1))), error=2)
+def iree_dot_rows(x: Value, y: Value) -> Value:
+    """A product with a transpose reads its operand row by row, where that lies."""
+    require(x.element is F32 and not y.is_constant, "it is not on keys of f32")
+    return dot_rows(x, y)
