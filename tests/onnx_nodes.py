@@ -16,7 +16,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 import eqsat
-from eqsat.formats.onnx.read import Reader
+from eqsat.formats.onnx.read import WholeReader
 from eqsat.ir.graph import Status
 from eqsat.validation.evaluator import Evaluator
 
@@ -71,13 +71,16 @@ def _variants(case):
 @np.errstate(all="ignore")
 def _as_terms(module, inputs):
     """The results by eqsat's own meaning of each node; None if one has none."""
-    graph = Reader(module._document.stored, "", seals=False).graph()
+    reader = WholeReader(module._document.stored, "")
+    graph = reader.graph()
     if any(node.status is Status.PINNED for node in graph.nodes):
         return None
     known = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True))
     sizes = {
         repr(n): m for x in known for n, m in zip(x.shape, known[x].shape, strict=False)
     }
+    for truth, message in reader.assertions.items():
+        assert Evaluator().of(truth, known, sizes), message
     return [Evaluator().of(result, known, sizes) for result in graph.results]
 
 

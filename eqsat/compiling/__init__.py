@@ -90,7 +90,9 @@ def compile(
     facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
     options["rules" if apply is None else "apply"] = chosen_rules
     with progress.shown():
-        subject = _subject(model, examples, keyword_examples, dynamic_shapes, function)
+        subject = _subject(
+            model, examples, keyword_examples, dynamic_shapes, function, chosen
+        )
         references = [subject.example(), *_own_references(subject, inputs)]
         key = None
         # Nothing tells whether a user's own rule or target is still the same.
@@ -186,6 +188,7 @@ def _subject(
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
     function: str | None,
+    target: Target,
 ) -> Subject:
     if isinstance(model, Module | str | os.PathLike):
         if kwargs:
@@ -195,8 +198,9 @@ def _subject(
                 "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
             )
         module = model if isinstance(model, Module) else load(model)
-        kind = RuntimeSubject if module._document.runtime else ModuleSubject
-        return kind(module, args, function)
+        if module._document.runtime:
+            return RuntimeSubject(module, args, function, target.format)
+        return ModuleSubject(module, args, function)
     torch = sys.modules.get("torch")
     if not (
         torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)

@@ -18,6 +18,7 @@ from eqsat.errors import Error
 from eqsat.extract.dialect import Dialect
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Symbol
+from eqsat.ir.value import Value
 
 #: The format of a file whose name tells nothing, and the one that most targets take.
 USUAL = "mlir"
@@ -57,6 +58,9 @@ class Runtime(Protocol):
 
     def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
         """Seeded inputs that it runs on, at several sizes, with their results."""
+
+    def assertions(self) -> tuple[Sequence[Value], Mapping[Value, str]]:
+        """Its inputs, and the truths about them that its form in MLIR relies on."""
 
 
 class Document(Protocol):

@@ -171,21 +171,35 @@ def function_of(
     name: str,
     file: str,
     fuse: bool = False,
+    assertions: Mapping[Value, str] | None = None,
 ) -> MlirDocument:
-    """A function of these leaves. The sizes of input i have symbols of source i."""
+    """A function of these leaves. The sizes of input i have symbols of source i.
+
+    It first makes each of the `assertions`: a truth of rank 0, with its message.
+    """
+    assertions = assertions or {}
+    checks = "".join(
+        f'%c{i} = "eqsat.results"() : () -> i1\ncf.assert %c{i}, {quoted(message)}\n'
+        for i, message in enumerate(assertions.values())
+    )
     arguments = ", ".join(
         f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
     )
     names = ", ".join(f"%r{i}" for i in range(len(results)))
     types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
     text = (
-        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n"
+        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n{checks}"
         f'{names} = "eqsat.results"() : () -> ({types})\nreturn {names} : {types} }}'
     )
     document = parse(text.encode(), file)
     [graph] = document.read().values()
-    node = replace(graph.nodes[0], status=Status.OPEN, results=tuple(results))
-    graph = replace(graph, inputs=tuple(inputs), nodes=(node,), results=tuple(results))
+    nodes = []
+    for i, truth in enumerate(assertions):
+        computing, asserting = graph.nodes[2 * i : 2 * i + 2]
+        nodes.append(replace(computing, status=Status.OPEN, results=(truth,)))
+        nodes.append(replace(asserting, operands=(truth,)))
+    nodes.append(replace(graph.nodes[-1], status=Status.OPEN, results=tuple(results)))
+    graph = replace(graph, inputs=tuple(inputs), nodes=(*nodes,), results=(*results,))
     return document.write({name: graph}, dialect, [name] * fuse)[0]
 
 

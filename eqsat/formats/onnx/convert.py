@@ -15,7 +15,7 @@ from eqsat.formats.mlir import document as mlir
 from eqsat.formats.mlir.converters import converted
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.onnx import protos
-from eqsat.formats.onnx.read import MAIN, Reader
+from eqsat.formats.onnx.read import MAIN, WholeReader
 from eqsat.formats.onnx.shapes import is_misjudged
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
 from eqsat.ir.types import OPAQUE
@@ -32,16 +32,21 @@ _PIPELINE = (
 
 def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
     """A `main` in Linalg. An input that has a default becomes that constant."""
-    model = stored.copy()
-    defaults = {tensor.name for tensor in model.graph.initializer}
-    protos.remove(model.graph.input, lambda x: x.name in defaults)
-    stored = Stored(model, stored.blobs)
-    graph = Reader(stored, name, seals=False).graph()
-    terms = postorder(graph.results, constants=False)
+    stored = stored.without_defaults()
+    reader = WholeReader(stored, name)
+    graph = reader.graph()
+    terms = postorder([*graph.results, *reader.assertions], constants=False)
     unknown = {t for t in terms if t.op is leaf}.difference(graph.inputs)
     if not unknown and all(x.type != OPAQUE for x in graph.inputs) and graph.results:
         with contextlib.suppress(Unwritable, Unsupported, Declined):
-            return mlir.function_of(graph.inputs, graph.results, LINALG, MAIN, name)
+            return mlir.function_of(
+                graph.inputs,
+                graph.results,
+                LINALG,
+                MAIN,
+                name,
+                assertions=reader.assertions,
+            )
     try:
         imported = mlir.parse(_imported(stored), name)
     except Exception as error:  # the importer raises many kinds

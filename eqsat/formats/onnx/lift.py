@@ -15,10 +15,12 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from eqsat.errors import require
+from eqsat.formats.onnx.conditions import Conditions
 from eqsat.formats.onnx.dialect import PLAIN
 from eqsat.formats.onnx.ops import prelu
+from eqsat.formats.onnx.sizes import sizes_in
 from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Dim, is_static, product, static
+from eqsat.ir.sizes import product, static
 from eqsat.ir.types import F16, F32, F64, I1, I32, I64, Element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
@@ -44,8 +46,9 @@ ELEMENTS: dict[int, Element] = {
 class Attributes:
     """A node, which notes the attributes that are read."""
 
-    def __init__(self, node: NodeProto, opset: int) -> None:
-        self.op_type, self.opset = node.op_type, opset
+    def __init__(self, node: NodeProto, opset: int, conditions: Conditions) -> None:
+        self.op_type, self.opset, self.outputs = node.op_type, opset, len(node.output)
+        self.conditions = conditions
         self._attributes = {a.name: a for a in node.attribute}
         self.unread = set(self._attributes)
 
@@ -85,8 +88,12 @@ def ranked(x: Value, rank: int) -> Value:
     return mv.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
-def _aligned(*xs: Value) -> list[Value]:
+def _of_one_rank(*xs: Value) -> list[Value]:
     return [ranked(x, max(y.rank for y in xs)) for x in xs]
+
+
+def _aligned(n: Attributes, *xs: Value) -> list[Value]:
+    return n.conditions.together(_of_one_rank(*xs))
 
 
 def _within(x: Value, other: Value) -> Value:
@@ -116,13 +123,13 @@ _ELEMENTWISE: dict[str, Op[...]] = {
 
 @LIFTS.of(*_ELEMENTWISE)
 def _elementwise(n: Attributes, *xs: Value) -> Value:
-    op, operands = _ELEMENTWISE[n.op_type], _aligned(*xs)
+    op, operands = _ELEMENTWISE[n.op_type], _aligned(n, *xs)
     return functools.reduce(op, operands) if op.arity == 2 else op(*operands)
 
 
 @LIFTS.of("Less", "LessOrEqual")
 def _less(n: Attributes, x: Value, y: Value) -> Value:
-    return (ew.greater if n.op_type == "Less" else ew.greater_equal)(*_aligned(y, x))
+    return (ew.greater if n.op_type == "Less" else ew.greater_equal)(*_aligned(n, y, x))
 
 
 @LIFTS.of("Not")
@@ -138,7 +145,7 @@ def _identity(n: Attributes, x: Value) -> Value:
 @LIFTS.of("Pow")
 def _power(n: Attributes, x: Value, y: Value) -> Value:
     require(x.element.is_float, "it is not on floats")
-    return ew.power(*_aligned(x, y))
+    return ew.power(*_aligned(n, x, y))
 
 
 @LIFTS.of("Relu")
@@ -190,17 +197,19 @@ def _shape(n: Attributes, x: Value) -> Value:
 
 @LIFTS.of("Reshape")
 def _reshape(n: Attributes, x: Value, shape: Value) -> Value:
-    copies = not n("allowzero", 0)
-    sizes: list[Dim] = [
-        x.shape[i] if size == 0 and copies else size
-        for i, size in enumerate(integers(shape))
-    ]
+    copies, sizes = not n("allowzero", 0), sizes_in(shape)
+    for i, size in enumerate(sizes):
+        if size == 0 and copies:
+            sizes[i] = x.shape[i]
+        elif size != -1 and (size,) != x.shape[i : i + 1]:
+            n.conditions.at_least(size, int(copies))
     if -1 in sizes:
         known = -product(sizes)
         require(sizes.count(-1) == 1 and known != 0, "a size cannot be inferred")
-        sizes[sizes.index(-1)] = x.type.size // known
-    require(all(size >= 0 for size in sizes if is_static([size])), "a size is negative")
-    require(product(sizes) == x.type.size, "it does not fit every size of its operand")
+        rest = sizes[sizes.index(-1)] = x.type.size // known
+        if rest * known != x.type.size:
+            n.conditions.at_least(known, 1)
+    n.conditions.same(product(sizes), x.type.size)
     return mv.reshape(x, sizes)
 
 
@@ -235,16 +244,21 @@ def _transpose(n: Attributes, x: Value) -> Value:
 
 @LIFTS.of("Expand")
 def _expand(n: Attributes, x: Value, shape: Value) -> Value:
-    sizes = tuple(integers(shape))
-    require(min(sizes, default=0) >= 0, "a size is negative")
+    for size in (sizes := sizes_in(shape)):
+        n.conditions.at_least(size, 0)
     x = ranked(x, max(x.rank, len(sizes)))
-    sizes = (1,) * (x.rank - len(sizes)) + sizes
-    return mv.broadcast(x, mv.broadcast_shape([x.shape, sizes]))
+    shapes = n.conditions.broadcasting([x.shape, [1] * (x.rank - len(sizes)) + sizes])
+    whole = mv.broadcast_shape([*map(tuple, shapes)])
+    return mv.broadcast(mv.assume(x, shapes[0]), whole)
 
 
 @LIFTS.of("Concat")
 def _concat(n: Attributes, *xs: Value) -> Value:
-    return mv.concat(xs, axis_of(n("axis"), xs[0].rank))
+    axis = axis_of(n("axis"), xs[0].rank)
+    others = zip(*(mv.replaced(x.shape, axis, 0) for x in xs), strict=True)
+    shape = [functools.reduce(n.conditions.same, sizes) for sizes in others]
+    parts = [mv.assume(x, mv.replaced(shape, axis, x.shape[axis])) for x in xs]
+    return mv.concat(parts, axis)
 
 
 @LIFTS.of("Slice")
@@ -301,15 +315,24 @@ def _pad(
 @LIFTS.of("MatMul")
 def _matmul(n: Attributes, a: Value, b: Value) -> Value:
     require(a.rank > 1 and b.rank > 1, "an operand is a vector")
-    (m, k), (inner, columns) = a.shape[-2:], b.shape[-2:]
+    m, k, columns = (
+        a.shape[-2],
+        n.conditions.same(a.shape[-1], b.shape[-2]),
+        b.shape[-1],
+    )
     if b.rank == 2:
         rows = mv.reshape(a, (product(a.shape[:-1]), k))
-        return mv.reshape(matmul(rows, b), (*a.shape[:-1], columns))
-    a, b = _aligned(a, b)
-    batch = mv.broadcast_shape([a.shape[:-2], b.shape[:-2]])
+        found = matmul(rows, mv.assume(b, (k, columns)))
+        return mv.reshape(found, (*a.shape[:-1], columns))
+    a, b = _of_one_rank(a, b)
+    batches = n.conditions.broadcasting([a.shape[:-2], b.shape[:-2]])
+    batch = mv.broadcast_shape([*map(tuple, batches)])
     left, right = (
-        mv.reshape(mv.broadcast(x, (*batch, *sizes)), (product(batch), *sizes))
-        for x, sizes in ((a, (m, k)), (b, (inner, columns)))
+        mv.reshape(
+            mv.broadcast(mv.assume(x, (*own, *sizes)), (*batch, *sizes)),
+            (product(batch), *sizes),
+        )
+        for x, own, sizes in zip((a, b), batches, ((m, k), (k, columns)), strict=True)
     )
     return mv.reshape(matmul(left, right), (*batch, m, columns))
 

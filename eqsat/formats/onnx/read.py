@@ -7,6 +7,7 @@ gives the terms of the names that are there from the start.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -14,10 +15,13 @@ from onnx import NodeProto, TensorProto
 from eqsat.errors import Declined, Unsupported, require
 from eqsat.formats.onnx import lift_images, protos  # noqa: F401
 from eqsat.formats.onnx.checks import schema_of
+from eqsat.formats.onnx.conditions import Assertions, Conditions
 from eqsat.formats.onnx.fusions import fused
 from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Attributes
+from eqsat.formats.onnx.lift_for_mlir import FOR_MLIR
 from eqsat.formats.onnx.ops import SPELLED
 from eqsat.formats.onnx.shapes import Shapes, is_misjudged
+from eqsat.formats.onnx.sizes import settled
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
 from eqsat.ir.graph import Graph, Node, Port, Status
@@ -35,19 +39,14 @@ WHOLE |= {"AveragePool", "GlobalAveragePool", "Sin", "Cos"}
 #: The attributes of a `Constant` that list its numbers.
 _LISTED = {"value_float": F32, "value_floats": F32, "value_int": I64, "value_ints": I64}
 _COMPUTES = Trait.ELEMENTWISE | Trait.SUMS
+Lift = Callable[..., Value | Sequence[Value]]
 
 
 class Reader:
     def __init__(
-        self,
-        stored: Stored,
-        name: str,
-        exact: bool = False,
-        seals: bool = True,
-        compact: bool = False,
+        self, stored: Stored, name: str, exact: bool = False, compact: bool = False
     ) -> None:
-        """Without `seals`, every node that is understood is open."""
-        self._stored, self._name, self._exact, self._seals = stored, name, exact, seals
+        self._stored, self._name, self._exact = stored, name, exact
         self._compact, model = compact, stored.skeleton
         self._graph, self._opset = model.graph, protos.opset_of(model)
         self._nodes = [self._graph.node[i] for i in protos.in_order(self._graph.node)]
@@ -128,30 +127,37 @@ class Reader:
         )
 
     def _lifted(self, node: NodeProto) -> Value | None:
-        """None unless all of the node is understood."""
+        return next(iter(self._terms(node, self._lift_of(node), Conditions())), None)
+
+    def _lift_of(self, node: NodeProto) -> Lift | None:
+        return self._constant if node.op_type == "Constant" else LIFTS.get(node.op_type)
+
+    def _terms(
+        self, node: NodeProto, lift: Lift | None, conditions: Conditions
+    ) -> Sequence[Value]:
+        """One for each result, or none unless all of the node is understood."""
         schema = self._is_read and schema_of(node, self._opset)
         if not schema or self._opset < OPSETS[0] or schema.since_version > OPSETS[-1]:
-            return None
-        if not node.output or not node.output[0] or any(node.output[1:]):
-            return None
-        if is_misjudged(node):
-            return None
-        source = Attributes(node, self._opset)
+            return ()
         operands = [self._value(name) if name else None for name in node.input]
+        if (
+            not lift
+            or is_misjudged(node)
+            or any(x and x.type == OPAQUE for x in operands)
+        ):
+            return ()
+        source = Attributes(node, self._opset, conditions)
         try:
-            if node.op_type == "Constant":
-                term = self._constant(source)
-            elif node.op_type in LIFTS and all(
-                not x or x.type != OPAQUE for x in operands
-            ):
-                term = LIFTS[node.op_type](source, *operands)
-            else:
-                return None
+            found = lift(source, *operands)
         # The last of these come of operands that do not suit the op.
         except (Declined, Unsupported, ArithmeticError, IndexError, ValueError):
-            return None
-        fits = not source.unread and self._shapes.agrees(node.output[0], term.type)
-        return term if fits else None
+            return ()
+        terms = [found] if isinstance(found, Value) else found
+        named, unused = node.output[: len(terms)], node.output[len(terms) :]
+        if source.unread or len(named) < len(terms) or not all(named) or any(unused):
+            return ()
+        types = (term.type for term in terms)
+        return terms if all(map(self._shapes.agrees, named, types)) else ()
 
     def _constant(self, n: Attributes) -> Value:
         for name in n.unread & _LISTED.keys():
@@ -164,8 +170,6 @@ class Reader:
     ) -> Status:
         if term is None:
             return Status.PINNED
-        if not self._seals:
-            return Status.OPEN
         if term.is_constant:  # the runtime folds it, and the file stays small
             return (
                 Status.SEALED if self._compact and widens_weights(term) else Status.KEPT
@@ -180,6 +184,29 @@ class Reader:
             or (not terms and node.output[0] in self._named)
         )
         return Status.SEALED if stays else Status.OPEN
+
+
+class WholeReader(Reader):
+    """For a model that becomes MLIR, where no node can stay as it is."""
+
+    def __init__(self, stored: Stored, name: str) -> None:
+        super().__init__(stored, name)
+        #: What the terms take for granted, with a message for where it does not hold.
+        self.assertions: dict[Value, str] = {}
+
+    def _lifted(self, node: NodeProto) -> Value | None:
+        for lift in (self._lift_of(node), FOR_MLIR.get(node.op_type)):
+            if terms := self._terms(node, lift, needed := Assertions()):
+                self.assertions.update(needed.messages)
+                terms = [*map(settled, terms)]
+                self._values.update(zip(node.output, terms, strict=False))
+                return terms[0]
+        return None
+
+    def _status(
+        self, position: int, node: NodeProto, term: Value | None, terms: list[Value]
+    ) -> Status:
+        return Status.PINNED if term is None else Status.OPEN
 
 
 def _described(value: Value | None) -> str:

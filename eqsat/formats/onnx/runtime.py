@@ -17,10 +17,11 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Run, Runtime
 from eqsat.formats.onnx import checks, protos
-from eqsat.formats.onnx.read import MAIN
+from eqsat.formats.onnx.read import MAIN, WholeReader
 from eqsat.formats.onnx.session import Session
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.types import Array
+from eqsat.ir.value import Value
 
 #: For a dynamic first axis and for the others, in the order that they are tried.
 _SIZES = (2, 32), (1, 7), (3, 64), (1, 16), (1, 224), (1, 256), (2, 2), (1, 1)
@@ -67,6 +68,10 @@ class OnnxRuntime(Runtime):
         if given is None:
             return None
         return self.accept([given] if isinstance(given, np.ndarray) else given)
+
+    def assertions(self) -> tuple[Sequence[Value], Mapping[Value, str]]:
+        reader = WholeReader(self._stored.without_defaults(), self._file)
+        return reader.graph().inputs, reader.assertions
 
     @contextlib.contextmanager
     def opened(self, optimized: bool = False) -> Iterator[Run]:

@@ -54,6 +54,13 @@ class Stored:
         model.CopyFrom(self.skeleton)
         return model
 
+    def without_defaults(self) -> Stored:
+        """The model in which each input that has a default is that constant."""
+        model = self.copy()
+        defaults = {tensor.name for tensor in model.graph.initializer}
+        protos.remove(model.graph.input, lambda x: x.name in defaults)
+        return Stored(model, self.blobs)
+
     @property
     def size(self) -> int:
         """The bytes of the model, with its weights."""

@@ -1,0 +1,73 @@
+"""What a model's terms take for granted, and a program has to check when it runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from eqsat.errors import Declined, require
+from eqsat.ir.sizes import Dim, Size, bounds, is_polynomial
+from eqsat.ir.value import Value
+from eqsat.ops import arithmetic as ew
+from eqsat.ops import movement as mv
+from eqsat.ops.constants import array_of, extent
+
+
+class Conditions:
+    """For a node that may be written as ONNX again, where nothing could check one."""
+
+    def add(self, truth: Value, message: str) -> None:
+        """Note that `truth`, of rank 0, must hold. `message` says what is wrong if not."""
+        raise Declined("it depends on a dynamic size, or on data")
+
+    def at_least(self, size: Dim, least: Dim) -> None:
+        low, high = bounds(size - least)
+        require(high >= 0, "a size is too small")
+        if low < 0:
+            truth = ew.greater_equal(extent(size), extent(least))
+            self.add(truth, "an input is too small for the model")
+
+    def same(self, a: Dim, b: Dim) -> Dim:
+        """The plainer of two sizes that must be equal."""
+        a, b = sorted(
+            (a, b), key=lambda n: (isinstance(n, Size), not is_polynomial(n), repr(n))
+        )
+        if a != b:
+            low, high = bounds(a - b)
+            require(low <= 0 <= high, "the sizes differ")
+            truth = ew.equal(extent(a), extent(b))
+            self.add(
+                truth, "the sizes of the inputs do not suit the model or each other"
+            )
+        return a
+
+    def broadcasting(self, shapes: Sequence[Sequence[Dim]]) -> list[list[Dim]]:
+        """These shapes of one rank, such that each axis has one size or else 1."""
+        common = []
+        for axis in zip(*shapes, strict=True):
+            sizes = {n for n in axis if n != 1} or {1}
+            is_unit = any(bounds(n)[1] == 1 for n in sizes)
+            require(len(sizes) == 1 or not is_unit, "a size is 0 or 1")
+            common.append(functools.reduce(self.same, sorted(sizes, key=repr)))
+        return [
+            [1 if n == 1 else m for n, m in zip(shape, common, strict=True)]
+            for shape in shapes
+        ]
+
+    def together(self, xs: Sequence[Value]) -> list[Value]:
+        """These operands of one rank, in shapes that are known to broadcast."""
+        return [*map(mv.assume, xs, self.broadcasting([x.shape for x in xs]))]
+
+
+class Assertions(Conditions):
+    """For a program that asserts each condition."""
+
+    def __init__(self) -> None:
+        #: In the order that they were met, so that each may rely on those before it.
+        self.messages: dict[Value, str] = {}
+
+    def add(self, truth: Value, message: str) -> None:
+        if truth.is_constant:
+            require(array_of(truth), message)
+        else:
+            self.messages[truth] = message
