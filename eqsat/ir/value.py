@@ -54,6 +54,8 @@ class Trait(enum.Flag):
     REVEALS_INFINITY = enum.auto()
     #: The same, and it only weights elements, so it adds no infinity on purpose.
     CARRIES_INFINITY = enum.auto()
+    #: Where one operand is NaN, it gives the other.
+    IGNORES_NAN = enum.auto()
 
 
 #: Each element of the result comes from single elements of the operands.

@@ -206,9 +206,10 @@ maximum = binary("maximum", "np.maximum({0}, {1})", int="arith.maxsi", float="ar
 minimum = binary("minimum", "np.minimum({0}, {1})", int="arith.minsi", float="arith.minimumf", tosa="minimum", named="min", category="min_signed", commutative=True, numpy_for={"bool": _OR, "float": "minimum({0}, {1})"})
 max_unsigned = binary("max_unsigned", "np.maximum({u0}, {u1})", int="arith.maxui", category="max_unsigned", commutative=True, numpy_for={"bool": _OR})
 min_unsigned = binary("min_unsigned", "np.minimum({u0}, {u1})", int="arith.minui", category="min_unsigned", commutative=True, numpy_for={"bool": _AND})
-# These two give the other operand where one is NaN.
 max_number = binary("max_number", "np.fmax({0}, {1})", float="arith.maxnumf", tosa="maximum IGNORE", commutative=True)
 min_number = binary("min_number", "np.fmin({0}, {1})", float="arith.minnumf", tosa="minimum IGNORE", commutative=True)
+for _extreme in (max_number, min_number):
+    _extreme.traits |= Trait.IGNORES_NAN
 
 and_ = binary("and", _AND, int="arith.andi", tosa={"int": "bitwise_and", "bool": "logical_and"}, commutative=True)
 or_ = binary("or", _OR, int="arith.ori", tosa={"int": "bitwise_or", "bool": "logical_or"}, commutative=True)

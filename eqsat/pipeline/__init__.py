@@ -22,8 +22,8 @@ class Rewritten(NamedTuple):
     notes: list[str]
 
 
-def _suited(settings: Settings, block: Graph) -> Settings:
-    if not guards.would_be_ignored(block):
+def _suited(settings: Settings, graph: Graph) -> Settings:
+    if not guards.would_be_ignored(graph):
         return settings
     return replace(settings, rules=[r for r in settings.rules if not r.sums_factors])
 
@@ -31,6 +31,7 @@ def _suited(settings: Settings, block: Graph) -> Settings:
 def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:
     """Saturate and extract each graph within `graph`, or force the rules on it."""
     blocks, notes = list[Explanation](), list[str]()
+    settings = _suited(settings, graph)
 
     def one(block: Graph) -> Graph:
         if settings.forced:
@@ -41,7 +42,7 @@ def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:
         if not any(node.status in (Status.OPEN, Status.SEALED) for node in block.nodes):
             return block.as_it_is()
         try:
-            found = Extraction(block, costs, _suited(settings, block))
+            found = Extraction(block, costs, settings)
         except (Unsupported, Declined) as error:
             notes.append(f"{block.location}: this block was left as it is: {error}")
             return block.as_it_is()

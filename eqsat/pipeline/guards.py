@@ -13,9 +13,9 @@ from collections.abc import Set
 from eqsat.errors import Declined, Unsupported
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, kept
-from eqsat.ir.value import Trait, Value, expand
+from eqsat.ir.value import Op, Trait, Value, expand
 from eqsat.ir.walks import postorder
-from eqsat.ops.arithmetic import max_number, min_number, nan_unless_finite
+from eqsat.ops.arithmetic import nan_unless_finite
 
 # What an op does with an infinity. One that reveals it gives nothing finite from it, but
 # a sum or a padding may bring in another on purpose, as an attention mask does. So a
@@ -40,9 +40,9 @@ def _effect(term: Value) -> int:
 
 def would_be_ignored(graph: Graph) -> bool:
     """Whether an op passes over NaN, and so over a true infinity that a guard has met."""
-    terms = (term for node in graph.nodes for term in node.terms)
+    terms = (t for block in graph.walk() for node in block.nodes for t in node.terms)
     return any(
-        part is max_number or part is min_number
+        isinstance(part, Op) and Trait.IGNORES_NAN in part.traits
         for term in terms
         for part in (term.op, *term.attrs)
     )

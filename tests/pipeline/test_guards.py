@@ -199,11 +199,12 @@ def test_a_branch_that_adds_nothing_to_the_filter_keeps_its_nan(scale):
     assert np.isnan(run(text, np.full((1, 1, 1, 1), np.inf, "f"))).all()
 
 
-def test_a_true_infinity_reaches_a_minimum_that_ignores_nan():
+@pytest.mark.parametrize("options", [{}, {"apply": "reorder-matmuls"}])
+def test_a_true_infinity_reaches_a_minimum_that_ignores_nan(options):
     b, ones = eqsat.Builder(), np.ones((8, 8), np.float32)
     left, right = b.input((64, 8)), b.input((8, 64))
     product = ops.matmul(ops.matmul(left, right), b.constant(np.ones((64, 1))))
     module = b.build(min_number(product, 1))
     inputs = np.full((64, 8), -np.inf, np.float32), np.tile(ones, (1, 8))
-    [found] = eqsat.optimize(module, validate=False).module.run(*inputs)
+    [found] = eqsat.optimize(module, validate=False, **options).module.run(*inputs)
     np.testing.assert_array_equal(found, np.full((64, 1), -np.inf))
