@@ -96,7 +96,7 @@ class Watcher(Hooks):
 
     def outcomes(self) -> dict[Site, set[bool]]:
         """The ways that each condition in the rule's own file went."""
-        file = self._given.function.__code__.co_filename
+        file = self._given.location.rpartition(":")[0]
         sites = {**self._outcomes, **self._branches}
         return {site: seen for site, seen in sites.items() if site[0] == file}
 
