@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz fuzz-iree fuzz-onnx mutants benchmarks docs proofs
+.PHONY: demo test test-long lint fuzz fuzz-iree fuzz-onnx mutants benchmarks docs proofs
 
 demo: .venv/iree
 	$(BIN)/python examples/demo.py
 
 test: .venv/test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+test-long: .venv/test
+	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python -m pytest -n auto -m long
 
 lint: .venv/test
 	$(BIN)/ruff check
@@ -30,6 +33,7 @@ mutants: .venv/eqsat
 
 benchmarks: .venv/benchmarks
 	$(BIN)/python benchmarks/compiled.py --write
+	$(BIN)/python benchmarks/dynamic.py --write
 	$(BIN)/python benchmarks/speed.py --write
 	$(BIN)/python benchmarks/onnx_files.py --write
 	$(BIN)/python benchmarks/optimizer.py --write

@@ -4,7 +4,7 @@ from fuzzing.runners import Iree
 
 
 @pytest.mark.needs("llvm", "tosa")
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_random_programs_keep_their_values(seed):
     faults, counts = fuzz.fuzz(128, seed, lambda *_: None)
     assert not faults

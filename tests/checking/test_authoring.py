@@ -129,7 +129,7 @@ def test_a_counterexample_is_saved_as_a_case(tmp_path):
 def test_a_new_rule_file_works_as_written(tmp_path):
     for arguments in (
         ["rules", "new", "rules.py"],
-        ["rules", "check", "rules.py"],
+        ["rules", "check", "rules.py", "--examples", "10"],
         ["opt", NETWORK, "--load-rules", "rules.py"],
     ):
         assert command(*arguments, cwd=tmp_path).returncode == 0

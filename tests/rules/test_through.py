@@ -273,11 +273,14 @@ PASSED = {
 }
 
 
+@pytest.mark.parametrize("rare", [False, pytest.param(True, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", PASSED)
-def test_each_rule_is_sound_through_each_op(name):
+def test_each_rule_is_sound_through_each_op(name, rare):
     declared = {op.name: op for op in reversed(WITH_ROLES)}
     for op in PASSED[name].split():
-        judgement = soundness.check(rules.select(name)[0], 4, ops=[declared[op]])
+        judgement = soundness.check(
+            rules.select(name)[0], 4 if rare else 8, ops=[declared[op]], rare=rare
+        )
         assert (op, judgement.fault) == (op, "")
 
 
