@@ -76,7 +76,9 @@ def _assumed(symbol: Symbol) -> int:
 
 def sizes(dims: Iterable[Dim]) -> tuple[int, ...]:
     """These sizes, with what is assumed for each unknown."""
-    return tuple(max(0, resolve(n, _assumed)) for n in dims)
+    found = ((n, resolve(n, _assumed)) for n in dims)
+    # Strides may leave nothing of an assumed size, where a real one is far larger.
+    return tuple(k if k > 0 or isinstance(n, int) else ASSUMED_SIZE for n, k in found)
 
 
 def count(value: Value) -> int:

@@ -67,6 +67,30 @@ def test_a_product_of_sizes_is_followed_though_it_is_marked_as_not_wrapping():
     np.testing.assert_array_equal(run(output, x), x.reshape(3, 5, 2, 4))
 
 
+def test_a_size_that_may_be_negative_is_the_same_stated_or_inferred():
+    text = """
+    func.func @main(%x: tensor<?xf32>) -> tensor<2x?xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %n = tensor.dim %x, %c0 : tensor<?xf32>
+      %m = arith.subi %n, %c2 : index
+      %part = tensor.extract_slice %x[1] [%m] [1] : tensor<?xf32> to tensor<?xf32>
+      %both = tensor.concat dim(0) %part, %part : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+      %open = arith.cmpi slt, %m, %c0 : index
+      %all = arith.muli %m, %c2 : index
+      %given = arith.select %open, %c2, %all : index
+      %rest = arith.divsi %all, %given : index
+      %rows = arith.select %open, %c2, %c2 : index
+      %columns = arith.select %open, %rest, %m : index
+      %shape = tensor.from_elements %rows, %columns : tensor<2xindex>
+      %y = tensor.reshape %both(%shape) : (tensor<?xf32>, tensor<2xindex>) -> tensor<2x?xf32>
+      return %y : tensor<2x?xf32>
+    }"""
+    x = random((7,))
+    np.testing.assert_array_equal(run(text, x), [x[1:-1]] * 2)
+
+
 def test_an_assertion_that_sizes_may_break_stays():
     text = HEADS.replace("sle, %count, %one", "sle, %s, %four")
     assert op_counts(optimized(text))["cf.assert"] == 1

@@ -197,6 +197,19 @@ def test_an_attention_that_clears_nan_weights(torch):
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
+def test_strides_that_leave_nothing_of_a_short_signal(torch):
+    def forward(self, x):
+        return [self.parts[1](self.parts[0](x).relu())]
+
+    parts = [torch.nn.Conv1d(1, 16, 40, 20), torch.nn.Conv1d(16, 32, 9, 4)]
+    length = [{2: torch.export.Dim.AUTO}]
+    model, fast = compiled(
+        torch, forward, parts, [torch.randn(1, 1, 900)], dynamic_shapes=length
+    )
+    assert "matmul" in kinds(fast)
+    agree(model, fast, torch.randn(1, 1, 1333))
+
+
 def test_one_query_against_a_cache(torch):
     def forward(self, q, keys, values):
         return (q @ keys.mT).softmax(-1) @ values, q @ keys.mT

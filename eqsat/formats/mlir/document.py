@@ -14,6 +14,7 @@ from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
+from eqsat.extract.work import ASSUMED_SIZE
 from eqsat.formats import Document, Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
@@ -23,6 +24,7 @@ from eqsat.formats.mlir.read import Reader
 from eqsat.formats.mlir.splice import Splicer
 from eqsat.formats.mlir.write import DIALECTS, Writer
 from eqsat.ir.graph import Graph, Status
+from eqsat.ir.sizes import Symbol
 from eqsat.ir.value import Value
 
 _OPENING = re.compile(rb'^(?:module|"builtin.module").*\{\n', re.MULTILINE)
@@ -71,6 +73,19 @@ class MlirDocument(Document):
     @functools.cached_property
     def _functions(self) -> dict[str, Operation]:
         return self.root.functions()
+
+    def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
+        """The example's batch. A short example says little of the lengths to come."""
+        if not isinstance(inputs, Mapping):
+            inputs = dict.fromkeys(self._functions, inputs)
+        known = {
+            Symbol(ssa.id, axis): max(size, ASSUMED_SIZE) if axis else size
+            for name, function in self._functions.items()
+            if isinstance(given := inputs.get(name), list | tuple)
+            for ssa, x in zip(function.body.arguments, given, strict=False)
+            for axis, size in enumerate(getattr(x, "shape", ()))
+        }
+        return known.get
 
     def written(
         self, generic: bool = False, locations: bool = False, bytecode: bool = False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat.errors import Unsupported
@@ -59,11 +59,31 @@ _ON_TRUTHS: dict[Op[...], Callable[..., Dim | None]] = {
     ew.xor: operator.xor,
     ew.cast_unsigned: lambda a: a,
 }
+#: How many ops deep a condition is followed into the two sides of its choice.
+_DEPTH = 5
 #: A truth is 0 or 1, and None stands for what only the data can tell.
 _known: weakref.WeakKeyDictionary[Value, Dim | None] = weakref.WeakKeyDictionary()
 
 
-def _step(value: Value) -> Dim | None:
+def _given(
+    value: Value, condition: Value, truth: int, depth: int = _DEPTH
+) -> Dim | None:
+    """What a value is where a condition has this truth."""
+    if value is condition:
+        return truth
+    if not depth or value not in _known or _known[value] is not None:
+        return _known.get(value)
+    return _step(value, [_given(a, condition, truth, depth - 1) for a in value.args])
+
+
+def _either_way(choice: Value) -> Dim | None:
+    """A choice's size if both sides agree, as a size that is stated and one inferred do."""
+    condition, then, otherwise = choice.args
+    found = _given(then, condition, 1)
+    return found if found == _given(otherwise, condition, 0) else None
+
+
+def _step(value: Value, operands: Sequence[Dim | None]) -> Dim | None:
     if value.is_constant:
         return int(array_of(value).item())
     if value.op is extent:
@@ -72,7 +92,6 @@ def _step(value: Value) -> Dim | None:
         scalar = isinstance(value.key, Ssa) and value.key.type.kind == "scalar"
         named = scalar and value.element.name == "index"
         return Size.of(Symbol(value.key.id, None)) if named else None
-    operands = [_known.get(a) for a in value.args]
     if value.op is ew.select:
         condition, then, otherwise = operands
         if condition is None:
@@ -99,7 +118,9 @@ class _Settled:
 def as_size(value: Value) -> Dim | None:
     """An integer of one element as a size, if it is built from sizes."""
     for term in postorder([value], _Settled()):
-        _known[term] = _step(term)
+        _known[term] = _step(term, [_known.get(a) for a in term.args])
+        if _known[term] is None and term.op is ew.select:
+            _known[term] = _either_way(term)
     return _known.get(value)
 
 
