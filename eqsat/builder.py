@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from eqsat.errors import Error, unknown
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.mlir.document import function_of
+from eqsat.formats.mlir.functions import function_of
 from eqsat.formats.mlir.write import DIALECTS
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.sizes import Dim, Size, Symbol

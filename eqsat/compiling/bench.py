@@ -15,6 +15,7 @@ import numpy as np
 
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
+from eqsat.formats import Runtime
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
@@ -120,3 +121,11 @@ class Bench:
         inputs = self.references[0].inputs
         calls = [functools.partial(b.run, inputs) for b in programs if b.run]
         return in_turn(calls, _SECONDS, _ROUNDS)
+
+    def beside(self, rival: Runtime, program: Executable) -> str:
+        """How a program compares with the model on the runtime that it came for."""
+        with rival.opened(optimized=True, threads=self.threads) as run:
+            theirs, ours = self.timed(Executable(program.path, run), program)
+        return (
+            f"speed-up over the input on {rival.name}: {theirs / ours:.2f}x, measured"
+        )

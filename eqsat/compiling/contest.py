@@ -74,6 +74,8 @@ class Contest:
             f" input{'s' * (len(bench.references) > 1)}: error {program.error:.1e}"
         )
         outcome.summary = entry.result._summary(is_used=not outcome.is_plain)
+        if measure and (rival := bench.subject.rival):
+            outcome.summary = f"{bench.beside(rival, program)}\n{outcome.summary}"
         return entry.result, program, outcome
 
     def _fault(self, program: Executable) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, array_from, like_inputs
 from eqsat.errors import Error, Unsupported
+from eqsat.formats import Runtime
 from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering.arguments import accept
@@ -19,6 +20,7 @@ from eqsat.validation import samples
 
 class ModuleSubject:
     judge = "the input in NumPy"
+    rival: Runtime | None = None
 
     def __init__(
         self, module: Module, args: Sequence[Any], function: str | None

@@ -28,6 +28,7 @@ class RuntimeSubject(ModuleSubject):
         self.is_static = not runtime.is_dynamic
         runtime.require_numbers()
         is_converted = format_ not in ("", module._document.format)
+        self.rival = runtime if is_converted else None
         self._preconditions = (
             Preconditions(self.name, *runtime.assertions()) if is_converted else None
         )

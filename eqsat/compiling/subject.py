@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from eqsat.errors import Error
+from eqsat.formats import Runtime
 from eqsat.ir.types import Array
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Subject(Protocol):
     function: str  #: the one to call in `module`
     judge: str  #: what gives the expected results, as messages call it
     is_static: bool
+    #: What runs the model as it came, where that is not the back end.
+    rival: Runtime | None
 
     def fingerprint(self) -> Iterable[bytes | memoryview]:
         """All that the model's results depend on."""

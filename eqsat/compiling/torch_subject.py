@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs
 from eqsat.errors import Error
+from eqsat.formats import Runtime
 from eqsat.formats.torch import Mismatch
 from eqsat.formats.torch.inputs import Domain, Shapes
 from eqsat.formats.torch.tensors import as_array, as_tensor
@@ -45,6 +46,7 @@ def _unchanged(model: torch.nn.Module) -> Iterator[None]:
 
 class TorchSubject:
     function, judge = "main", "PyTorch"
+    rival: Runtime | None = None
 
     def __init__(
         self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any

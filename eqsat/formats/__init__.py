@@ -53,7 +53,9 @@ class Runtime(Protocol):
     def example(self, given: Any) -> list[Any] | None:
         """What `optimize` was given as `inputs`, accepted."""
 
-    def opened(self, optimized: bool = False) -> AbstractContextManager[Run]:
+    def opened(
+        self, optimized: bool = False, threads: int = 1
+    ) -> AbstractContextManager[Run]:
         """The program, whose random ops draw the same numbers in every run."""
 
     def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:

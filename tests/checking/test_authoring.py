@@ -109,6 +109,12 @@ def test_built_in_rules_are_sound(name):
         assert verdict.tested and not verdict.fault
 
 
+def test_the_way_back_of_a_rule_has_no_conditions_of_eqsats_own():
+    two_way = rule(-(x + y), both_ways=True, error=1)(lambda x, y: -x - y)
+    verdict = check(two_way.reverse, examples=2, rare=False)
+    assert verdict.tested and not verdict.outcomes
+
+
 def test_a_rule_that_never_matches_fails(monkeypatch):
     monkeypatch.setattr("eqsat.checking.soundness.ATTEMPTS", 300)
     assert (

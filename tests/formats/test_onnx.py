@@ -293,7 +293,8 @@ def test_onnx_to_the_targets_of_mlir(target, last):
 def test_an_import_that_cannot_be_checked_gets_a_note_or_is_refused():
     text = """g (float[1, 4, 3, W] x) => (float[1, 1, 6, 74] y) {{
       wide = DepthToSpace <blocksize = 2, mode = "{}"> (x)
-      y = Mul (wide, c)
+      scaled = Mul (wide, c)
+      y = Elu (scaled)
     }}"""
     right, wrong = (model_of(text.format(mode), c=(74,)) for mode in ("DCR", "CRD"))
     result, x = eqsat.optimize(module_of(right), target="linalg"), drawn(1, 4, 3, 37)
@@ -368,8 +369,9 @@ def test_an_old_opset_is_imported_too():
 def test_a_model_that_crashes_the_importer_is_refused():
     text = """g (float[N, 5] x) => (float[?, 5] y) {
       rows = Slice (x, start, end, axis, step)
-      y = Resize <mode = "nearest", nearest_mode = "round_prefer_ceil",
+      same = Resize <mode = "nearest", nearest_mode = "round_prefer_ceil",
         coordinate_transformation_mode = "half_pixel"> (rows, , one)
+      y = Elu (same)
     }"""
     cut = {"start": [1], "end": [9], "axis": [0], "step": [2]}
     model = model_of(text, one=np.ones(2, np.float32), **cut)

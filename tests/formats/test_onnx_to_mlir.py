@@ -86,12 +86,29 @@ def test_a_transformer_of_any_batch_and_length_runs_on_iree():
             fast(*wrong)
 
 
+@pytest.mark.needs("iree")
+def test_it_is_timed_beside_the_plain_program_and_the_runtime():
+    model = model_of("g (float[4, 8] x) => (float[4, 8] y) { y = Erf (x) }")
+    fast = eqsat.compile(module_of(model), drawn(4, 8), target="iree", threads=1)
+    assert fast.speedup and "speed-up over the input on ONNX Runtime" in str(fast)
+
+
 def test_the_function_asserts_what_it_relies_on():
     result = eqsat.optimize(module_of(encoder()), target="linalg")
     ids, mask = sentences(2, 9)
     assert result.validated
     with pytest.raises(eqsat.Error, match="an index is out of range"):
         result.module.run(ids + 50, mask)
+
+
+def test_the_report_names_the_nodes():
+    model = encoder()
+    for node in model.graph.node:
+        node.name = f'/"{node.output[0]}"/{node.op_type}'
+    result = eqsat.optimize(module_of(model), target="numpy", validate=False)
+    [function] = result.report()["functions"]
+    layers = {place["layer"] for place in function["places"]}
+    assert '/"parts"/MatMul' in layers <= {node.name for node in model.graph.node}
 
 
 @pytest.mark.parametrize("step", [1, 3])

@@ -6,7 +6,6 @@ import functools
 import io
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch_mlir import ir
@@ -19,13 +18,12 @@ from eqsat.formats import Document, Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
 from eqsat.formats.mlir.emitter import MlirDialect, quoted
-from eqsat.formats.mlir.program import MlirType, Operation
+from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.read import Reader
 from eqsat.formats.mlir.splice import Splicer
 from eqsat.formats.mlir.write import DIALECTS, Writer
-from eqsat.ir.graph import Graph, Status
+from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Symbol
-from eqsat.ir.value import Value
 
 _OPENING = re.compile(rb'^(?:module|"builtin.module").*\{\n', re.MULTILINE)
 
@@ -177,45 +175,6 @@ def parse(data: bytes, name: str) -> MlirDocument:
     """Read text or bytecode, of this MLIR or another."""
     module, weights = parser.read(data, name)
     return MlirDocument(module, name, weights)
-
-
-def function_of(
-    inputs: Sequence[Value],
-    results: Sequence[Value],
-    dialect: Dialect,
-    name: str,
-    file: str,
-    fuse: bool = False,
-    assertions: Mapping[Value, str] | None = None,
-) -> MlirDocument:
-    """A function of these leaves. The sizes of input i have symbols of source i.
-
-    It first makes each of the `assertions`: a truth of rank 0, with its message.
-    """
-    assertions = assertions or {}
-    checks = "".join(
-        f'%c{i} = "eqsat.results"() : () -> i1\ncf.assert %c{i}, {quoted(message)}\n'
-        for i, message in enumerate(assertions.values())
-    )
-    arguments = ", ".join(
-        f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
-    )
-    names = ", ".join(f"%r{i}" for i in range(len(results)))
-    types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
-    text = (
-        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{\n{checks}"
-        f'{names} = "eqsat.results"() : () -> ({types})\nreturn {names} : {types} }}'
-    )
-    document = parse(text.encode(), file)
-    [graph] = document.read().values()
-    nodes = []
-    for i, truth in enumerate(assertions):
-        computing, asserting = graph.nodes[2 * i : 2 * i + 2]
-        nodes.append(replace(computing, status=Status.OPEN, results=(truth,)))
-        nodes.append(replace(asserting, operands=(truth,)))
-    nodes.append(replace(graph.nodes[-1], status=Status.OPEN, results=tuple(results)))
-    graph = replace(graph, inputs=tuple(inputs), nodes=(*nodes,), results=(*results,))
-    return document.write({name: graph}, dialect, [name] * fuse)[0]
 
 
 def _index_conditions(root: Any) -> None:

@@ -13,7 +13,9 @@ from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats import Unwritable
 from eqsat.formats.mlir import document as mlir
 from eqsat.formats.mlir.converters import converted
-from eqsat.formats.mlir.linalg.write import LINALG
+from eqsat.formats.mlir.functions import Step, function_of
+from eqsat.formats.mlir.linalg import generics, named
+from eqsat.formats.mlir.linalg.write import dialect
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.read import MAIN, WholeReader
 from eqsat.formats.onnx.shapes import is_misjudged
@@ -24,6 +26,8 @@ from eqsat.ops.constants import leaf
 
 #: Before this opset, the importer misses some ops, and inference a computed `Reshape`.
 _OLDEST_OPSET = 14
+#: Without named elementwise ops, so that IREE also takes the program as it is.
+_LINALG = dialect("Linalg", generics.lower, named.as_structural)
 _PIPELINE = (
     "builtin.module(torch-onnx-to-torch-backend-pipeline,"
     " torch-backend-to-linalg-on-tensors-backend-pipeline)"
@@ -39,13 +43,12 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
     unknown = {t for t in terms if t.op is leaf}.difference(graph.inputs)
     if not unknown and all(x.type != OPAQUE for x in graph.inputs) and graph.results:
         with contextlib.suppress(Unwritable, Unsupported, Declined):
-            return mlir.function_of(
-                graph.inputs,
-                graph.results,
-                LINALG,
-                MAIN,
-                name,
-                assertions=reader.assertions,
+            steps = [
+                Step(node.layer, reader.assertions_of(node), node.terms)
+                for node in graph.nodes
+            ]
+            return function_of(
+                graph.inputs, graph.results, _LINALG, MAIN, name, steps=steps
             )
     try:
         imported = mlir.parse(_imported(stored), name)

@@ -193,11 +193,20 @@ class WholeReader(Reader):
         super().__init__(stored, name)
         #: What the terms take for granted, with a message for where it does not hold.
         self.assertions: dict[Value, str] = {}
+        self._first_needed: dict[str, dict[Value, str]] = {}
+
+    def assertions_of(self, node: Node) -> dict[Value, str]:
+        """Those that no earlier node needed."""
+        return self._first_needed.get(next(iter(node.tag.output), ""), {})
 
     def _lifted(self, node: NodeProto) -> Value | None:
         for lift in (self._lift_of(node), FOR_MLIR.get(node.op_type)):
             if terms := self._terms(node, lift, needed := Assertions()):
-                self.assertions.update(needed.messages)
+                new = {
+                    t: m for t, m in needed.messages.items() if t not in self.assertions
+                }
+                self._first_needed[node.output[0]] = new
+                self.assertions.update(new)
                 terms = [*map(settled, terms)]
                 self._values.update(zip(node.output, terms, strict=False))
                 return terms[0]

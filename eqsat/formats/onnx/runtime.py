@@ -74,7 +74,7 @@ class OnnxRuntime(Runtime):
         return reader.graph().inputs, reader.assertions
 
     @contextlib.contextmanager
-    def opened(self, optimized: bool = False) -> Iterator[Run]:
+    def opened(self, optimized: bool = False, threads: int = 1) -> Iterator[Run]:
         model = self._stored.copy()
         draws = _seed(model)
         with tempfile.TemporaryDirectory(
@@ -82,9 +82,9 @@ class OnnxRuntime(Runtime):
         ) as folder:
             path = Path(folder, "model.onnx")
             replace(self._stored, skeleton=model).save(path, apart=True)
-            session = Session(path, 1, optimized)
+            session = Session(path, threads, optimized)
             # Only a new session starts from the seeds again.
-            yield (lambda x: Session(path, 1, optimized)(x)) if draws else session
+            yield (lambda x: Session(path, threads, optimized)(x)) if draws else session
 
     def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
         rng, causes, found = np.random.default_rng(0), [], False

@@ -114,7 +114,9 @@ def _cleared(flat: bool) -> Callable[[Rule], Rule]:
         batch, rows, keys, width = s.shape(4)
         weights = cleared_softmax(s.input([batch, rows, keys], F32), 2)
         to: Shape = (batch * rows, keys) if flat else weights.shape
-        return matmul(reshape(weights, to), s.operand([*to[:-2], keys, width], F32))
+        return matmul(
+            reshape(weights, to), s.operand([*[batch] * (not flat), keys, width], F32)
+        )
 
     return sampled_by(sample)
 
