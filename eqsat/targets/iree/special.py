@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.registry import Registry
-from eqsat.ir.types import F32
+from eqsat.ir.types import F32, F64, Element
 from eqsat.ir.value import Op, Value
 from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
@@ -111,6 +111,14 @@ def _past_nan(combine: Op[...], x: Value, y: Value) -> Value:
 _INSTEAD[ew.max_number] = functools.partial(_past_nan, ew.maximum)
 _INSTEAD[ew.min_number] = functools.partial(_past_nan, ew.minimum)
 _INSTEAD[ew.acosh] = ew.acosh  # in f16 it overflows
+
+
+def computes(op: Op[...], element: Element) -> bool:
+    """Whether IREE gets an elementwise op right, once mended, on operands of this type."""
+    if element.kind == "complex":
+        parts = (ew.real, ew.imaginary, ew.conjugate, ew.equal, ew.not_equal, ew.select)
+        return op in (ew.add, ew.sub, ew.mul, ew.div, ew.negate, *parts)
+    return element is not F64 or op is ew.rsqrt or ew.KINDS[op].work < 12
 
 
 def _replaced(term: Value) -> Value:
