@@ -28,7 +28,7 @@ def convert(x: Any, dtype: DTypeLike) -> Array:
     x, dtype = np.asarray(x), np.dtype(dtype)
     if dtype.kind == "b":
         return np.asarray(x.astype(np.int64) & 1, dtype)
-    if dtype.kind == "u" and x.dtype.kind not in "biu":
+    if dtype.kind in "iu" and x.dtype.kind not in "biu":
         x = widened(x)
     foreign = dtype.kind not in "iuc" and dtype.type.__module__ != "numpy"
     if foreign and x.itemsize >= 4 and x.dtype != np.float32:

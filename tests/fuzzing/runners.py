@@ -177,13 +177,12 @@ class Iree:
 
     def _run(self, cases):
         texts, inputs = zip(*cases, strict=True)
-        wide = ["--iree-input-demote-f64-to-f32=false"] * ("f64" in texts[0])
         context = multiprocessing.get_context("spawn")
         self._worker = self._worker or ProcessPoolExecutor(1, context)
         with tempfile.TemporaryDirectory() as folder:
             source, binary = Path(folder, "m.mlir"), Path(folder, "m.vmfb")
             source.write_text(_side_by_side(texts))
-            backend.compile_file(source, binary, [*self._flags, *wide])
+            backend.compile_file(source, binary, self._flags)
             try:
                 return self._worker.submit(_call_each, binary, inputs).result()
             except BrokenExecutor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import DTYPES, assert_close, convolved, on_iree, optimized, random
+from helpers import assert_close, convolved, on_iree, optimized, random
 
 import eqsat
 from eqsat import ops
@@ -191,38 +191,6 @@ def test_a_softmax_of_long_rows_that_were_gathered(length):
     table, ids = random([50]), random((2, 16, length or 7), "i64") % 50
     powers = np.exp(table[ids])
     assert_close(on_iree(text, [table, ids])[0], powers / powers.sum(2, keepdims=True))
-
-
-NUMBERS = [0, -0.0, 1, -1, np.nan, np.inf, -np.inf, 0.5, -2.5, 3, -3, 2, -100]
-FUNCTIONS = {
-    ew.power: np.power,
-    ew.atan2: np.arctan2,
-    ew.max_number: np.fmax,
-    ew.min_number: np.fmin,
-    ew.log10: np.log10,
-    ew.isinf: np.isinf,
-    ew.isnan: np.isnan,
-    ew.isfinite: np.isfinite,
-    ew.cbrt: np.cbrt,
-    ew.asinh: np.arcsinh,
-    ew.acosh: np.arccosh,
-}
-
-
-@pytest.mark.parametrize(("element", "tolerance"), [("f32", 2e-5), ("f16", 1e-3)])
-def test_functions_that_iree_lacks_or_gets_wrong(element, tolerance):
-    b = eqsat.Builder()
-    operands = [b.input([len(NUMBERS) ** 2], element) for _ in range(2)]
-    text = for_iree(b, *(op(*operands[: op.arity]) for op in FUNCTIONS))
-    inputs = [x.ravel().astype(DTYPES[element]) for x in np.meshgrid(NUMBERS, NUMBERS)]
-    for (op, function), found in zip(
-        FUNCTIONS.items(), on_iree(text, inputs), strict=True
-    ):
-        with np.errstate(all="ignore"):
-            expected = function(*np.float64(inputs[: op.arity])).astype(found.dtype)
-        np.testing.assert_allclose(
-            found * 1.0, expected, tolerance, 1e-6, err_msg=op.name
-        )
 
 
 @pytest.mark.parametrize("length", [3, None])

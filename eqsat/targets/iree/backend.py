@@ -13,6 +13,7 @@ import numpy as np
 
 from eqsat.errors import Error
 from eqsat.targets.backend import Backend, Writable
+from eqsat.targets.iree import denormals
 from eqsat.targets.iree.runtime import Function
 
 FLAGS = (
@@ -22,6 +23,7 @@ FLAGS = (
     "--iree-llvmcpu-stack-allocation-limit=131072",
     "--iree-opt-level=O3",
     "--iree-opt-strip-assertions=false",
+    "--iree-input-demote-f64-to-f32=false",
 )
 #: What the `iree` target's output is meant to be compiled with, beside `FLAGS`.
 TILING = ("--iree-opt-data-tiling",)
@@ -30,8 +32,14 @@ TILING = ("--iree-opt-data-tiling",)
 def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    command = [find_tool("iree-compile"), source, "-o", output, *FLAGS, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    files = [source.absolute(), "-o", output.absolute()]
+    done = subprocess.run(
+        [find_tool("iree-compile"), *files, *FLAGS, *flags],
+        cwd=output.parent,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if done.returncode:
         found = re.search(r"error: (.{1,300})", done.stderr)
         raise Error(f"IREE cannot compile it: {found[1] if found else 'it crashed'}")
@@ -43,14 +51,11 @@ def build(
     dtypes: Collection[np.dtype[Any]],
     flags: Sequence[str],
 ) -> None:
-    # IREE narrows f64 by default, which suits only what is f32 outside.
-    wide = any(dtype in (np.float64, np.complex128) for dtype in dtypes)
     source = path.with_suffix(".mlir")
     try:
         module.save(source, generic=True)  # the form that all versions of MLIR read
-        compile_file(
-            source, path, [*flags, *["--iree-input-demote-f64-to-f32=false"] * wide]
-        )
+        with denormals.flags(path.parent) as more:
+            compile_file(source, path, [*flags, *more])
     finally:
         source.unlink(missing_ok=True)
 

@@ -125,10 +125,10 @@ def _bitcast(_: Scope, op: Operation, *operands: Value) -> Value:
     return ew.bitcast(x, to)
 
 
-def _by_squaring(x: Value, count: int) -> Value:
+def by_squaring(x: Value, count: int) -> Value:
     if count == 1:
         return x
-    half = _by_squaring(x, count // 2)
+    half = by_squaring(x, count // 2)
     return ew.mul(ew.mul(half, half), x) if count % 2 else ew.mul(half, half)
 
 
@@ -141,7 +141,7 @@ def _integer_power(_: Scope, op: Operation, x: Value, y: Value) -> Value:
         return full(x.shape, 1, x.element)
     wide = ew.cast(x, F32) if x.element.bits < 32 and count not in (1, 2) else x
     if count is not None and abs(count) <= _MAX_SQUARED:
-        found = _by_squaring(wide, abs(count))
+        found = by_squaring(wide, abs(count))
         return ew.cast(found if count > 0 else ew.div(1, found), x.element)
     size = ew.power(ew.absolute(wide), ew.cast(y, wide.element))
     signed = ew.select(ew.cast(y, I1), ew.copysign(size, wide), size)

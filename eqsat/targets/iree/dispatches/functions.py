@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from eqsat.ir.types import F32, I1
-from eqsat.ir.value import Value
+from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.targets.iree.dispatches.code import Code, Vector
 
 #: Those that IREE gets right on vectors: see `special` for some that it does not.
 _AS_THEY_ARE = (
     *(ew.add, ew.sub, ew.mul, ew.div, ew.maximum, ew.minimum, ew.negate, ew.absolute),
-    *(ew.sqrt, ew.rsqrt, ew.log, ew.tanh),
+    *(ew.sqrt, ew.rsqrt, ew.tanh),
     *(ew.equal, ew.not_equal, ew.greater, ew.greater_equal),
 )
 _ON_BITS = (ew.and_, ew.or_, ew.xor)
@@ -40,7 +40,7 @@ def is_supported(v: Value) -> bool:
     """Whether `applied` takes this term."""
     if v.op in _ON_BITS:
         return v.element is I1
-    known = v.op in (*_AS_THEY_ARE, ew.select, ew.clamp, ew.sigmoid, ew.erf, ew.exp)
+    known = v.op in (*_AS_THEY_ARE, *_OWN, ew.select, ew.clamp)
     return known and v.args[-1].element is F32
 
 
@@ -50,12 +50,8 @@ def applied(code: Code, v: Value, operands: Sequence[Vector]) -> Vector:
     if v.op is ew.clamp:
         raised = code.apply("arith.maximumf", *operands[:2])
         return code.apply("arith.minimumf", raised, operands[2])
-    if v.op is ew.sigmoid:
-        return code.splat(1) / (exp(operands[0] * -1) + 1)
-    if v.op is ew.exp:
-        return exp(operands[0])
-    if v.op is ew.erf:
-        return erf(operands[0])
+    if v.op in _OWN:
+        return _OWN[v.op](*operands)
     if v.op in _ON_BITS:
         return code.apply(ew.KINDS[v.op].scalar["int"], *operands, type_=code.bits)
     name = ew.KINDS[v.op].scalar["float"]
@@ -98,8 +94,28 @@ def _exp_in_range(x: Vector) -> Vector:
 
 
 def exp(x: Vector) -> Vector:
-    """Like IREE's, it gives 0 in place of a denormal."""
-    return _exp_in_range(x.code.at_most(x.code.at_least(x, -87.5), 89))
+    """Results near 0 are scaled down last. The lowest are 0 before, which is faster."""
+    code = x.code
+    low = code.apply("arith.cmpf olt,", x, -80)
+    none = code.apply("arith.cmpf olt,", x, -104)
+    raised = code.select(none, -87.5, code.select(low, x + 32, code.at_most(x, 89)))
+    found = _exp_in_range(raised)
+    return found * code.select(low, math.exp(-32), 1)
+
+
+def sigmoid(x: Vector) -> Vector:
+    """Beside the 1, a power near 0 does not count."""
+    code = x.code
+    power = _exp_in_range(code.at_most(code.at_least(x * -1, -87.5), 89))
+    return code.splat(1) / (power + 1)
+
+
+def log(x: Vector) -> Vector:
+    """IREE takes a denormal for the least normal number."""
+    code = x.code
+    tiny = code.apply("arith.cmpf olt,", x, float(F32.limits.tiny))
+    found = code.apply("math.log", code.select(tiny, x * 2.0**64, x))
+    return found - code.select(tiny, 64 * math.log(2), 0)
 
 
 def exp_of_negative(x: Vector) -> Vector:
@@ -109,3 +125,11 @@ def exp_of_negative(x: Vector) -> Vector:
     """
     tiny = x.code.apply("arith.cmpf olt,", x, math.log(1e-30))
     return x.code.select(tiny, 0, _exp_in_range(x))
+
+
+_OWN: dict[Op[...], Callable[[Vector], Vector]] = {
+    ew.erf: erf,
+    ew.exp: exp,
+    ew.sigmoid: sigmoid,
+    ew.log: log,
+}
