@@ -6,9 +6,7 @@ brings a larger score, what was summed before is scaled down to match it.
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,8 +19,13 @@ from eqsat.ops.constants import constant
 from eqsat.targets.iree.dispatches.code import Number, Vector, covering, least
 from eqsat.targets.iree.dispatches.epilogue import Epilogue, Output
 from eqsat.targets.iree.dispatches.functions import exp_of_negative
-from eqsat.targets.iree.dispatches.layouts import placed
-from eqsat.targets.iree.dispatches.masks import visible_keys
+from eqsat.targets.iree.dispatches.layouts import Placed, placed
+from eqsat.targets.iree.dispatches.masks import (
+    ORDINARY,
+    magnitudes,
+    unmasked,
+    visible_keys,
+)
 from eqsat.targets.iree.dispatches.products import Panels, Product
 from eqsat.targets.iree.dispatches.tiles import add_row, best_tile, spread
 from eqsat.targets.iree.ops import attend_without_nan
@@ -76,9 +79,9 @@ class _Block:
             else None
         )
         #: The keys from this one on are masked for all of the block's queries.
-        self.end = code.size(self.length)
+        self._end = code.size(self.length)
         if ends is not None:
-            self.end = code.whole(
+            self._end = code.whole(
                 code.load_one(code.operand(constant(ends, F32)), code.workgroup)
             )
         self._skips = ends is not None
@@ -216,20 +219,46 @@ class _Block:
                 for total, (_, i) in zip(sums, places, strict=True):
                     code.store(total, self._sums, i)
 
-    def _spoilt(self) -> Vector:
-        """NaN if a key or a value that was skipped is not finite, as in the input; else 0."""
-        assert self._product
-        code, matrix, width = self.code, self._matrix, self._product.panels.width
-        found, length = [code.splat(0)], code.size(self.length)
-        for key in code.range(length, self.end, width, carried=found):
-            scores = self._product.sums(matrix, [self._top], key // width)
-            found[0] += functools.reduce(operator.add, (x * 0 for x in scores))
-        for key in code.range(length, self.end, carried=found):
-            panels = range(int(self._panels.count))
-            columns = (j for panel in panels for j in self._panels.columns(code, panel))
-            row = (self._values.load(code, [*matrix, key, j]) * 0 for j in columns)
-            found[0] += functools.reduce(operator.add, row)
-        return code.across(found[0], "add")
+    def _hidden_keys_count(self) -> Vector:
+        """1 if the keys from `_end` on may change a result, else 0. The others are done."""
+        code, scores, matrix = self.code, self._scores, self._matrix
+        assert isinstance(scores, Scores)
+        length, rank = code.size(self.length), scores.keys.rank
+        base, layout = placed(scores.keys)
+        keys = Placed(base, layout.transposed((*range(rank - 2), rank - 1, rank - 2)))
+        own, hidden = (self._top, self._top + self._count()), (self._end, length)
+        depth, width = scores.queries.shape[-1], self._panels.size
+        bound = magnitudes(code, placed(scores.queries), matrix, own, depth)
+        bound *= magnitudes(code, keys, matrix, hidden, depth)
+        values = magnitudes(code, self._values, matrix, hidden, width)
+        # It ends up above the scores before the mask, and the negated largest of each row.
+        risk, before = [(bound + values) * 0], unmasked(scores.epilogue.group)
+        for row in code.range(self._count(), carried=risk):
+            largest = code.load(self._largest, row * code.lanes)
+            risk[0] += code.at_least(largest * -1, 0)
+            for key in code.range(length, self._end, code.lanes, carried=risk):
+                at = [*matrix, self._top + row, key], self._present(key, code.lanes)
+                high, low = (
+                    code.at_least(scores.epilogue.value(x, *at, before), 0)
+                    for x in (bound, bound * -1)
+                )
+                risk[0] += high + low
+        is_low = code.apply("arith.cmpf olt,", code.across(risk[0], "add"), ORDINARY)
+        return code.select(is_low, 0, 1)
+
+    def stretches(self) -> Iterator[tuple[Number, Number]]:
+        """The keys to go through: those in sight, and then the hidden ones if they count."""
+        code, length = self.code, self.code.size(self.length)
+        if not self._skips:
+            yield 0, length
+            return
+        verdict = code.scratch(code.lanes)
+        code.store(code.splat(0), verdict, 0)
+        for turn in code.range(2):
+            for _ in code.if_below(0, turn * (length - self._end)):
+                code.store(self._hidden_keys_count(), verdict, 0)
+            counts = code.whole(code.load(verdict, 0))
+            yield turn * self._end, self._end + counts * (length - self._end)
 
     def _cleared(self, row: Number, total: Vector) -> Vector:
         """A row's total. If that is NaN, it is 0, and the values get weights of 0."""
@@ -248,12 +277,11 @@ class _Block:
 
     def finish(self) -> None:
         code, safe = self.code, self._clears or self._out.group.root.safe
-        one = self._spoilt() + 1 if self._skips else code.splat(1)
         for row in code.range(self._count()):
             total = code.across(code.load(self._total, row * code.lanes), "add")
             total = self._cleared(row, total) if self._clears else total
             # Every row with a key that is not masked holds exp(0).
-            factor = one / (code.at_least(total, 1) if safe else total)
+            factor = code.splat(1) / (code.at_least(total, 1) if safe else total)
             for panel in code.range(int(self._panels.count)):
                 for column, i in zip(
                     self._panels.columns(code, panel),
@@ -266,12 +294,12 @@ class _Block:
 
 def attention(out: Output, scores: Value | Scores, values: Value) -> Value:
     block = _Block(out, scores, values)
-    code, length = block.code, block.end
     block.clear()
-    for first in code.range(length, step=block.keys):
-        count = least(block.keys, length - first)
-        block.score(first, count)
-        block.exponentiate(count)
-        block.weigh(first, count)
+    for start, stop in block.stretches():
+        for first in block.code.range(stop, start, block.keys):
+            count = least(block.keys, stop - first)
+            block.score(first, count)
+            block.exponentiate(count)
+            block.weigh(first, count)
     block.finish()
     return out.finished("attention", product(block.grid))

@@ -83,9 +83,13 @@ class Epilogue:
         return sum(ew.KINDS[v.op].work for v in self.group.steps if v.op in ew.KINDS)
 
     def value(
-        self, x: Vector, position: Sequence[Number], count: Number | None = None
+        self,
+        x: Vector,
+        position: Sequence[Number],
+        count: Number | None = None,
+        of: Value | None = None,
     ) -> Vector:
-        """The last term's vector, given the root's. `count` elements of it exist."""
+        """A term's vector, or the last's, given the root's. `count` elements of it exist."""
         code, known = x.code, {self.group.root: x}
         for step in self.group.steps:
             operands = [
@@ -95,7 +99,7 @@ class Epilogue:
             known[step] = (
                 operands[0] if step.op in ONE_TO_ONE else applied(code, step, operands)
             )
-        return known[self.group.last]
+        return known[of or self.group.last]
 
 
 class Output(Epilogue):
