@@ -230,3 +230,13 @@ def test_a_convolution_onto_a_small_constant():
     conv = ops.conv(b.input(x.shape), *weights, ops.Window((2, 2)))
     expected = np.einsum("nhawbc,fabc->nhwf", x.reshape(1, 2, 2, 2, 2, 4), w) + bias
     assert_close(on_iree(for_iree(b, conv, numerics="exact"), [x])[0], expected)
+
+
+def test_a_slice_that_is_added_to_a_matmul_of_a_dynamic_batch():
+    b = eqsat.Builder()
+    x, w = b.input([None, 16, 24]), random((1, 16, 24))
+    y, rows = b.input([1, x.shape[0], 16]), (x.shape[0], 1, 24)
+    product = ops.reshape(ops.matmul(y, ops.constant(w, F32)), rows)
+    text = for_iree(b, ops.slice_(x, (0, 0, 0), rows) + product)
+    x, y = random((3, 16, 24)), random((1, 3, 16))
+    assert_close(on_iree(text, [x, y])[0], x[:, :1] + (y @ w).reshape(3, 1, 24))

@@ -242,14 +242,14 @@ def _cannot_pack_others(v: Value, position: int) -> bool:
     """IREE also packs what a matmul's result is combined with.
 
     It refuses i1, and what is made from i1. Where any size of the matmul is dynamic, it
-    may crash on what another op makes.
+    may crash on what another op makes, and refuses a slice.
     """
     others = (x for i, x in enumerate(v.args[: v.form.inputs]) if i != position)
     factors = (x for m in makers(v.args[position]) if _is_product(m) for x in m.args)
     dynamic = not all(is_static(x.shape) for x in (v, *factors))
     refused = (
         any(y.element is I1 for y in (x, *(a for m in makers(x) for a in m.args)))
-        or (dynamic and unshaped(x).op is structured)
+        or (dynamic and unshaped(x).op in (structured, mv.slice_))
         for x in others
         if x.rank
     )
