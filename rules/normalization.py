@@ -33,15 +33,17 @@ def expand_softmax(x: Value, axis: int) -> Value | None:
 
 @rule(mul(x, div(1, y)), name="share-reciprocal", error=1)
 def reciprocal_as_division(x: Value, y: Value) -> Value:
-    """Dividing by a sum is multiplying by its reciprocal, which is taken once."""
+    """Dividing by a softmax's sum is multiplying by its reciprocal, which is taken once."""
     require(x.element.is_float, "it is not on floats")
     return div(x, y)
 
 
-@rule(div(x, reduce(x, add, axes)), name="share-reciprocal", error=1)
+# A softmax's sum is at least 1. Any other may be so small that its reciprocal overflows.
+@rule(div(_POWERS, reduce(_POWERS, add, axes)), name="share-reciprocal", error=1)
 def division_as_reciprocal(x: Value, axes: tuple[int, ...]) -> Value:
-    require(x.element in (F32, F64), "a reciprocal may overflow")
-    return mul(x, div(scalar(1, x), reduce(x, add, axes)))
+    require(x.element in (F32, F64), "a reciprocal may be denormal")
+    powers = exp(sub(x, reduce(x, maximum, axes)))
+    return mul(powers, div(scalar(1, x), reduce(powers, add, axes)))
 
 
 _WIDE = cast(x, F64)

@@ -129,6 +129,14 @@ def test_denormals_that_arise_within(run):
     assert np.float32(1e-40) * np.float32(1) > 0  # the caller's flags are as they were
 
 
+def test_a_denormal_sum_divides():
+    b, x = eqsat.Builder(), np.linspace(1, 2, 16, dtype="f")
+    term = b.input([16])
+    module = b.build(term / eqsat.ops.reduce(term, ew.add, [0]))
+    fast = eqsat.compile(module, x, measure=False)
+    np.testing.assert_allclose(fast(x * np.float32(1e-40)), x / x.sum(), 1e-4)
+
+
 def _truncated(x, y):
     return abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
 
