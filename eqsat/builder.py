@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from eqsat.errors import Error, unknown
 from eqsat.extract.dialect import Dialect
-from eqsat.formats.mlir.functions import function_of
+from eqsat.formats.mlir.functions import document_of
 from eqsat.formats.mlir.write import DIALECTS
 from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import Type, element
 from eqsat.ir.value import Value
@@ -68,4 +69,5 @@ def module_of(
         t.op is leaf and t not in inputs for t in postorder(results, constants=False)
     ):
         raise Error("a result depends on an input of another builder")
-    return Module(function_of(inputs, results, dialect, name, "<builder>", fuse))
+    graph = Graph(name, tuple(inputs), (), tuple(results))
+    return Module(document_of([graph], dialect, "<builder>", fuse))

@@ -47,6 +47,13 @@ class Module:
             )
         return converted
 
+    def _as_file(self) -> Module:
+        """The module as it is saved, where it is a graph with no file behind it."""
+        document = self._document
+        return (
+            Module(document.converted(document.format)) if document.function else self
+        )
+
     def _differs_from(self, other: Module) -> bool | None:
         """Whether runs at two sizes show more than rounding. None if there are none."""
         runtime = self._document.runtime
@@ -65,6 +72,8 @@ class Module:
             return True
 
     def _name_of(self, function: str | None) -> str:
+        if (only := self._document.function) and function in (None, only):
+            return only
         return (self._document.runtime or self._program).name_of(function)
 
     def run(self, *inputs: Any, function: str | None = None) -> list[Array]:

@@ -27,8 +27,7 @@ from eqsat.targets import Default, find_target, target_for
 from eqsat.targets.growth import frugal, weights_in
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
-from eqsat.validation import Comparison, Validator, validator_for
-from eqsat.validation.runtimes import RuntimeValidator
+from eqsat.validation import AnyValidator, Comparison, validator_for
 
 _PORTABLE = Default("portable")
 _HALVINGS = 5
@@ -129,7 +128,7 @@ class _Optimization:
         module: Module,
         target: Target,
         settings: Settings,
-        validator: Validator | RuntimeValidator | None,
+        validator: AnyValidator | None,
     ) -> None:
         self._module, self._target = module, target
         self._settings, self._validator = settings, validator

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from eqsat import files, report
@@ -105,6 +105,9 @@ class Result:
     def report(self, path: files.PathLike | None = None) -> dict[str, Any]:
         """Why each choice was made, as JSON data. `path` ends in .html or .json."""
         after = self.module._document.read()
+        # A program that is cut into parts has a function for each.
+        whole = [*after.values()] or [*self._graphs.values()]
+        parts = replace(whole[0], branches=tuple(whole[1:]))
         data = {
             "version": report.VERSION,
             "input": self._original._document.name,
@@ -118,7 +121,7 @@ class Result:
             "stop_reason": self.stop_reason,
             "notes": list(self.notes),
             "functions": [
-                report.function(graph, after[name], self._blocks)
+                report.function(graph, after.get(name, parts), self._blocks)
                 for name, graph in self._graphs.items()
             ],
         }

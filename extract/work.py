@@ -70,6 +70,11 @@ def assuming(guess: Callable[[Symbol], int | None]) -> Iterator[None]:
         _guess.reset(token)
 
 
+def usual_size(axis: int, example: int) -> int:
+    """The example's batch. A short example says little of the lengths to come."""
+    return max(example, ASSUMED_SIZE) if axis else example
+
+
 def _assumed(symbol: Symbol) -> int:
     return _guess.get()(symbol) or ASSUMED_SIZE
 

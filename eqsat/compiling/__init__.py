@@ -10,7 +10,7 @@ import sys
 import tempfile
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,19 @@ from eqsat import rules as catalogue
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
-from eqsat.compiling.contest import Contest
+from eqsat.compiling.contest import Contest, PlainIsWrong
+from eqsat.compiling.leaving import foreign_ops, op_at_fault
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
+from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.runtime_subject import RuntimeSubject
 from eqsat.compiling.subject import Reference, Subject, is_tensor
 from eqsat.errors import Error
+from eqsat.formats import Plan, Step
+from eqsat.ir.graph import Graph
 from eqsat.module import Module, load
 from eqsat.pipeline.settings import amount, numerics_of
+from eqsat.result import Result
 from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
@@ -124,32 +129,74 @@ def _compiled(
     subject, backend, example = bench.subject, bench.backend, bench.references[0]
     cache, path = ProgramCache(backend.suffixes), bench.new_path()
     finished = functools.partial(Compiled, subject, backend, bench.threads)
+    optimizer_for = functools.partial(Optimizer, subject, target, options, example)
     if key and (known := cache.get(key, path)):
-        program = bench.checked(Executable(path))
+        program = bench.checked(Executable(path, _plan_of(known, subject, target)))
         if not bench.fault(program, known.limit):
             return finished(
                 program,
                 known,
-                lambda: Optimizer(subject, target, options, example)(
-                    known.left_out, known.tuned
-                ),
+                lambda: optimizer_for(known.avoided)(known.left_out, known.tuned),
             )
-    optimizer = Optimizer(subject, target, options, example)
-    bench.references += subject.others()
-    # A back end rounds in its own way, so even exact numerics get the usual tolerance.
-    numerics = numerics_of("relaxed", options["tolerance"])
-    limit = limit_in(optimizer.module, subject.function, numerics)
-    pool = ThreadPoolExecutor(1)
-    try:
-        result, program, outcome = Contest(bench, optimizer, limit, pool).run(measure)
-    finally:
-        pool.shutdown(wait=False)
+    result, program, outcome = _searched(bench, target, optimizer_for, options, measure)
     for file in program.path.parent.iterdir():
         if file.name.partition(".")[0] != program.path.stem:
             file.unlink()
     if key:
         cache.put(key, program.path, outcome)
     return finished(program, outcome, lambda: result)
+
+
+def _plan_of(
+    known: Outcome, subject: Subject, target: Target
+) -> tuple[Plan, Graph] | None:
+    if not known.plan:
+        return None
+    steps, results = known.plan
+    graph = subject.module(target, known.avoided)._document.read()[subject.function]
+    return Plan([Step(*step) for step in steps], results), graph
+
+
+def _searched(
+    bench: Bench,
+    target: Target,
+    optimizer_for: Callable[[Sequence[str]], Optimizer],
+    options: Mapping[str, Any],
+    measure: bool,
+) -> tuple[Result, Executable, Outcome]:
+    """The contest, once more for each kind of op that has to stay with the framework."""
+    subject, avoided, faults = bench.subject, list[str](), list[str]()
+    optimizer = optimizer_for(avoided)
+    bench.references += subject.others()
+    # A back end rounds in its own way, so even exact numerics get the usual tolerance.
+    numerics = numerics_of("relaxed", options["tolerance"])
+    limit = limit_in(optimizer.module, subject.function, numerics)
+    while True:
+        pool, module = ThreadPoolExecutor(1), optimizer.module
+        try:
+            result, program, outcome = Contest(bench, optimizer, limit, pool).run(
+                measure
+            )
+            break
+        except PlainIsWrong as fault:
+            label = module._document.function and op_at_fault(
+                bench, target, module, avoided, limit
+            )
+            if not label:
+                raise Error(
+                    f"cannot compile {subject.name}, even without rewrites: {fault}"
+                ) from None
+            faults.append(f"left {label} to {subject.framework}: {fault}")
+            optimizer = optimizer_for(avoided := [*avoided, label])
+        finally:
+            pool.shutdown(wait=False)
+    outcome.avoided, outcome.foreign = avoided, foreign_ops(module)
+    outcome.faults[:0] = faults
+    if outcome.foreign:
+        outcome.notes.append(
+            f"{subject.framework} runs these ops, between compiled parts: {outcome.foreign}"
+        )
+    return result, program, outcome
 
 
 def _remove(folder: Path, owner: int) -> None:

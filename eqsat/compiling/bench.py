@@ -6,16 +6,19 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
-from eqsat.formats import Runtime
+from eqsat.formats import Plan, Runtime
+from eqsat.formats.graph.parts import linked
+from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 
 #: Two programs take turns for this many seconds, and at least this many times.
 _SECONDS, _ROUNDS = 1.0, 7
+#: So many times, inputs that a program fails on are moved by their last bits.
+_NUDGES = 3
 _log = logging.getLogger(__name__)
 
 
@@ -34,10 +39,12 @@ class Executable:
     """A compiled program, and how it fared against the model."""
 
     path: Path
+    #: For a program in parts, with a graph that has its foreign ops.
+    plan: tuple[Plan, Graph] | None = None
     run: Runner | None = None
-    error: float = math.inf  #: the largest, over the largest expected value
-    #: Why it could not be run, or else the inputs on which the error is largest.
-    cause: str = ""
+    #: For each reference's label: the largest error, over the largest expected value.
+    errors: Mapping[str, float] = field(default_factory=dict)
+    refusal: str = ""  #: why it could not be run
 
 
 def _typed(run: Runner, dtypes: Sequence[np.dtype[np.generic]]) -> Runner:
@@ -62,34 +69,41 @@ class Bench:
     ) -> None:
         """Programs are timed on the first of the `references`, and checked on all."""
         self.subject, self.backend, self.threads = subject, backend, threads
-        self.references, self._folder, self._numbers = (
-            references,
-            folder,
-            itertools.count(),
-        )
+        self.references, self._given = references, len(references)
+        self._folder, self._numbers = folder, itertools.count()
+        self._steady: set[str] = set()
 
     def new_path(self) -> Path:
         return self._folder / f"program{next(self._numbers)}{self.backend.suffixes[0]}"
 
     def built(self, module: Module, build: Build | None = None) -> Executable:
         """Compile a module. It is yet to be `checked`."""
-        path, first = self.new_path(), self.references[0]
+        path, first, document = self.new_path(), self.references[0], module._document
         dtypes = {x.dtype for x in (*first.inputs, *(first.expected or ()))}
         try:
             (build or self.backend.builds[0])(module, path, dtypes)
         except Error as error:
-            return Executable(path, cause=str(error))
-        return Executable(path)
+            return Executable(path, refusal=str(error))
+        plan = document.plan
+        return Executable(path, plan and (plan, document.read()[document.function]))
+
+    def _loaded(self, program: Executable) -> Runner:
+        def load(function: str) -> Runner:
+            return self.backend.load(program.path, function, self.threads)
+
+        run = (
+            linked(*program.plan, load) if program.plan else load(self.subject.function)
+        )
+        expected = self.references[0].expected
+        return run if expected is None else _typed(run, [x.dtype for x in expected])
 
     def checked(self, program: Executable) -> Executable:
         """Run it on every reference. One with no expected results takes this program's."""
-        if program.cause:
+        if program.refusal:
             return program
         errors = {}
         try:
-            run = self.backend.load(program.path, self.subject.function, self.threads)
-            if self.references[0].expected is not None:
-                run = _typed(run, [x.dtype for x in self.references[0].expected])
+            run = self._loaded(program)
             for i, (label, inputs, expected) in enumerate(self.references):
                 _log.info("checking on %s: %s", self.backend.name, label)
                 found = run(inputs)
@@ -99,21 +113,49 @@ class Bench:
                 spreads = any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs)
                 errors[label] = error_between(found, expected or found, spreads=spreads)
         except Error as error:
-            return Executable(program.path, cause=str(error))
-        worst = max(errors, key=errors.__getitem__)
-        return Executable(program.path, run, errors[worst], worst)
+            return Executable(program.path, refusal=str(error))
+        return replace(program, run=run, errors=errors)
+
+    def error(self, program: Executable) -> float:
+        """The largest error of a checked program."""
+        return max(program.errors.get(each.label, math.inf) for each in self.references)
 
     def fault(self, program: Executable, limit: float) -> str:
         """What is wrong with a checked program, if anything is."""
         if program.run is None:
-            return program.cause
-        if program.error <= limit:
+            return program.refusal
+        self.references[self._given :] = [
+            each
+            for each in self.references[self._given :]
+            if program.errors[each.label] <= limit or self._is_steady(each, limit)
+        ]
+        if (error := self.error(program)) <= limit:
             return ""
-        size = f"by {program.error:.1e}, above the tolerance of {limit:.1e}"
+        worst = next(
+            x.label for x in self.references if program.errors[x.label] == error
+        )
+        size = f"by {error:.1e}, above the tolerance of {limit:.1e}"
         return (
             f"on {self.backend.name} it differs from {self.subject.judge}"
-            f" {size if program.error < math.inf else 'outright'}, for {program.cause}"
+            f" {size if error < math.inf else 'outright'}, for {worst}"
         )
+
+    def _is_steady(self, reference: Reference, limit: float) -> bool:
+        """Whether made-up inputs can tell right from wrong.
+
+        They cannot where their own last bits move the model's results past the limit.
+        """
+        rng = np.random.default_rng(0)
+        for _ in range(_NUDGES * (reference.label not in self._steady)):
+            inputs = [variants.nudged(x, rng) for x in reference.inputs]
+            try:
+                found = self.subject.reference(reference.label, inputs).expected
+            except Error:
+                return False
+            if found and error_between(found, reference.expected or ()) > limit:
+                return False
+        self._steady.add(reference.label)
+        return True
 
     def timed(self, *programs: Executable) -> list[float]:
         """The seconds of each, on the example."""
@@ -125,7 +167,7 @@ class Bench:
     def beside(self, rival: Runtime, program: Executable) -> str:
         """How a program compares with the model on the runtime that it came for."""
         with rival.opened(optimized=True, threads=self.threads) as run:
-            theirs, ours = self.timed(Executable(program.path, run), program)
+            theirs, ours = self.timed(Executable(program.path, run=run), program)
         return (
             f"speed-up over the input on {rival.name}: {theirs / ours:.2f}x, measured"
         )

@@ -60,6 +60,7 @@ class Compiled:
     def result(self) -> Result:
         """What `optimize` gave. After a hit in the cache, it is worked out when first read."""
         result = self._result()
+        result.module = result.module._as_file()
         result.notes += self.notes
         result._measured = self._measured
         return result
@@ -67,6 +68,11 @@ class Compiled:
     def save(self, path: files.PathLike) -> None:
         """Write the back end's own file, and any that goes beside it."""
         check_name(path, self._backend)
+        if self._outcome.foreign:
+            raise Error(
+                f"{self._subject.name} cannot be saved for {self._backend.name} alone, since"
+                f" it needs {self._subject.framework} for {self._outcome.foreign}"
+            )
         with contextlib.ExitStack() as stack:
             for suffix in self._backend.suffixes:
                 file = stack.enter_context(

@@ -31,6 +31,10 @@ _LEEWAY = 10
 _log = logging.getLogger(__name__)
 
 
+class PlainIsWrong(Error):
+    """The back end refuses the program or gets it wrong, even without rewrites."""
+
+
 class Entry(NamedTuple):
     result: Result
     program: Executable
@@ -46,6 +50,7 @@ class Contest:
         self._outcome = Outcome(limit=limit)
         self._probed: dict[bytes, Executable] = {}
         self._effort = 0.0  #: the seconds that optimizing and compiling took
+        self._is_plain_weaker = False
 
     def run(self, measure: bool) -> tuple[Result, Executable, Outcome]:
         bench, outcome = self._bench, self._outcome
@@ -59,7 +64,7 @@ class Contest:
             judge = f"the plain program on {bench.backend.name}"
             if self._plain.run is None:
                 raise Error(
-                    f"nothing can run {bench.subject.name}: {self._plain.cause}"
+                    f"nothing can run {bench.subject.name}: {self._plain.refusal}"
                 )
         entry = self._righted(self._entry(()))
         outcome.is_plain = bool(self._fault(entry.program))
@@ -69,9 +74,10 @@ class Contest:
             entry = self._fastest(entry)
         program = self._plain if outcome.is_plain else entry.program
         outcome.left_out, outcome.tuned = list(entry.left_out), entry.tuned
+        outcome.plan = program.plan and program.plan[0]
         outcome.check = (
             f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
-            f" input{'s' * (len(bench.references) > 1)}: error {program.error:.1e}"
+            f" input{'s' * (len(bench.references) > 1)}: error {bench.error(program):.1e}"
         )
         outcome.summary = entry.result._summary(is_used=not outcome.is_plain)
         if measure and (rival := bench.subject.rival):
@@ -88,12 +94,17 @@ class Contest:
         _log.info("compiling the plain program with %s", bench.backend.name)
         program = bench.checked(self._compile_plain().result())
         for build in bench.backend.builds[1:]:
-            if not program.error <= _LEEWAY * outcome.limit:
+            if bench.fault(program, _LEEWAY * outcome.limit):
                 program = bench.checked(bench.built(self._optimizer.module, build))
-        if outcome.limit / 2 < program.error <= _LEEWAY * outcome.limit:
-            outcome.limit = 2 * program.error
+                self._is_plain_weaker = True
+        if (
+            outcome.limit / 2
+            < (error := bench.error(program))
+            <= _LEEWAY * outcome.limit
+        ):
+            outcome.limit = 2 * error
             outcome.notes.append(
-                f"rounding alone moves the plain program's results by {program.error:.1e},"
+                f"rounding alone moves the plain program's results by {error:.1e},"
                 " so twice that was allowed"
             )
         return program
@@ -111,7 +122,7 @@ class Contest:
         try:
             module = result._last() if result._last else result.module
         except Error as error:
-            return Executable(self._bench.new_path(), cause=str(error))
+            return Executable(self._bench.new_path(), refusal=str(error))
         for chunk in module._document.written():
             digest.update(chunk)
         if digest.digest() not in self._probed:
@@ -139,12 +150,11 @@ class Contest:
         """Leave out rules until the back end gets the program right, if it ever does."""
         while self._fault(entry.program) and len(entry.left_out) < _MOST_CULPRITS:
             # The plain program shows how far rounding alone moves this model's results.
-            if (
-                entry.program.error < math.inf
-                and self._plain
-                and not self._fault(entry.program)
-            ):
+            is_near = self._bench.error(entry.program) < math.inf
+            if is_near and self._plain and not self._fault(entry.program):
                 break
+            if self._optimizer.module._document.function:
+                self._require_right_plain()  # an op is at fault, and no rule
             name = self._culprit(entry, self._fault)
             if name is None:
                 break
@@ -154,11 +164,12 @@ class Contest:
             entry = self._entry((*entry.left_out, name), entry.tuned)
         return entry
 
-    def _retreat(self, entry: Entry) -> None:
+    def _require_right_plain(self) -> None:
         if fault := self._fault(self._plain):
-            raise Error(
-                f"cannot compile {self._bench.subject.name}, even without rewrites: {fault}"
-            )
+            raise PlainIsWrong(fault)
+
+    def _retreat(self, entry: Entry) -> None:
+        self._require_right_plain()
         self._outcome.faults.append(
             f"left out all rewrites, and kept the plain program: {self._fault(entry.program)}"
         )
@@ -184,6 +195,13 @@ class Contest:
             entry = found
             before, after = bench.timed(self._plain, entry.program)
         outcome.before, outcome.after = before, min(before, after)
+        if self._is_plain_weaker and after <= before:
+            outcome.before = None
+            outcome.notes.append(
+                f"there is no speed-up to give: {bench.backend.name} refuses the plain program"
+                f" or gets it wrong, but for {bench.backend.slower}. Over that, it is"
+                f" {before / after:.2f}x"
+            )
         if after > before:
             outcome.is_plain = True
             names = dict.fromkeys(n for r in entry.result.rewrites for n in r.rules)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from eqsat.formats import Runtime
 from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering.arguments import accept
+from eqsat.targets.target import Target
 from eqsat.validation import samples
 
 
 class ModuleSubject:
-    judge = "the input in NumPy"
+    judge, framework = "the input in NumPy", "NumPy"
     rival: Runtime | None = None
 
     def __init__(
@@ -41,8 +42,8 @@ class ModuleSubject:
         yield self.function.encode(errors="replace")
         yield from self._module._document.written()
 
-    def module(self, format_: str) -> Module:
-        return self._module._in_format(format_)
+    def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
+        return self._module._in_format(target.format)
 
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = [array_from(x, f"input {i}") for i, x in enumerate(given)]

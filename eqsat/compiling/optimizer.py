@@ -29,8 +29,9 @@ class Optimizer:
         target: Target,
         options: Mapping[str, Any],
         example: Reference,
+        avoided: Collection[str],
     ) -> None:
-        self.module, self._target = subject.module(target.format), target
+        self.module, self._target = subject.module(target, avoided), target
         self._key = "rules" if options.get("apply") is None else "apply"
         self._rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {

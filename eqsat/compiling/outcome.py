@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -10,6 +12,11 @@ class Outcome:
     #: The rules that were left out, and whether slow layers were measured.
     left_out: list[str] = field(default_factory=list)
     tuned: bool = False
+    #: The ops that stay with the framework, though they have terms.
+    avoided: list[str] = field(default_factory=list)
+    #: The steps and the results of its `Plan`, and in words the ops that need one.
+    plan: Sequence[Any] | None = None
+    foreign: str = ""
     is_plain: bool = False  #: whether the program is the input's own
     limit: float = 0.0  #: the error that it was allowed
     #: Measured seconds, of the plain program and of the one that was kept.

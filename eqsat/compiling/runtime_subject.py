@@ -24,6 +24,7 @@ class RuntimeSubject(ModuleSubject):
         self._module, self.name = module, module._document.name
         self._runtime = runtime = module._document.runtime
         self.judge = f"the input, unoptimized, on {runtime.name}"
+        self.framework = runtime.name
         self.function = runtime.name_of(function)
         self.is_static = not runtime.is_dynamic
         runtime.require_numbers()

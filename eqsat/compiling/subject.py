@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from eqsat.ir.types import Array
 
 if TYPE_CHECKING:
     from eqsat.module import Module
+    from eqsat.targets.target import Target
 
 
 class Reference(NamedTuple):
@@ -28,6 +29,7 @@ class Subject(Protocol):
     name: str
     function: str  #: the one to call in `module`
     judge: str  #: what gives the expected results, as messages call it
+    framework: str  #: what runs the ops that are not compiled
     is_static: bool
     #: What runs the model as it came, where that is not the back end.
     rival: Runtime | None
@@ -35,8 +37,11 @@ class Subject(Protocol):
     def fingerprint(self) -> Iterable[bytes | memoryview]:
         """All that the model's results depend on."""
 
-    def module(self, format_: str) -> Module:
-        """The model, in the format that a target takes."""
+    def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
+        """The model, in the format that a target takes.
+
+        In a recorded graph, the ops whose labels are `avoided` stay with the framework.
+        """
 
     def example(self) -> Reference: ...
 

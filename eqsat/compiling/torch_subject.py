@@ -4,27 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs
+from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.formats import Runtime
+from eqsat.formats.graph.document import GraphDocument
+from eqsat.formats.graph.parts import signless
 from eqsat.formats.torch import Mismatch
+from eqsat.formats.torch.decomposing import decomposed
 from eqsat.formats.torch.inputs import Domain, Shapes
+from eqsat.formats.torch.read import Reader
 from eqsat.formats.torch.tensors import as_array, as_tensor
 from eqsat.formats.torch.tracing import Trace, named_arguments
+from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
+from eqsat.module import Module, parse
+from eqsat.targets.target import Target
 from eqsat.validation.compare import error_between
+from eqsat.validation.graphs import evaluated, takes_sizes
+from eqsat.validation.margin import graph_limit
 
-if TYPE_CHECKING:
-    from eqsat.module import Module
+#: Results that differ by this many times the tolerance come of different programs.
+_LEEWAY = 10
+_log = logging.getLogger(__name__)
 
 
 def _shapes(arrays: Sequence[Array]) -> Shapes:
@@ -45,7 +61,7 @@ def _unchanged(model: torch.nn.Module) -> Iterator[None]:
 
 
 class TorchSubject:
-    function, judge = "main", "PyTorch"
+    function, judge, framework = "main", "PyTorch", "PyTorch"
     rival: Runtime | None = None
 
     def __init__(
@@ -65,9 +81,10 @@ class TorchSubject:
         #: How many arguments the example has, if all are tensors and passed in order.
         in_order = [id(leaf) for _, leaf in found] == [*map(id, args)]
         self._plain = len(args) if in_order and all(map(is_tensor, args)) else None
-        self._domain = Domain(trace.program, [self._names[i] for i in self._inputs])
+        self._domain = Domain(trace, [self._names[i] for i in self._inputs])
         self.is_static = self._domain.is_static
         self._digest = self._hashed()
+        self._graph: Graph | None = None
 
     def _hashed(self) -> bytes:
         digest = hashlib.sha256(torch.__version__.encode())
@@ -78,16 +95,50 @@ class TorchSubject:
     def fingerprint(self) -> Iterable[bytes]:
         return [self._digest]
 
-    def module(self, format_: str) -> Module:
-        from eqsat.formats.torch.mlir import mlir_of
+    def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
         from eqsat.formats.torch.onnx import onnx_of
-        from eqsat.module import Module, parse
 
         if self._hashed() != self._digest:
             raise Error(f"the weights of {self.name} have changed; compile it again")
-        if format_ == "onnx":
+        if target.format == "onnx":
             return parse(onnx_of(self._trace), f"{self.name}.onnx")
-        return Module(mlir_of(self._trace, "linalg"))
+        is_first, self._graph = self._graph is None, self._read(target, avoided)
+        if is_first and self._refuses_ones(self._graph):
+            self._graph = self._read(target, avoided)
+        assert target.dialect
+        return Module(GraphDocument(self._graph, f"<{self.name}>", target.dialect))
+
+    @functools.cached_property
+    def _program(self) -> ExportedProgram:
+        _log.info("decomposing %s", self.name)
+        program = decomposed(self._trace)
+        self._domain.sizes.cache_clear()
+        return program
+
+    @exclusive()
+    def _read(self, target: Target, avoided: Collection[str]) -> Graph:
+        program, name = self._program, f"<{self.name}>"
+        _log.info("reading %s", self.name)
+        return Reader(program, name, self._domain, target.computes, avoided).graph()
+
+    def _refuses_ones(self, graph: Graph) -> bool:
+        """Tracing takes no dynamic size to be 1. Find those where that makes a difference."""
+        example, rng = [self._leaves[i] for i in self._inputs], np.random.default_rng(0)
+        limit = _LEEWAY * graph_limit(graph, Numerics())
+        for ones, shapes in self._domain.with_ones(_shapes(example)):
+            _log.info("trying the shapes %s", shapes)
+            inputs = [*map(variants.redrawn, example, shapes, itertools.repeat(rng))]
+            try:
+                found = evaluated(graph, inputs)
+            except Error:
+                continue  # so does the compiled program
+            try:
+                expected = [*map(signless, self._expected(inputs))]
+            except Exception:
+                expected = []
+            if error_between([*map(np.asarray, found)], expected) > limit:
+                self._domain.not_all_one.append(ones)
+        return bool(self._domain.not_all_one)
 
     def _expected(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         leaves = list(self._leaves)
@@ -115,7 +166,7 @@ class TorchSubject:
         reference = self.reference(
             "the example", [self._leaves[i] for i in self._inputs]
         )
-        if any(module.training for module in self._trace.model.modules()):
+        if self._trace.may_be_random():
             again = self._expected(reference.inputs, seed=1)
             if error_between(again, reference.expected or ()):
                 raise Error(f"{self.name} gives random results; call .eval() first")
@@ -129,14 +180,13 @@ class TorchSubject:
             pairs = zip(example, shapes, strict=True)
             tries[label] = [variants.redrawn(x, shape, rng) for x, shape in pairs]
         for label, inputs in tries.items():
-            with contextlib.suppress(Error):  # the model does not take these
-                yield self.reference(label, inputs)
+            if not self._graph or takes_sizes(self._graph, inputs):
+                with contextlib.suppress(Error):  # the model does not take these
+                    yield self.reference(label, inputs)
 
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = []
-        for position, item, rows in zip(
-            self._inputs, given, self._domain.rows, strict=True
-        ):
+        for position, item in zip(self._inputs, given, strict=True):
             name, dtype = self._names[position], self._leaves[position].dtype
             x = array_from(item, name)
             if not isinstance(x, np.ndarray):
@@ -145,9 +195,6 @@ class TorchSubject:
                 )
             if x.dtype != dtype:
                 raise Mismatch(f"{name} holds {x.dtype}, but was compiled for {dtype}")
-            # A back end would read past the table, and not say so.
-            if rows is not None and x.size and not 0 <= x.min() <= x.max() < rows:
-                raise Error(f"{name} holds an index outside its table of {rows} rows")
             arrays.append(x)
         self._domain.sizes(_shapes(arrays))
         return arrays

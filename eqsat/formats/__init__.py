@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import PurePath
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from eqsat import files
 from eqsat.errors import Error
@@ -33,6 +33,24 @@ Run = Callable[[Sequence[Any]], list[Any]]
 
 class Unwritable(Error):
     """A format cannot write a graph, or refuses what was written."""
+
+
+class Step(NamedTuple):
+    """A call within a `Plan`. It reads and writes values by their numbers."""
+
+    #: The name of a function of the program, or the position of an op that is not compiled.
+    callee: str | int
+    reads: Sequence[int]
+    #: A value and an axis for each size that a function takes as an axis of one more input.
+    sizes: Sequence[Sequence[int]]
+    writes: Sequence[int]
+
+
+class Plan(NamedTuple):
+    """How to run a program of several functions, between which a framework runs ops."""
+
+    steps: Sequence[Step]
+    results: Sequence[int]
 
 
 class Runtime(Protocol):
@@ -70,6 +88,7 @@ class Document(Protocol):
 
     name: str  #: stands for the file in messages
     format: str  #: the name of its folder
+    function: str = ""  #: its only one, where it is a graph and no file
     is_binary: bool = False  #: whether its files are never text
     is_imported: bool = False  #: whether another tool converted it, perhaps wrongly
 
@@ -86,6 +105,11 @@ class Document(Protocol):
     @property
     def size(self) -> int | None:
         """The bytes of its files, where those are a fair measure of its weights."""
+        return None
+
+    @property
+    def plan(self) -> Plan | None:
+        """None where one function of its file is the whole program."""
         return None
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:

@@ -28,6 +28,12 @@ class Port(NamedTuple):
     type: Hashable  #: as the format has it
 
 
+class Check(NamedTuple):
+    """Tags a node that stops the program unless its operand, a truth of rank 0, holds."""
+
+    message: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One op of the source. The results of one that has no terms are leaves."""

@@ -198,6 +198,20 @@ def is_polynomial(dim: Dim) -> bool:
     return all(isinstance(a, Symbol) for atoms, _ in _terms(dim) for a in atoms)
 
 
+def lone_symbol(dim: Dim) -> Symbol | None:
+    """The symbol that a size is, if it is no more than that."""
+    return next((s for s in symbols(dim) if dim == Size.of(s)), None)
+
+
+def symbols_within(item: object) -> Iterator[Symbol]:
+    """Those of a size, or of the sizes at any depth of a tuple."""
+    if isinstance(item, Size):
+        yield from symbols(item)
+    elif isinstance(item, tuple) and not {int, float}.issuperset(map(type, item)):
+        for part in item:
+            yield from symbols_within(part)
+
+
 def symbols(dim: Dim) -> Iterator[Symbol]:
     for atoms, _ in _terms(dim):
         for atom in atoms:

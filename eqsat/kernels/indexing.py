@@ -46,6 +46,16 @@ def gather(x: Array, *indices: Any) -> Any:
     return x[tuple(np.clip(index, 0, n - 1) for index, n in axes)]
 
 
+def scatter_rows(x: Array, at: Array, rows: Array, kind: np.ufunc | None) -> Array:
+    """A copy of `x` with each of `rows` combined into its place, or else put there."""
+    out = np.array(x, order="C")
+    if len(out) and kind is None:
+        out[np.clip(at, 0, len(out) - 1)] = rows
+    elif len(out) and kind:
+        kind.at(out, np.clip(at, 0, len(out) - 1), rows)
+    return out
+
+
 def reduce(kind: np.ufunc, x: Array, axes: tuple[int, ...], start: Any) -> Array:
     """Combine the elements along `axes`, which stay. Narrow floats go through f32."""
     wide = widened(np.asarray(x))

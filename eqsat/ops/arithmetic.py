@@ -5,6 +5,7 @@ Operands have one rank, and axes of size 1 broadcast.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -300,6 +301,14 @@ def _(x: Value) -> Value:
     wide = cast(x, F32) if x.element.bits < 32 else x
     one = scalar(1, wide)
     return cast(div(one, add(one, exp(negate(wide)))), x.element)
+
+
+def gelu(x: Value, by_tanh: bool) -> Value:
+    if by_tanh:
+        curve = tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        curve = erf(x * math.sqrt(0.5))
+    return x * 0.5 * (curve + 1)
 
 
 #: So many elements are weights, and no mere table of a few numbers.

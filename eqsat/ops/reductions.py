@@ -171,3 +171,9 @@ softmax.sample(along_an_axis)
 def _(x: Value, axis: int) -> Value:
     powers = ew.exp(ew.sub(x, reduce(x, ew.maximum, [axis])))
     return ew.div(powers, reduce(powers, ew.add, [axis]))
+
+
+def safe_softmax(x: Value, axis: int) -> Value:
+    """PyTorch's: a row that is masked throughout gives zeros, and not NaN."""
+    masked = ew.equal(reduce(x, ew.maximum, [axis]), -np.inf)
+    return ew.select(masked, 0, softmax(x, axis))

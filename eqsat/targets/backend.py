@@ -46,6 +46,7 @@ class Backend:
     builds: tuple[Build, ...]
     #: Opens what was built, given the function's name and a number of threads.
     load: Callable[[Path, str, int], Runner]
+    slower: str = ""  #: the other builds, as messages call them
     #: Whether builds may run on other threads. One that builds terms may not, since it
     #: would wait for ever for the lock that `optimize` holds while it tunes.
     builds_apart: bool = False

@@ -9,6 +9,7 @@ from eqsat.extract.costs import Pricing
 from eqsat.extract.dialect import Dialect
 from eqsat.extract.work import Model
 from eqsat.formats import Keeps
+from eqsat.ir.value import Value
 from eqsat.targets.backend import Backend
 
 
@@ -26,6 +27,9 @@ class Target(Pricing):
     model: Model | None = None
     #: What compiles and runs a program for this target, if anything does.
     backend: Backend | None = None
+    #: Whether the back end gets a term's own op right, and in reasonable time. A model's
+    #: op that needs another is left to its framework.
+    computes: Callable[[Value], bool] = lambda _: True
     #: The only format that it takes, if it does not take all.
     format: str = ""
     #: The target that `compile` uses in its place, if that is another.

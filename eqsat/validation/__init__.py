@@ -21,11 +21,12 @@ from eqsat.module import Module
 from eqsat.targets.numpy.lowering import Program
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.validation.comparison import SECONDS, Blocks, Comparison, with_places
+from eqsat.validation.graphs import GraphValidator
 from eqsat.validation.inputs import Trial
-from eqsat.validation.margin import Margin
+from eqsat.validation.margin import Margin, graph_limit
 from eqsat.validation.probe import Probe
 from eqsat.validation.reference import Difference, Reference
-from eqsat.validation.runtimes import RuntimeValidator, graph_limit
+from eqsat.validation.runtimes import RuntimeValidator
 from eqsat.validation.subject import Subject, limit_for, outputs_of
 
 __all__ = ["Comparison", "Validator", "limit_for", "outputs_of", "samples"]
@@ -33,9 +34,9 @@ __all__ = ["Comparison", "Validator", "limit_for", "outputs_of", "samples"]
 _log = logging.getLogger(__name__)
 
 
-def validator_for(
-    module: Module, numerics: Numerics, inputs: Any
-) -> Validator | RuntimeValidator:
+def validator_for(module: Module, numerics: Numerics, inputs: Any) -> AnyValidator:
+    if only := module._document.function:
+        return GraphValidator(module._document.read()[only], numerics, inputs)
     if module._document.runtime:
         return RuntimeValidator(module._document, numerics, inputs)
     return Validator(module._program, numerics, inputs)
@@ -43,7 +44,7 @@ def validator_for(
 
 def limit_in(module: Module, function: str, numerics: Numerics) -> float:
     """The error that the results of one of a module's functions may have."""
-    if module._document.runtime:
+    if module._document.runtime or module._document.function:
         return graph_limit(module._document.read()[function], numerics)
     return limit_for(module._program.entry(function), numerics)
 
@@ -122,3 +123,6 @@ class Validator:
         if isinstance(found, Difference):
             return Comparison(found.error, f"validation failed: {found.cause}")
         return Comparison(found)
+
+
+AnyValidator = Validator | RuntimeValidator | GraphValidator

@@ -9,6 +9,7 @@ import numpy as np
 
 from eqsat.egraph.numerics import Numerics, narrowest
 from eqsat.errors import Error
+from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Trait, Value
 from eqsat.ops import arithmetic as ew
@@ -38,6 +39,13 @@ def limit_of(
         # NumPy orders a sum by memory layout, which even exact rules may change.
         return min(64 * element.epsilon, Numerics().limit(element))
     return numerics.limit(element)
+
+
+def graph_limit(graph: Graph, numerics: Numerics) -> float:
+    """The error that a model's results may have."""
+    terms = [term for node in graph.nodes for term in node.terms]
+    values = (x for node in graph.nodes for x in (*node.operands, *node.results) if x)
+    return limit_of((x.element for x in values), terms, numerics)
 
 
 @dataclass(frozen=True)

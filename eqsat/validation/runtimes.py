@@ -12,22 +12,14 @@ import numpy as np
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Document, Runtime
-from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.validation.compare import error_between
 from eqsat.validation.comparison import Blocks, Comparison, with_places
 from eqsat.validation.inputs import SIZES
-from eqsat.validation.margin import Margin, limit_of
+from eqsat.validation.margin import Margin, graph_limit
 
 Sample = tuple[Sequence[Any], list[Any]]
-
-
-def graph_limit(graph: Graph, numerics: Numerics) -> float:
-    """The error that a model's results may have."""
-    terms = [term for node in graph.nodes for term in node.terms]
-    values = (x for node in graph.nodes for x in (*node.operands, *node.results) if x)
-    return limit_of((x.element for x in values), terms, numerics)
 
 
 def _flat(outputs: Any) -> Iterator[Array]:

@@ -13,7 +13,7 @@ from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
-from eqsat.extract.work import ASSUMED_SIZE
+from eqsat.extract.work import usual_size
 from eqsat.formats import Document, Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
@@ -73,11 +73,10 @@ class MlirDocument(Document):
         return self.root.functions()
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
-        """The example's batch. A short example says little of the lengths to come."""
         if not isinstance(inputs, Mapping):
             inputs = dict.fromkeys(self._functions, inputs)
         known = {
-            Symbol(ssa.id, axis): max(size, ASSUMED_SIZE) if axis else size
+            Symbol(ssa.id, axis): usual_size(axis, size)
             for name, function in self._functions.items()
             if isinstance(given := inputs.get(name), list | tuple)
             for ssa, x in zip(function.body.arguments, given, strict=False)

@@ -13,6 +13,7 @@ from eqsat.extract.dialect import Dialect
 from eqsat.formats.mlir.edits import Edit, NewOp, Register
 from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data, compact
+from eqsat.ir.sizes import Symbol
 from eqsat.ir.types import F64, Array, Element, Type
 from eqsat.ir.value import Value
 from eqsat.ops.constants import array_of, leaf, literal
@@ -83,6 +84,8 @@ class Emitter:
         self.place = block.operations[0]  #: the op whose location new ops take
         self.edit = Edit(block, [])
         self.registers: dict[Value, Register] = {}
+        #: The argument and the axis that a dynamic size is read from, where a graph says.
+        self.axes: dict[Symbol, tuple[int, int]] = {}
         named = (v for op in block.operations for v in (*op.reads, *op.results))
         self._sources = {ssa.id: ssa for ssa in (*block.arguments, *named)}
         self._top: dict[str, NewOp] = {}

@@ -1,66 +1,102 @@
-"""A new module of one function, from terms."""
+"""A new module, from graphs that no file stands behind."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from eqsat.extract.dialect import Dialect
 from eqsat.formats.mlir.document import MlirDocument, parse
 from eqsat.formats.mlir.emitter import quoted
 from eqsat.formats.mlir.program import MlirType
-from eqsat.ir.graph import Status
+from eqsat.ir.graph import Check, Graph, Node, Status
+from eqsat.ir.types import I32
 from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder
+from eqsat.ops import arithmetic as ew
+from eqsat.ops.constants import constant, leaf
+
+#: The text of an op, and the fields of its node. The writer replaces those that are open.
+_StandIn = tuple[str, dict[str, Any]]
+_PINNED: dict[str, Any] = {"status": Status.PINNED, "operands": ()}
 
 
-class Step(NamedTuple):
-    """The work of one op of another format. What no result needs is left out."""
-
-    layer: str  #: becomes the location of its ops
-    #: Truths of rank 0 that its terms rely on, each with a message.
-    assertions: Mapping[Value, str]
-    terms: Sequence[Value]
+def _giving(names: Sequence[str], types: Sequence[object], *terms: Value) -> _StandIn:
+    listed = ", ".join(map(str, types))
+    text = f'{", ".join(names)} = "eqsat.results"() : () -> ({listed})'
+    return text, {"status": Status.OPEN, "results": terms}
 
 
-def _stand_ins(steps: Sequence[Step]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The text of an op for the writer to replace, and the fields of its node."""
-    for i, step in enumerate(steps):
-        at = f"loc({quoted(step.layer)})" if step.layer else ""
-        for j, (truth, message) in enumerate(step.assertions.items()):
-            computing = {"status": Status.OPEN, "results": (truth,)}
-            yield f'%c{i}_{j} = "eqsat.results"() : () -> i1 {at}', computing
-            yield f"cf.assert %c{i}_{j}, {quoted(message)} {at}", {"operands": (truth,)}
-        working = {"status": Status.OPEN, "terms": tuple(step.terms)}
-        yield f'"eqsat.results"() : () -> () {at}', working
+def _is_on_sizes(check: Node) -> bool:
+    terms = postorder(check.operands, constants=False)
+    return not any(term.rank or term.op is leaf for term in terms)
 
 
-def function_of(
-    inputs: Sequence[Value],
-    results: Sequence[Value],
-    dialect: Dialect,
-    name: str,
-    file: str,
-    fuse: bool = False,
-    steps: Sequence[Step] = (),
+def _on_sizes(checks: Sequence[Node]) -> Iterator[_StandIn]:
+    """These come first, since the work after them relies on the sizes."""
+    for i, check in enumerate(checks):
+        yield _giving([f"%fits{i}"], ["i1"], *check.operands)
+        asserted = f"cf.assert %fits{i}, {quoted(check.tag.message)}"
+        yield asserted, {**_PINNED, "operands": check.operands}
+
+
+def _on_data(checks: Sequence[Node]) -> Iterator[_StandIn]:
+    """These come last and share one status, so that a call waits for its work once."""
+    if not checks:
+        return
+    status = constant(len(checks), I32)
+    for i, check in reversed([*enumerate(checks)]):
+        status = ew.select(check.operands[0], status, i)
+    yield _giving(["%status"], ["i32"], status)
+    for i, check in enumerate(checks):
+        yield f"%number{i} = arith.constant {i} : i32", _PINNED
+        compared = f"%passed{i} = arith.cmpi ne, %status, %number{i} : i32"
+        yield compared, {**_PINNED, "operands": (status,)}
+        yield f"cf.assert %passed{i}, {quoted(check.tag.message)}", _PINNED
+
+
+def _stand_ins(graph: Graph, names: Sequence[str]) -> Iterator[_StandIn]:
+    checks = [node for node in graph.nodes if isinstance(node.tag, Check)]
+    early = [*filter(_is_on_sizes, checks)]
+    yield from _on_sizes(early)
+    for node in (node for node in graph.nodes if node.terms):
+        at = f"loc({quoted(node.layer)})" if node.layer else ""
+        fields = {"status": Status.OPEN, "terms": node.terms}
+        yield f'"eqsat.results"() : () -> () {at}', fields
+    if names:
+        yield _giving(names, _types(graph.results), *graph.results)
+    yield from _on_data([node for node in checks if node not in early])
+
+
+def _types(values: Sequence[Value]) -> list[str]:
+    return [str(MlirType.tensor(x.type)) for x in values]
+
+
+def document_of(
+    graphs: Sequence[Graph], dialect: Dialect, file: str, fuse: bool = False
 ) -> MlirDocument:
-    """A function of these leaves. The sizes of input i have symbols of source i."""
-    arguments = ", ".join(
-        f"%a{i}: {MlirType.tensor(x.type)}" for i, x in enumerate(inputs)
-    )
-    names = ", ".join(f"%r{i}" for i in range(len(results)))
-    types = ", ".join(str(MlirType.tensor(r.type)) for r in results)
-    last = {"status": Status.OPEN, "results": tuple(results)}
-    ops = [*_stand_ins(steps), (f'{names} = "eqsat.results"() : () -> ({types})', last)]
-    lines = [
-        f"func.func @{quoted(name)}({arguments}) -> ({types}) {{",
-        *(text for text, _ in ops),
-        f"return {names} : {types} }}",
-    ]
+    """A function for each graph, whose nodes are terms and checks.
+
+    Each dynamic size must be that of an axis of an input.
+    """
+    lines, ops = [], {}
+    for graph in graphs:
+        arguments = ", ".join(f"%a{i}: {t}" for i, t in enumerate(_types(graph.inputs)))
+        names = [f"%r{i}" for i in range(len(graph.results))]
+        types = ", ".join(_types(graph.results))
+        ops[graph.name] = [*_stand_ins(graph, names)]
+        lines += [
+            f"func.func @{quoted(graph.name)}({arguments}) -> ({types}) {{",
+            *(text for text, _ in ops[graph.name]),
+            f"return {', '.join(names)} : {types} }}" if names else "return }",
+        ]
     document = parse("\n".join(lines).encode(), file)
-    [graph] = document.read().values()
-    nodes = (
-        replace(n, **fields) for n, (_, fields) in zip(graph.nodes, ops, strict=True)
-    )
-    graph = replace(graph, inputs=(*inputs,), nodes=(*nodes,), results=(*results,))
-    return document.write({name: graph}, dialect, [name] * fuse)[0]
+    read = document.read()
+    for graph in graphs:
+        pairs = zip(read[graph.name].nodes, ops[graph.name], strict=True)
+        nodes = tuple(replace(node, **fields) for node, (_, fields) in pairs)
+        read[graph.name] = replace(
+            read[graph.name], inputs=graph.inputs, nodes=nodes, results=graph.results
+        )
+    return document.write(read, dialect, read if fuse else ())[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import re
+from dataclasses import replace
 
 import onnx
 from torch_mlir import ir
@@ -13,13 +14,14 @@ from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats import Unwritable
 from eqsat.formats.mlir import document as mlir
 from eqsat.formats.mlir.converters import converted
-from eqsat.formats.mlir.functions import Step, function_of
+from eqsat.formats.mlir.functions import document_of
 from eqsat.formats.mlir.linalg import generics, named
 from eqsat.formats.mlir.linalg.write import dialect
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.read import MAIN, WholeReader
 from eqsat.formats.onnx.shapes import is_misjudged
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
+from eqsat.ir.graph import Check, Node, Status
 from eqsat.ir.types import OPAQUE
 from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
@@ -43,13 +45,13 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
     unknown = {t for t in terms if t.op is leaf}.difference(graph.inputs)
     if not unknown and all(x.type != OPAQUE for x in graph.inputs) and graph.results:
         with contextlib.suppress(Unwritable, Unsupported, Declined):
-            steps = [
-                Step(node.layer, reader.assertions_of(node), node.terms)
-                for node in graph.nodes
-            ]
-            return function_of(
-                graph.inputs, graph.results, _LINALG, MAIN, name, steps=steps
-            )
+            nodes = []
+            for node in graph.nodes:
+                for truth, message in reader.assertions_of(node).items():
+                    check = Node(0, Status.PINNED, (truth,), (), tag=Check(message))
+                    nodes.append(check)
+                nodes.append(node)
+            return document_of([replace(graph, nodes=tuple(nodes))], _LINALG, name)
     try:
         imported = mlir.parse(_imported(stored), name)
     except Exception as error:  # the importer raises many kinds

@@ -15,7 +15,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from eqsat.errors import require
-from eqsat.formats.onnx.conditions import Conditions
+from eqsat.formats.graph.conditions import Conditions
 from eqsat.formats.onnx.dialect import PLAIN
 from eqsat.formats.onnx.ops import prelu
 from eqsat.formats.onnx.sizes import sizes_in

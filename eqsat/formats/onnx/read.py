@@ -13,9 +13,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from eqsat.errors import Declined, Unsupported, require
+from eqsat.formats.graph.conditions import Assertions, Conditions
 from eqsat.formats.onnx import lift_images, protos  # noqa: F401
 from eqsat.formats.onnx.checks import schema_of
-from eqsat.formats.onnx.conditions import Assertions, Conditions
 from eqsat.formats.onnx.fusions import fused
 from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Attributes
 from eqsat.formats.onnx.lift_for_mlir import FOR_MLIR

@@ -1,4 +1,4 @@
-"""PyTorch models in: traced by `torch.export`, and lowered to MLIR by torch-mlir.
+"""PyTorch models in: traced by `torch.export`, and read op by op into a `Graph`.
 
 Importing a file of this folder imports PyTorch. Call `require_torch` first.
 """

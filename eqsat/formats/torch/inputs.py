@@ -1,66 +1,102 @@
-"""The shapes and values that a traced graph holds for."""
+"""The shapes that a traced graph holds for."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import sympy  # type: ignore[import-untyped]
+import sympy
 import torch
-from torch.export import ExportedProgram
-from torch.fx import Node
 
+from eqsat.errors import Declined
+from eqsat.formats.graph.conditions import Conditions
 from eqsat.formats.torch import Mismatch
-from eqsat.formats.torch.tracing import user_inputs
+from eqsat.formats.torch.scalars import Scalars, expression_of
+from eqsat.formats.torch.tracing import Trace, user_inputs
+from eqsat.ops import arithmetic as ew
 
-aten = torch.ops.aten
 Shapes = tuple[tuple[int, ...], ...]
 Sizes = dict[sympy.Symbol, int]
-_VIEWS = (aten.view.default, aten.reshape.default, aten.unsqueeze.default)
-
-
-def _rows(node: Node) -> int | None:
-    """The fewest rows of a table that an input is looked up in."""
-    found = []
-    for user in node.users:
-        if user.target is aten.embedding.default and user.args[1] is node:
-            found.append(user.all_input_nodes[0].meta["val"].shape[0])
-        elif user.target in _VIEWS and user.args[0] is node:
-            found.append(_rows(user))
-    return min((n for n in found if isinstance(n, int)), default=None)
+Symbols = frozenset[sympy.Symbol]
+#: Of up to this many dynamic sizes, every choice is tried at 1.
+_FEW = 3
 
 
 class Domain:
     """Describes the tensors among a program's inputs, whose names are given."""
 
-    def __init__(self, program: ExportedProgram, names: Sequence[str]) -> None:
-        nodes = [n for n in user_inputs(program) if torch.is_tensor(n.meta.get("val"))]
-        fakes = [node.meta["val"] for node in nodes]
-        self._names = names
-        #: For each input that holds token ids or the like, what they must be less than.
-        self.rows = [_rows(node) for node in nodes]
-        self._shapes = [
-            [sympy.sympify(getattr(getattr(n, "node", 0), "expr", n)) for n in x.shape]
-            for x in fakes
-        ]
-        symbols = {s for shape in self._shapes for n in shape for s in n.free_symbols}
-        # Tracing takes a size to be 2 or more, and yet PyTorch runs its graphs on 1.
-        self._ranges = {
-            s: (bounds.lower if bounds.lower > 2 else 1, bounds.upper)
-            for s in sorted(symbols, key=str)
-            for bounds in [fakes[0].fake_mode.shape_env.bound_sympy(s)]
-        }
-        guards = fakes[0].fake_mode.shape_env.guards if symbols else []
-        self._guards = [g.expr for g in guards if g.expr.free_symbols <= symbols]
+    def __init__(self, trace: Trace, names: Sequence[str]) -> None:
+        traced = (node.meta.get("val") for node in user_inputs(trace.program))
+        fakes = [x for x in traced if isinstance(x, torch.Tensor)]
+        self.names = names
+        self._shapes = [[*map(expression_of, x.shape)] for x in fakes]
+        #: For messages, the first axis that has each symbol.
+        self._places: dict[sympy.Symbol, str] = {}
+        least: Sizes = {}
+        for name, shape, stated in zip(names, self._shapes, trace.least, strict=True):
+            for axis, size in enumerate(shape):
+                for symbol in size.free_symbols:
+                    self._places.setdefault(symbol, f"axis {axis} of {name}")
+                if size.is_Symbol:
+                    least[size] = max(least.get(size, 1), stated.get(axis, 1))
+        self._facts: Any = fakes[0].fake_mode.shape_env if self._places else None  # type: ignore[attr-defined]
+        self._least = least
+        #: Sizes that may not all be 1, since the model then computes something else.
+        self.not_all_one: list[Symbols] = []
         self.sizes = functools.lru_cache(1024)(self._sizes)
 
     @property
     def is_static(self) -> bool:
-        return not self._ranges
+        return not self._places
+
+    @property
+    def _ranges(self) -> dict[sympy.Symbol, tuple[Any, Any]]:
+        """Tracing takes a size to be 2 or more, and yet its graph mostly holds for 1."""
+        return {
+            s: (ends.lower if ends.lower > 2 else self._least.get(s, 1), ends.upper)
+            for s in sorted(self._places, key=str)
+            for ends in [self._facts.bound_sympy(s)]
+        }
+
+    @property
+    def _guards(self) -> list[Any]:
+        """What tracing took for granted. Decomposing the graph may add to it."""
+        guards = self._facts.guards if self._places else []
+        return [g.expr for g in guards if g.expr.free_symbols <= self._places.keys()]
+
+    def _traced_for(self, guard: Any) -> str:
+        names = {s: sympy.Symbol(f"({where})") for s, where in self._places.items()}
+        return f"the model was traced for sizes where {guard.xreplace(names)}"
+
+    def _not_traced_for(self, ones: Symbols) -> str:
+        where = " and ".join(sorted(self._places[s] for s in ones))
+        return (
+            f"{where} may not be 1, since the model then takes another way than was traced;"
+            " compile it for that size too"
+        )
+
+    def require(self, scalars: Scalars, conditions: Conditions) -> None:
+        """Make the program itself check what `sizes` does."""
+        for symbol, (low, high) in self._ranges.items():
+            size, top = scalars.size(symbol), f"to {high}" if high.is_Integer else "up"
+            message = f"{self._places[symbol]} may be from {low} {top}"
+            conditions.at_least(size, int(low), message)
+            if high.is_Integer:
+                conditions.at_least(int(high), size, message)
+        for ones in self.not_all_one:
+            total = sum(map(scalars.size, ones))
+            conditions.at_least(total, len(ones) + 1, self._not_traced_for(ones))
+        for guard in self._guards:
+            with contextlib.suppress(Declined):  # the terms check what they rely on
+                ways = (each.term(guard) for each in (scalars, scalars.at_least_two()))
+                conditions.add(ew.or_(*ways), self._traced_for(guard))
 
     def _axes(self, shapes: Shapes) -> Iterator[tuple[str, Any, int]]:
-        for name, wanted, shape in zip(self._names, self._shapes, shapes, strict=True):
+        for name, wanted, shape in zip(self.names, self._shapes, shapes, strict=True):
             fixed = zip(wanted, shape, strict=False)
             if len(wanted) != len(shape) or any(
                 w.is_number and w != n for w, n in fixed
@@ -78,12 +114,13 @@ class Domain:
         """The value of each dynamic size, or a `Mismatch` that names what does not fit."""
         sizes: Sizes = {}
         first: dict[sympy.Symbol, str] = {}
+        ranges = self._ranges
         for where, size, n in sorted(
             self._axes(shapes), key=lambda a: not a[1].is_Symbol
         ):
             for symbol in size.free_symbols - sizes.keys():  # as in `2 * n`
-                solved = [s for s in sympy.solve(size - n, symbol) if s.is_Integer]
-                ends = [size.subs(symbol, end) for end in self._ranges[symbol]]
+                solved = [n] if size.is_Symbol else _whole(size - n, symbol)
+                ends = [size.subs(symbol, end) for end in ranges[symbol]]
                 if not solved or not ends[0] <= n <= ends[1]:
                     top = f"to {ends[1]}" if ends[1].is_Integer else "up"
                     form = "" if size.is_Symbol else f", as {size.subs(symbol, 'n')}"
@@ -91,44 +128,76 @@ class Domain:
                         f"{where} is {n}, but may be from {ends[0]} {top}{form}"
                     )
                 sizes[symbol], first[symbol] = int(solved[0]), where
-            if (wanted := size.subs(sizes)) != n:
+            if (wanted := _at(size, sizes)) != n:
                 other = " and ".join(sorted(first[s] for s in size.free_symbols))
                 raise Mismatch(
                     f"{where} is {n}, but must be {wanted} to go with {other}"
                 )
         for guard in self._guards:
             if not any(
-                guard.subs({s: max(n, least) for s, n in sizes.items()})
+                _at(guard, {s: max(n, least) for s, n in sizes.items()})
                 for least in (1, 2)
             ):
-                named = guard.subs(
-                    {s: sympy.Symbol(f"({w})") for s, w in first.items()}
-                )
-                raise Mismatch(f"the model was traced for sizes where {named}")
+                raise Mismatch(self._traced_for(guard))
         return sizes
+
+    def _shaped(self, sizes: Sizes) -> Shapes | None:
+        """The shapes for these sizes, if the program takes them."""
+        shapes = tuple(tuple(int(_at(n, sizes)) for n in s) for s in self._shapes)
+        try:
+            self.sizes(shapes)
+        except Mismatch:
+            return None
+        return shapes
+
+    def _groups(self, given: Sizes) -> list[Symbols]:
+        """Sizes that the example has equal. The model may need that, unknown to tracing."""
+        groups = defaultdict(list)
+        for symbol, n in given.items():
+            groups[n].append(symbol)
+        return [*map(frozenset, groups.values())]
 
     def other_shapes(self, example: Shapes) -> Iterator[Shapes]:
         """The least shapes, and some a little larger than the example's."""
-        given = self.sizes(example)
+        given, ranges = self.sizes(example), self._ranges
+        places = {s: i for i, group in enumerate(self._groups(given)) for s in group}
         larger = (
-            {s: n + step * (1 + i) for i, (s, n) in enumerate(given.items())}
+            {s: n + step * (1 + places[s]) for s, n in given.items()}
             for step in (3, 2, 4, 8, 16, 32, -1, -2)
         )
         least = (
-            {s: int(low) * factor for s, (low, _) in self._ranges.items()}
+            {s: int(low) * factor for s, (low, _) in ranges.items()}
             for factor in (1, 2)
         )
         # Back ends work in tiles, and have gone wrong where the last is one short.
         ragged = [{s: n | 15 for s, n in given.items()}]
         for candidates in (least, larger, ragged) if given else ():
             for sizes in candidates:
-                sizes = {s: min(n, self._ranges[s][1]) for s, n in sizes.items()}
-                shapes = tuple(
-                    tuple(int(n.subs(sizes)) for n in shape) for shape in self._shapes
+                shapes = self._shaped(
+                    {s: min(n, ranges[s][1]) for s, n in sizes.items()}
                 )
-                try:
-                    if self.sizes(shapes) != given:
-                        yield shapes
-                        break
-                except Mismatch:
-                    continue
+                if shapes and shapes != example:
+                    yield shapes
+                    break
+
+    def with_ones(self, example: Shapes) -> Iterator[tuple[Symbols, Shapes]]:
+        """Shapes in which some dynamic sizes are 1, the fewest first."""
+        given = self.sizes(example)
+        units = [frozenset([s]) for s in given]
+        units = units if len(units) <= _FEW else self._groups(given)
+        counts = range(1, len(units) + 1) if len(units) <= _FEW else (1, len(units))
+        for count in counts:
+            for chosen in itertools.combinations(units, count):
+                ones = frozenset().union(*chosen)
+                shapes = self._shaped(given | dict.fromkeys(ones, 1))
+                if shapes and not any(each <= ones for each in self.not_all_one):
+                    yield ones, shapes
+
+
+def _whole(expression: Any, symbol: sympy.Symbol) -> Iterable[Any]:
+    return [root for root in sympy.solve(expression, symbol) if root.is_Integer]
+
+
+def _at(expression: Any, sizes: Mapping[sympy.Symbol, int]) -> Any:
+    own = {s: sympy.Integer(sizes[s]) for s in expression.free_symbols & sizes.keys()}
+    return expression.xreplace(own)

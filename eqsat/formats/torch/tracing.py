@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.export.dynamic_shapes import _tree_map_with_path
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -107,6 +108,8 @@ class Trace:
             tuple(self.arguments.values()),
         )
         with exporting(self.name, "PyTorch"), torch.no_grad():
+            #: For each tensor, the least size that the user has stated for an axis.
+            self.least = _least_sizes(examples, shapes)
             self.program = torch.export.export(
                 _Flat(self.model, self), examples, dynamic_shapes=shapes, strict=False
             )
@@ -123,6 +126,20 @@ class Trace:
                 raise Error(f"{self.name} holds {name}, which is no tensor")
             yield repr((name, item.dtype, item.shape)).encode()
             yield as_array(item.detach().contiguous()).reshape(-1).view("u1").data
+
+    def may_be_random(self) -> bool:
+        graphs = (
+            getattr(m, "graph", None) for m in self.program.graph_module.modules()
+        )
+        ops = (node.target for graph in graphs if graph for node in graph.nodes)
+        # Attention has the tag for its dropout, which is off unless the model is training.
+        others = (
+            op for op in ops if op is not aten.scaled_dot_product_attention.default
+        )
+        return any(module.training for module in self.model.modules()) or any(
+            torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+            for op in others
+        )
 
     def call(self, arguments: Sequence[Any]) -> Any:
         """The model itself, on values in place of `self.arguments`."""
@@ -170,13 +187,38 @@ class Trace:
         keywords = program.call_spec.in_spec.child(1).context
         names = [n for n in self.arguments if n not in keywords] + keywords
         spec = pytree.tree_structure({n: self.arguments[n] for n in names})
+
+        def dynamic(size: torch.SymInt) -> Any:
+            ends = program.range_constraints.get(size.node.expr)
+            low = int(ends.lower) if ends and ends.lower > 2 else None
+            high = int(ends.upper) if ends and ends.upper.is_Integer else None
+            return Dim.AUTO(min=low, max=high)
+
         axes = [
-            {i: Dim.AUTO for i, n in enumerate(x.shape) if isinstance(n, torch.SymInt)}
+            {
+                i: dynamic(n)
+                for i, n in enumerate(x.shape)
+                if isinstance(n, torch.SymInt)
+            }
             if isinstance(x, torch.Tensor)
             else None
             for x in (node.meta.get("val") for node in user_inputs(program))
         ]
         return dict(pytree.tree_unflatten(axes, spec))
+
+
+def _least_sizes(examples: Any, shapes: Any) -> list[dict[int, int]]:
+    found: list[dict[int, int]] = []
+
+    def visit(_: Any, x: Any, spec: Any = None) -> None:
+        if isinstance(x, torch.Tensor):
+            axes = spec.items() if isinstance(spec, Mapping) else enumerate(spec or ())
+            found.append({i % x.dim(): getattr(n, "min", 1) or 1 for i, n in axes})
+
+    _tree_map_with_path(
+        visit, (examples,), *[shapes] * bool(shapes), tree_name="inputs"
+    )
+    return found
 
 
 def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:

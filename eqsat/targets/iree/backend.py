@@ -68,5 +68,6 @@ BACKEND = Backend(
     # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
     (functools.partial(build, flags=TILING), functools.partial(build, flags=())),
     Function,
+    slower="a slower build without data tiling",
     builds_apart=True,
 )

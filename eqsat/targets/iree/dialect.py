@@ -17,6 +17,8 @@ from eqsat.ir.value import Op, Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import winograd
+from eqsat.ops.scatters import scatter_rows
+from eqsat.targets.iree import scatters
 from eqsat.targets.iree.pitfalls import mend
 
 _LOWERINGS: Registry[Op[...], Lower] = Registry()
@@ -67,6 +69,9 @@ def leftovers(
 def _conv(v: Value) -> Value:
     """Only HWCF filters are vectorized; FHWC is some forty times slower."""
     return generics.convolution(v, mv.transpose(v.args[1], (1, 2, 3, 0)), (4, 5, 6, 3))
+
+
+_LOWERINGS[scatter_rows] = scatters.lowered
 
 
 @_lowers(winograd.winograd_filter, winograd.winograd_input, winograd.winograd_output)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsat.formats.mlir.program import Operation
-from eqsat.ops.arithmetic import KINDS
+from eqsat.ir.value import Value
+from eqsat.ops.arithmetic import KINDS, exp, sigmoid
+from eqsat.ops.reductions import softmax
 from eqsat.targets.generic import LINALG
-from eqsat.targets.iree import backend, costs, dialect
+from eqsat.targets.iree import backend, costs, dialect, special
 from eqsat.targets.iree.dispatches.costs import DISPATCHES
 from eqsat.targets.iree.dispatches.schedule import schedule
 
@@ -31,6 +33,12 @@ def _passes(names: set[str]) -> list[str]:
     return [*LINALG.passes(names), *own]
 
 
+def _computes(term: Value) -> bool:
+    if term.op in (softmax, sigmoid):
+        return special.computes(exp, term.element)
+    return term.op not in KINDS or special.computes(term.op, term.args[-1].element)
+
+
 _LINALG_ONLY = replace(
     LINALG,
     name="iree",
@@ -38,6 +46,7 @@ _LINALG_ONLY = replace(
     dialect=dialect.IREE,
     keeps=_keeps,
     passes=_passes,
+    computes=_computes,
     keeping=4,
     model=costs.IREE,
     backend=backend.BACKEND,

@@ -44,10 +44,11 @@ def _atom(e: Emitter, atom: Atom) -> Register:
         return e.once(
             f"{op} {size(e, atom.left)}, {size(e, atom.right)} : index", _INDEX
         )
-    source = e.existing(atom.source)
-    if atom.axis is None:
+    number, axis = e.axes.get(atom, (atom.source, atom.axis))
+    source = e.existing(number)
+    if axis is None:
         return source
-    dim = f"{source.type.kind}.dim {source}, {size(e, atom.axis)} : {source.type}"
+    dim = f"{source.type.kind}.dim {source}, {size(e, axis)} : {source.type}"
     return e.once(dim, _INDEX)
 
 

@@ -14,18 +14,23 @@ from eqsat.ops.constants import array_of, extent
 
 
 class Conditions:
-    """For a node that may be written as ONNX again, where nothing could check one."""
+    """For an op that may be written to its file again, where nothing could check one."""
 
     def add(self, truth: Value, message: str) -> None:
         """Note that `truth`, of rank 0, must hold. `message` says what is wrong if not."""
         raise Declined("it depends on a dynamic size, or on data")
 
-    def at_least(self, size: Dim, least: Dim) -> None:
+    def at_least(
+        self,
+        size: Dim,
+        least: Dim,
+        message: str = "an input is too small for the model",
+    ) -> None:
         low, high = bounds(size - least)
         require(high >= 0, "a size is too small")
         if low < 0:
             truth = ew.greater_equal(extent(size), extent(least))
-            self.add(truth, "an input is too small for the model")
+            self.add(truth, message)
 
     def same(self, a: Dim, b: Dim) -> Dim:
         """The plainer of two sizes that must be equal."""

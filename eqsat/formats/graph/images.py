@@ -1,0 +1,103 @@
+"""Convolutions as frameworks state them: channels second, and one to three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from eqsat.errors import require
+from eqsat.ir.sizes import is_static, static
+from eqsat.ir.value import Op, Value
+from eqsat.ops import movement as mv
+from eqsat.ops.constants import constant
+from eqsat.ops.products import Window, conv_transpose, grouped_conv
+from eqsat.ops.reductions import window_count
+
+Sides = Sequence[int]
+
+
+def _planar(
+    kind: Op[...], x: Value, w: Value, bias: Value | None, *rest: Sides
+) -> Value:
+    """In one or two dimensions, of which the first is an image of a single row."""
+    missing, (strides, dilations, low, high) = 4 - x.rank, rest
+    parts: list[Any] = [
+        (*[1] * missing, *strides),
+        (*[1] * missing, *dilations),
+        (*[(0, 0)] * missing, *zip(low, high, strict=True)),
+    ]
+    image, filters = (
+        mv.transpose(
+            mv.reshape(t, (*t.shape[:2], *[1] * missing, *t.shape[2:])), (0, 2, 3, 1)
+        )
+        for t in (x, w)
+    )
+    shift = mv.along(bias, 3, 4) if bias else mv.full([1] * 4, 0, x.element)
+    found = mv.transpose(kind(image, filters, shift, Window(*parts)), (0, 3, 1, 2))
+    return mv.reshape(found, (*found.shape[:2], *found.shape[2 + missing :]))
+
+
+def convolved(
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    strides: Sides,
+    dilations: Sides,
+    low: Sides,
+    high: Sides,
+) -> Value:
+    """w is (filters, channels of a group, ...), and `low` and `high` pad with zeros."""
+    require(is_static(w.shape) and x.rank in (3, 4, 5), "its filter is not known")
+    if x.rank < 5:
+        return _planar(grouped_conv, x, w, bias, strides, dilations, low, high)
+    # Each plane of the filters convolves a batch of the planes that it meets.
+    x = mv.pad_or_crop(x, 0, [0, 0, low[0], 0, 0], [0, 0, high[0], 0, 0])
+    (batch, channels, depth, *image), (*sizes, planes, rows, columns) = x.shape, w.shape
+    count, total = window_count(depth, planes, strides[0], dilations[0]), None
+    for i in range(int(planes)):
+        met = mv.slice_axis(x, 2, i * dilations[0], count, strides[0])
+        part = convolved(
+            mv.reshape(
+                mv.transpose(met, (0, 2, 1, 3, 4)), (batch * count, channels, *image)
+            ),
+            mv.reshape(mv.slice_axis(w, 2, i, 1), (*sizes, rows, columns)),
+            None if total else bias,
+            *(each[1:] for each in (strides, dilations, low, high)),
+        )
+        total = total + part if total else part
+    assert total
+    return mv.transpose(
+        mv.reshape(total, (batch, count, *total.shape[1:])), (0, 2, 1, 3, 4)
+    )
+
+
+def convolved_back(
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    strides: Sides,
+    dilations: Sides,
+    low: Sides,
+    high: Sides,
+    groups: int,
+) -> Value:
+    """A transposed one. w is (channels, filters of a group, ...), and the sides crop."""
+    channels, share, *size = static(w.shape)
+    grouped = mv.reshape(w, (groups, channels // groups, share, *size))
+    turned = mv.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
+    w = mv.reshape(turned, (groups * share, channels // groups, *size))
+    if x.rank < 5 and groups == max(dilations) == 1:
+        sides = ([-amount for amount in side] for side in (low, high))
+        return _planar(conv_transpose, x, w, bias, strides, dilations, *sides)
+    # With gaps between the pixels, it is a convolution with mirrored filters.
+    for axis in range(2, w.rank):
+        w = mv.reverse(w, axis)
+    zeros, gaps = [0] * x.rank, [0, 0, *(stride - 1 for stride in strides)]
+    x = mv.pad(x, constant(0, x.element), zeros, zeros, gaps)
+    spans = [(k - 1) * gap for k, gap in zip(size, dilations, strict=True)]
+    before, after = (
+        [0, 0, *(span - amount for span, amount in zip(spans, side, strict=True))]
+        for side in (low, high)
+    )
+    x, none = mv.pad_or_crop(x, 0, before, after), [0] * len(size)
+    return convolved(x, w, bias, [1] * len(size), dilations, none, none)

@@ -1,0 +1,50 @@
+"""A traced program without writes, and with each op that has no lift in simpler ones."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export import ExportedProgram
+
+from eqsat.errors import Error
+from eqsat.formats.torch.aten import LIFTS
+from eqsat.formats.torch.tracing import Trace, exporting, require_pure, with_any_strides
+
+aten = torch.ops.aten
+#: Ops of Core ATen that PyTorch can also state in others.
+_BEYOND_CORE = (aten.grid_sampler_2d, aten.native_dropout, aten.var_mean)
+#: Ops that stay whole, since their simpler forms give other values or raise no error.
+_WHOLE: tuple[Any, ...] = ()
+
+
+@functools.cache
+def _table() -> Mapping[Any, Callable[..., Any]]:
+    table = torch.export.default_decompositions().materialize()
+    table |= get_decompositions(_BEYOND_CORE)
+    return {
+        op: function
+        for op, function in table.items()
+        if not (op.namespace == "aten" and op.__name__ in LIFTS)
+        and op.overloadpacket not in _WHOLE
+    }
+
+
+def decomposed(trace: Trace) -> ExportedProgram:
+    attempts = (
+        lambda: trace.program.run_decompositions(dict(_table())),
+        lambda: with_any_strides(trace.program).run_decompositions(dict(_table())),
+    )
+    for attempt in attempts:
+        with contextlib.suppress(Error), exporting(trace.name, "PyTorch"):
+            program = attempt()
+            break
+    else:
+        with exporting(trace.name, "PyTorch"):
+            program = trace.program.run_decompositions({})
+    require_pure(program, trace.name)
+    return program
