@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def redrawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Array:
     return _ordered_like(x, np.asarray(_drawn(x, shape, rng)).astype(x.dtype))
 
 
-def _drawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Array:
+def _drawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Any:
     if x.dtype.kind == "b":
         return rng.random(shape) < np.clip(x.sum() / max(x.size, 1), 0.3, 0.7)
     if x.dtype.kind in "iu":

@@ -105,14 +105,14 @@ class GraphValidator:
         graph, margin, trial = self._graph, self._margin, self._trial
         try:
             self._expected = self._expected or evaluated(graph, trial.arrays)
-        except Error as error:
-            return Comparison(note=f"not validated: @{graph.name}: {error}")
+        except Error as cause:
+            return Comparison(note=f"not validated: @{graph.name}: {cause}")
         try:
             found = evaluated(other, trial.arrays)
-        except Unsupported as error:
-            return Comparison(note=f"not validated: @{graph.name}: {error}")
-        except Error as error:
-            return Comparison(fault=f"validation failed: {error}")
+        except Unsupported as cause:
+            return Comparison(note=f"not validated: @{graph.name}: {cause}")
+        except Error as cause:
+            return Comparison(fault=f"validation failed: {cause}")
         new = set(postorder(other.roots, constants=False))
         own = [t for t in postorder(graph.roots, constants=False) if t not in new]
         worst = 0.0
@@ -129,6 +129,6 @@ class GraphValidator:
             ):
                 return Comparison(error, f"validation failed: {margin.fault(error)}")
         if not all(np.isfinite(x).any() or not x.size for x in self._expected):
-            cause = "an output was NaN or infinite throughout, which tests nothing"
-            return Comparison(note=f"not validated: @{graph.name}: {cause}")
+            why = "an output was NaN or infinite throughout, which tests nothing"
+            return Comparison(note=f"not validated: @{graph.name}: {why}")
         return Comparison(worst)

@@ -36,7 +36,7 @@ class GraphDocument(Document):
 
     @property
     def plan(self) -> Plan | None:
-        return self._cut and self._cut.plan
+        return self._cut.plan if self._cut else None
 
     @functools.cached_property
     @exclusive()

@@ -63,6 +63,7 @@ class Cut:
             for node in self._foreign[position : position + 1]:
                 reads, writes = map(self._numbered, (node.operands, node.results))
                 steps.append(Step(position, reads, [], writes))
+        self.graphs = self.graphs or [Graph("part0", (), (), ())]  # a module needs one
         self.plan = Plan(steps, self._numbered(graph.results))
 
     def _part(self, checks: Sequence[Node], wanted: Sequence[Value]) -> _Part:

@@ -93,7 +93,7 @@ class Recorder:
         label: str,
         layer: str,
         operands: Sequence[Value],
-        results: Sequence[Value],
+        results: Sequence[Value | None],
         **fields: Any,
     ) -> None:
         position = len(self._nodes)
@@ -106,7 +106,7 @@ class Recorder:
                 legal=False,  # there is no op of a file to keep
                 label=label,
                 location=f"{self._name}:{layer or position}",
-                types=tuple(str(x.type) for x in results),
+                types=tuple(str(x.type) for x in results if x),
                 layer=layer,
                 **fields,
             )

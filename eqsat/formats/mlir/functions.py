@@ -22,10 +22,13 @@ _StandIn = tuple[str, dict[str, Any]]
 _PINNED: dict[str, Any] = {"status": Status.PINNED, "operands": ()}
 
 
-def _giving(names: Sequence[str], types: Sequence[object], *terms: Value) -> _StandIn:
-    listed = ", ".join(map(str, types))
-    text = f'{", ".join(names)} = "eqsat.results"() : () -> ({listed})'
-    return text, {"status": Status.OPEN, "results": terms}
+def _giving(names: str, types: str, terms: Sequence[Value], at: str = "") -> _StandIn:
+    text = f'{names} = "eqsat.results"() : () -> ({types}) {at}'
+    return text, {"status": Status.OPEN, "results": tuple(terms)}
+
+
+def _at(node: Node) -> str:
+    return f"loc({quoted(node.layer)})" if node.layer else ""
 
 
 def _is_on_sizes(check: Node) -> bool:
@@ -36,8 +39,8 @@ def _is_on_sizes(check: Node) -> bool:
 def _on_sizes(checks: Sequence[Node]) -> Iterator[_StandIn]:
     """These come first, since the work after them relies on the sizes."""
     for i, check in enumerate(checks):
-        yield _giving([f"%fits{i}"], ["i1"], *check.operands)
-        asserted = f"cf.assert %fits{i}, {quoted(check.tag.message)}"
+        yield _giving(f"%fits{i}", "i1", check.operands, _at(check))
+        asserted = f"cf.assert %fits{i}, {quoted(check.tag.message)} {_at(check)}"
         yield asserted, {**_PINNED, "operands": check.operands}
 
 
@@ -48,12 +51,12 @@ def _on_data(checks: Sequence[Node]) -> Iterator[_StandIn]:
     status = constant(len(checks), I32)
     for i, check in reversed([*enumerate(checks)]):
         status = ew.select(check.operands[0], status, i)
-    yield _giving(["%status"], ["i32"], status)
+    yield _giving("%status", "i32", [status], _at(checks[0]))
     for i, check in enumerate(checks):
         yield f"%number{i} = arith.constant {i} : i32", _PINNED
-        compared = f"%passed{i} = arith.cmpi ne, %status, %number{i} : i32"
+        compared = f"%passed{i} = arith.cmpi ne, %status, %number{i} : i32 {_at(check)}"
         yield compared, {**_PINNED, "operands": (status,)}
-        yield f"cf.assert %passed{i}, {quoted(check.tag.message)}", _PINNED
+        yield f"cf.assert %passed{i}, {quoted(check.tag.message)} {_at(check)}", _PINNED
 
 
 def _stand_ins(graph: Graph, names: Sequence[str]) -> Iterator[_StandIn]:
@@ -61,11 +64,10 @@ def _stand_ins(graph: Graph, names: Sequence[str]) -> Iterator[_StandIn]:
     early = [*filter(_is_on_sizes, checks)]
     yield from _on_sizes(early)
     for node in (node for node in graph.nodes if node.terms):
-        at = f"loc({quoted(node.layer)})" if node.layer else ""
         fields = {"status": Status.OPEN, "terms": node.terms}
-        yield f'"eqsat.results"() : () -> () {at}', fields
+        yield f'"eqsat.results"() : () -> () {_at(node)}', fields
     if names:
-        yield _giving(names, _types(graph.results), *graph.results)
+        yield _giving(", ".join(names), ", ".join(_types(graph.results)), graph.results)
     yield from _on_data([node for node in checks if node not in early])
 
 

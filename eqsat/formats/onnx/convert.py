@@ -49,7 +49,7 @@ def as_mlir(stored: Stored, name: str) -> mlir.MlirDocument:
             for node in graph.nodes:
                 for truth, message in reader.assertions_of(node).items():
                     check = Node(0, Status.PINNED, (truth,), (), tag=Check(message))
-                    nodes.append(check)
+                    nodes.append(replace(check, layer=node.layer))
                 nodes.append(node)
             return document_of([replace(graph, nodes=tuple(nodes))], _LINALG, name)
     try:

@@ -24,7 +24,7 @@ _WHOLE: tuple[Any, ...] = ()
 
 @functools.cache
 def _table() -> Mapping[Any, Callable[..., Any]]:
-    table = torch.export.default_decompositions().materialize()
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     table |= get_decompositions(_BEYOND_CORE)
     return {
         op: function
@@ -35,7 +35,8 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
 
 
 def decomposed(trace: Trace) -> ExportedProgram:
-    attempts = (
+    program: ExportedProgram
+    attempts: tuple[Callable[[], ExportedProgram], ...] = (
         lambda: trace.program.run_decompositions(dict(_table())),
         lambda: with_any_strides(trace.program).run_decompositions(dict(_table())),
     )

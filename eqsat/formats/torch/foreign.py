@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from eqsat.formats.torch.tensors import as_array, as_tensor
 NUMBERS = (*SYMBOLIC, int, float, bool)
 
 
-def is_array(traced: Any) -> bool:
+def is_array(traced: Any) -> TypeGuard[torch.Tensor]:
     """Whether a value passes between parts as an array. Any other passes as it is."""
     is_dense = isinstance(traced, torch.Tensor) and traced.layout is torch.strided
     return is_dense and traced.dtype in STORED

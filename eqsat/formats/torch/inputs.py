@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -194,7 +194,7 @@ class Domain:
                     yield ones, shapes
 
 
-def _whole(expression: Any, symbol: sympy.Symbol) -> Iterable[Any]:
+def _whole(expression: Any, symbol: sympy.Symbol) -> list[Any]:
     return [root for root in sympy.solve(expression, symbol) if root.is_Integer]
 
 

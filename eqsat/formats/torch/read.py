@@ -132,20 +132,17 @@ class Reader:
                 continue
             x = weights.get(spec.target)
             if not is_array(x):
-                fixed = x.detach().clone() if isinstance(x, torch.Tensor) else x
-                found = self._recorder.foreign(
-                    "weight",
-                    "",
-                    lambda _, fixed=fixed: [fixed],
-                    [],
-                    [None],  # type: ignore[misc]
-                )
-                self._values[node] = found[0]
+                self._values[node] = self._as_it_is(x)
                 continue
             key = x.data_ptr(), x.shape, x.stride(), x.dtype  # tied weights are one
             if key not in known:
                 known[key] = _literal(as_array(x), elements.STORED[x.dtype])
             self._values[node] = elements.loaded(known[key], x.dtype)
+
+    def _as_it_is(self, weight: Any) -> Value:
+        """A weight that only PyTorch can compute with, such as a sparse one."""
+        own = weight.detach().clone() if isinstance(weight, torch.Tensor) else weight
+        return self._recorder.foreign("weight", "", lambda _: [own], [], [None])[0]
 
     def _read(self, node: Node) -> None:
         if node.target is operator.getitem:
@@ -165,7 +162,7 @@ class Reader:
         return is_arithmetic(node) or bool(is_size)
 
     def _value_of(self, node: Node) -> Any:
-        traced = node.meta.get("val")
+        traced: Any = node.meta.get("val")
         if isinstance(traced, NUMBERS):
             return self._scalars.number(expression_of(traced))
         require(is_array(traced), "an operand is no dense tensor")
@@ -188,7 +185,7 @@ class Reader:
                 require(not isinstance(found, complex), "a number is complex")
                 yield found
 
-    def _lifted(self, node: Node) -> list[Value | None]:
+    def _lifted(self, node: Node) -> Sequence[Value | None]:
         op: Any = node.target
         label, traced = label_of(node), results_of(node)
         known = getattr(op, "namespace", "") == "aten" and op.__name__ in LIFTS

@@ -90,6 +90,8 @@ class Trace:
         if given and not (args or kwargs):
             args, kwargs = given.example_inputs or ((), {})
         self.model = model.module() if isinstance(model, ExportedProgram) else model
+        #: An exported program takes by name just what it was exported with by name.
+        self._keywords = given.call_spec.in_spec.child(1).context if given else []
         self.signature = inspect.signature(self.model.forward)
         try:
             #: The examples, by the names that `named_arguments` gives.
@@ -153,8 +155,9 @@ class Trace:
                 bound[name] = {key: given[key] for key in example}
             else:
                 bound[name] = given.get(name, example)
+        named = {name: bound.pop(name) for name in self._keywords if name in bound}
         call = inspect.BoundArguments(self.signature, bound)
-        return self.model(*call.args, **call.kwargs)
+        return self.model(*call.args, **call.kwargs, **named)
 
     def _by_argument(
         self, shapes: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -184,11 +187,10 @@ class Trace:
 
     def _shapes_of(self, program: ExportedProgram) -> dict[str, Any]:
         """The axes that an exported program left dynamic."""
-        keywords = program.call_spec.in_spec.child(1).context
-        names = [n for n in self.arguments if n not in keywords] + keywords
+        names = [n for n in self.arguments if n not in self._keywords] + self._keywords
         spec = pytree.tree_structure({n: self.arguments[n] for n in names})
 
-        def dynamic(size: torch.SymInt) -> Any:
+        def dynamic(size: Any) -> Any:
             ends = program.range_constraints.get(size.node.expr)
             low = int(ends.lower) if ends and ends.lower > 2 else None
             high = int(ends.upper) if ends and ends.upper.is_Integer else None

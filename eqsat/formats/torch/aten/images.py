@@ -97,7 +97,7 @@ def _max_pool(n: Call, x: Value, *rest: Any) -> list[Value | None]:
 @lifts("avg_pool1d avg_pool2d avg_pool3d")
 def _average_pool(n: Call, x: Value, *rest: Any) -> Value:
     windows = _Windows(n, n.floats(x), *rest[:3], [1])
-    overhangs, with_padding, fixed = (*rest[3:], None)[:3]
+    overhangs, with_padding, fixed = *rest[3:5], next(iter(rest[5:]), None)
     total = windows.pooled(ew.add, overhangs)
     if not (fixed or overhangs) and (with_padding or not any(windows.low)):
         fixed = functools.reduce(operator.mul, windows.size)

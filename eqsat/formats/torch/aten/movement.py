@@ -28,7 +28,7 @@ def _full(n: Call, _: Any, value: Operand) -> Value:
 
 @lifts("empty.memory_format empty_strided empty_permuted empty_like scalar_tensor")
 def _new(n: Call, first: Any, *_: Any) -> Value:
-    return _full(n, None, first if n.name == "scalar_tensor" else 0)
+    return n.expanded(n.tensor(first if n.name == "scalar_tensor" else 0), n.shape)
 
 
 @lifts("arange arange.start arange.start_step")
@@ -158,8 +158,8 @@ def _pad(n: Call, x: Value, amounts: Sequence[Dim], value: Operand) -> Value:
         before, after = (larger(-amount, 0) for amount in sides)
         if (before, after) != (0, 0):
             x = _part(n, x, axis, before, x.shape[axis] - before - after)
-    grown = ([larger(amount, 0) for amount in side] for side in (low, high))
-    return mv.pad(x, n.tensor(value), *grown)
+    low, high = ([larger(amount, 0) for amount in side] for side in (low, high))
+    return mv.pad(x, n.tensor(value), low, high)
 
 
 @lifts("reflection_pad1d reflection_pad2d reflection_pad3d")
