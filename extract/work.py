@@ -16,6 +16,7 @@ from eqsat.ir.sizes import Dim, Symbol, resolve
 from eqsat.ir.value import Op, Value
 from eqsat.ops import constants, movement, products, reductions, resampling, winograd
 from eqsat.ops.arithmetic import KINDS
+from eqsat.ops.containment import if_finite
 
 #: Costs take every size that is only known at run time to be this, by default.
 ASSUMED_SIZE = 64
@@ -223,6 +224,12 @@ def _grouped(v: Value) -> Work:
 @GENERIC.of(products.overlap_add)
 def _overlapped(v: Value) -> Work:
     return {**_moved(v), "scalar": count(v.args[0])}
+
+
+@GENERIC.of(if_finite)
+def _branched(_: Value) -> Work:
+    """The direct sum is taken too seldom to count."""
+    return {"op": 4, "byte": 64}
 
 
 @GENERIC.of(winograd.winograd_input, winograd.winograd_output)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from eqsat.egraph.rule import Rule, rule, variables
+from eqsat.egraph.rule import Rule, rule, spreading, variables
 from eqsat.errors import require
 from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.sizes import product, static
@@ -12,6 +12,7 @@ from eqsat.ir.types import I1
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import select
 from eqsat.ops.constants import constant
+from eqsat.ops.containment import containing
 from eqsat.ops.movement import broadcast, reshape, transpose, view
 from eqsat.ops.products import (
     Pair,
@@ -56,6 +57,7 @@ def groups_to_matmul(
 
 
 def _merge_groups(width: int) -> Rule:
+    @spreading(containing)
     @rule(_GROUPED, name="merge-groups", error=2, late=True)
     def merge_groups(
         x: Value, w: Value, bias: Value, window: Window, zero_points: Pair

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from eqsat.egraph.rule import rule, variables
+from eqsat.egraph.rule import rule, spreading, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import is_zero
+from eqsat.ops.containment import containing
 from eqsat.ops.movement import full, pad, reshape, reverse, transpose
 from eqsat.ops.products import (
     Pair,
@@ -29,6 +30,13 @@ def _flipped(w: Value) -> Value:
     return reverse(reverse(w, 1), 2)
 
 
+def _guard(direct: Value, fast: Value) -> Value:
+    """Where the stride does not divide the filter, some phases get taps of zero."""
+    sizes = zip(static(direct.args[1].shape[1:3]), direct.window.strides, strict=True)
+    return containing(direct, fast) if any(k % s for k, s in sizes) else fast
+
+
+@spreading(_guard)
 @rule(_TRANSPOSED, error=2, late=True)
 def transpose_conv_to_conv(
     x: Value, w: Value, bias: Value, window: Window, zero_points: Pair

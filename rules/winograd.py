@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from eqsat.egraph.rule import Rule, rule, variables
+from eqsat.egraph.rule import Rule, rule, spreading, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import cast
+from eqsat.ops.containment import containing
 from eqsat.ops.movement import slice_
 from eqsat.ops.products import Pair, Window, conv, pad_image, roomy
 from eqsat.ops.winograd import (
@@ -27,6 +28,11 @@ x, w, bias, window, zero_points = variables("x w bias window zero_points")
 def _winograd(tile: Tile) -> Rule:
     m, r = tile.m, tile.r
 
+    def guard(direct: Value, fast: Value) -> Value:
+        rows, columns = (m if k == r else 1 for k in direct.args[1].shape[1:3])
+        return containing(direct, fast, (rows, columns))
+
+    @spreading(guard)
     @rule(
         conv(x, w, bias, window, zero_points),
         name=f"winograd-f{m}x{r}",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -86,6 +87,14 @@ def sampled_by(sampler: Callable[[Source], Value]) -> Callable[[Rule], Rule]:
     return lambda narrow: replace(narrow, sampler=sampler)
 
 
+def spreading(guard: Callable[[Value, Value], Value]) -> Callable[[Rule], Rule]:
+    """Say that an odd element may reach other results on the right than on the left.
+
+    The search then takes what `guard` makes of the two sides: see `ops.containment`.
+    """
+    return lambda bare: replace(bare, guard=guard)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Rule:
     """Made by the `rule` decorator. Several rules may share a name."""
@@ -103,6 +112,7 @@ class Rule:
     doc: str
     reverse: Rule | None = None  #: the way back, of a two-way rule
     sums_factors: bool = False  #: whether it may give an infinity in place of NaN
+    guard: Callable[[Value, Value], Value] | None = None  #: see `spreading`
     reach: Reach | None = None
     sampler: Callable[[Source], Value] | None = None
     #: How far from the true result it is by design, over the largest value.
@@ -146,6 +156,20 @@ class Rule:
             )
         sides = zip(results, types, self.patterns, strict=True)
         return [self._conformed(*side) for side in sides]
+
+    @functools.cached_property
+    def guarded(self) -> Rule:
+        """The rule as the search takes it."""
+        if not (guard := self.guard):
+            return self
+        [left] = self.patterns
+
+        def function(**bound: Any) -> Value | None:
+            right = self.function(**self.arguments(bound))
+            return right and guard(built(left, bound), right)
+
+        names = tuple(dict.fromkeys((*self.parameters, *variables_in(left))))
+        return replace(self, function=function, parameters=names, guard=None)
 
     def _conformed(self, value: Value, type_: Type, pattern: Pattern) -> Value:
         if value.type == type_:

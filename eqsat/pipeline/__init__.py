@@ -23,9 +23,10 @@ class Rewritten(NamedTuple):
 
 
 def _suited(settings: Settings, graph: Graph) -> Settings:
-    if not guards.would_be_ignored(graph):
-        return settings
-    return replace(settings, rules=[r for r in settings.rules if not r.sums_factors])
+    rules = [rule if settings.forced else rule.guarded for rule in settings.rules]
+    if guards.would_be_ignored(graph):
+        rules = [rule for rule in rules if not rule.sums_factors]
+    return replace(settings, rules=rules)
 
 
 def rewrite(graph: Graph, costs: Costs, settings: Settings) -> Rewritten:

@@ -37,24 +37,32 @@ def layer(batch, channels, size):
     return model_of(text, w=(channels, channels, 3, 3), scale=scale, shift=(channels,))
 
 
+def ops_on_images(model):
+    """Without the ops on a single plane, which look for odd pixels."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    shapes = {v.name: v.type.tensor_type.shape.dim for v in graph.value_info}
+    planes = {name for name, d in shapes.items() if len(d) == 4 and d[1].dim_value == 1}
+    return {node.op_type for node in graph.node if node.input[0] not in planes}
+
+
 def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
     model = layer(1, 384, 28)
     result = eqsat.optimize(module_of(model), rules=ON_BOTH_AXES)
     new = proto_of(result.module)
     assert result.target == "onnxruntime" and result.validated
-    assert not {"Conv", "BatchNormalization", "Mul"} & set(ops_of(new))
+    assert not {"Conv", "BatchNormalization", "Mul"} & ops_on_images(new)
     assert_same(new, model, x=drawn(1, 384, 28, 28))
     assert result.report()["functions"][0]["graph_after"]
 
 
-@pytest.mark.parametrize("growth", [1, 3, 5])
+@pytest.mark.parametrize("growth", [1, 3, 6])
 def test_the_growth_can_be_bounded(growth):
     model = layer(1, 384, 28)
     result = eqsat.optimize(
         module_of(model), max_growth=growth, validate=False, rules=ON_BOTH_AXES
     )
     assert proto_of(result.module).ByteSize() <= growth * model.ByteSize()
-    assert ("winograd-f4x3" in str(result)) == (growth == 5)
+    assert ("winograd-f4x3" in str(result)) == (growth == 6)
 
 
 def test_a_narrow_layer_stays_a_convolution():
@@ -222,10 +230,11 @@ def test_a_large_image_goes_through_winograd_in_bands(image, pads, opset, pooled
     result = eqsat.optimize(module_of(model), **options)
     new = proto_of(result.module)
     assert "onnxruntime-bands" in str(result)
-    assert not {"Conv", "MaxPool"} & set(ops_of(new))
+    assert not {"Conv", "MaxPool"} & ops_on_images(new)
     # All bands share one copy of the filters, which Winograd makes four times as large.
+    # The direct sum, for odd data, has the plain ones.
     floats = (w for w in new.graph.initializer if w.data_type == onnx.TensorProto.FLOAT)
-    assert sum(np.prod(w.dims) for w in floats) < 4.1 * 96 * image[1] * 9
+    assert sum(np.prod(w.dims) for w in floats) < 5.1 * 96 * image[1] * 9
     onnx.checker.check_model(new, full_check=True)
     assert_same(new, model, x=drawn(2 if image[0] == "N" else 1, *image[1:]))
 
@@ -241,7 +250,7 @@ def test_a_pool_is_taken_from_the_tiles_of_a_wide_layer():
     model = convolved(("N", 384, 28, 28), 384, [1, 1, 1, 1], pooled=True)
     result = eqsat.optimize(module_of(model), rules=ON_BOTH_AXES, profile="avx512")
     new = proto_of(result.module)
-    assert "onnxruntime-pooled" in str(result) and "MaxPool" not in ops_of(new)
+    assert "onnxruntime-pooled" in str(result) and "MaxPool" not in ops_on_images(new)
     assert_same(new, model, x=drawn(2, 384, 28, 28))
 
 

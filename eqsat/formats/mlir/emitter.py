@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
@@ -181,6 +182,18 @@ class Emitter:
 
     def emit(self, text: str, type_: MlirType) -> Register:
         return self.emit_all(text, [type_])[0]
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[list[str]]:
+        """Give the text of the ops that are written within this. No later op reads them."""
+        known = dict(self.registers), dict(self._written)
+        start, lines = len(self.edit.operations), list[str]()
+        yield lines
+        lines += (
+            op.text for op in self.edit.operations[start:] if isinstance(op, NewOp)
+        )
+        del self.edit.operations[start:]
+        self.registers, self._written = known
 
     def hoist(self, text: str, type_: MlirType) -> Register:
         """A constant: written once, at the top of the block."""

@@ -11,6 +11,7 @@ from eqsat.formats import Keeps
 from eqsat.formats.mlir import memrefs
 from eqsat.formats.mlir.lift import Lifted, Scope
 from eqsat.formats.mlir.linalg.form import read_form, structured
+from eqsat.formats.mlir.linalg.write_branches import SELDOM
 from eqsat.formats.mlir.program import Block, Operation, Ssa
 from eqsat.formats.mlir.scope import type_of
 from eqsat.formats.mlir.shapes import as_size, holds, is_of_extents
@@ -175,7 +176,8 @@ class _BlockReader(Scope):
         ):
             return ()
         outer = {v: self.value(v) for v in op.captures if self.value(v).is_constant}
-        return tuple(self._reader.region(op, r, outer) for r in op.regions if r)
+        regions = op.regions[:1] if SELDOM in op.attributes else op.regions
+        return tuple(self._reader.region(op, r, outer) for r in regions if r)
 
     def _spelling(self, op: Operation, results: Sequence[Value | None]) -> Value | None:
         """A structured op that can be written again from its form."""

@@ -28,6 +28,10 @@ class Emitter:
         """Add a node, and give the name of its result."""
         return ""
 
+    def branch(self, result: Value, given: Sequence[Value]) -> Any:
+        """A subgraph that computes a neutral term. It reads `given` from outside."""
+        return None
+
     def reshaped(self, x: Operand, shape: Sequence[Dim]) -> str:
         require(0 not in shape, "a size of 0 would stand for the operand's")
         sizes = [n if isinstance(n, int) else -1 for n in shape]

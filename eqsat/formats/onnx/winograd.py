@@ -19,7 +19,7 @@ from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import array_of, is_zero
 from eqsat.ops.movement import reshape
-from eqsat.ops.products import matmul
+from eqsat.ops.products import Window, conv, matmul
 from eqsat.ops.reductions import pool
 from eqsat.ops.winograd import Tile, Tiles, winograd_input, winograd_output
 
@@ -29,6 +29,16 @@ HALVING = maximum, (1, 2, 2, 1), (1, 2, 2, 1), (1, 1, 1, 1)
 
 def halved(image: Value) -> Value:
     return pool(image, *HALVING)
+
+
+@op
+def halved_conv(x: Value, w: Value, bias: Value, window: Window) -> Type:
+    """The largest of each 2x2 pixels of `conv`."""
+    return halved(conv(x, w, bias, window)).type
+
+
+halved_conv.declare(Trait.SUMS)
+halved_conv.define(lambda x, w, bias, window: halved(conv(x, w, bias, window)))
 
 
 def _pooled(y: Value, bias: Value, tiles: Tiles) -> Value:

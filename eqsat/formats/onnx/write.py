@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from eqsat.extract.dialect import Dialect
 from eqsat.formats.onnx import protos
@@ -18,7 +19,7 @@ from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder, rebuild
-from eqsat.ops.constants import array_of
+from eqsat.ops.constants import array_of, leaf
 from eqsat.ops.movement import canonical, unbroadcast
 
 
@@ -143,6 +144,26 @@ class Writer(Emitter):
 
     def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
         return self._add(op_type, [*map(self._operand, operands)], "", attributes)
+
+    def branch(self, result: Value, given: Sequence[Value]) -> GraphProto:
+        # Over leaves, so that no lowering looks into how the operands were made.
+        leaves = {x: leaf(self._term(x), x.type) for x in given if not x.is_constant}
+        names, wanted, start = self._names, self._wanted, len(self._new)
+        self._names, self._wanted = names | {x: x.key for x in leaves.values()}, {}
+        terms = postorder([result], leaves, constants=False)
+        done = set(leaves.values())
+        legal = rebuild(terms, leaves, lambda t: self._dialect.legalize(t, done))[
+            result
+        ]
+        final = self._dialect.finished([legal], self._names, fuse=False)
+        name = self._term(final.get(legal, legal))
+        if len(self._new) == start:
+            name = self("Identity", name)
+        nodes, self._new[start:] = self._new[start:], []
+        self._names, self._wanted = names, wanted
+        shape = [n if isinstance(n, int) else None for n in result.shape]
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        return helper.make_graph(nodes, next(self._fresh), [], [output])
 
     def _operand(self, x: Operand) -> str:
         if isinstance(x, str | Value):

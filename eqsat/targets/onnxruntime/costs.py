@@ -30,6 +30,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import KINDS, clamp, maximum
 from eqsat.ops.constants import splat_of
+from eqsat.ops.containment import if_finite, sum_all, sum_squares
 from eqsat.ops.reductions import pool
 from eqsat.ops.winograd import winograd_input, winograd_output
 from eqsat.targets.onnxruntime.blocks import BLOCK, in_blocks, whole_blocks
@@ -201,6 +202,23 @@ def _convolved(v: Value) -> Work:
         inner *= 1.5  # with one block of filters, each product waits for a load
     pixels *= 1 + 1 / max(sizes(v.shape)[-1], 1)  # the ends of a row take longer
     return work | {"blocked multiply": pixels * taps * inner * whole_blocks(filters)}
+
+
+@ONNXRUNTIME.of(sum_squares)
+def _squares(v: Value) -> Work:
+    """It is not vectorized, and takes about as long as two copies."""
+    return {"op": 1, "byte": 4 * nbytes(v.args[0])}
+
+
+@ONNXRUNTIME.of(sum_all)
+def _summed(v: Value) -> Work:
+    return _passes(traffic(v))
+
+
+@ONNXRUNTIME.of(if_finite)
+def _branched(v: Value) -> Work:
+    """A branch copies what it only passes on."""
+    return {**_passes(2 * nbytes(v)), "op": 10}
 
 
 @ONNXRUNTIME.of(planar_winograd)

@@ -165,7 +165,7 @@ def _reduction(
 ) -> Value:
     init, _ = space.labelled(output)
     try:
-        if combine is ew.add and term.op is ew.mul:
+        if combine is ew.add and term.op is ew.mul and len(set(term.args)) > 1:
             return as_product(space, term, init, labels)
         total = as_pool(space, combine, term, labels)
     except Declined:

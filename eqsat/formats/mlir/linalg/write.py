@@ -9,7 +9,7 @@ from dataclasses import replace
 from eqsat.errors import Declined
 from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter, MlirDialect, quoted
-from eqsat.formats.mlir.linalg import generics, named
+from eqsat.formats.mlir.linalg import generics, named, write_branches  # noqa: F401
 from eqsat.formats.mlir.linalg.form import GENERIC, Form, Loop, structured
 from eqsat.formats.mlir.linalg.fuse import fuse
 from eqsat.formats.mlir.linalg.write_scalars import in_scalar_ops, scalar_op

@@ -240,6 +240,13 @@ class Code:
         holds = self.once(f"arith.cmpi slt, {self.name(a)}, {self.name(b)} : index")
         yield from self._region(f"scf.if {holds}")
 
+    def if_none(self, condition: Vector) -> Iterator[None]:
+        """Write what is done only if no lane is true, by a `for` over this."""
+        some = self.once(
+            f"vector.reduction <or>, {condition.name} : {self.bits} into i1"
+        )
+        yield from self._region(f"scf.if {some} {{ }} else")
+
     # Memory
 
     def operand(self, x: Value) -> Memory:

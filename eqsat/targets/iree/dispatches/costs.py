@@ -23,6 +23,7 @@ from eqsat.ir.value import Op, Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
+from eqsat.ops.containment import NO_TILE, contained
 from eqsat.targets.iree import ops as own
 from eqsat.targets.iree.costs import IREE
 from eqsat.targets.iree.dispatches.attention import takes_values
@@ -139,6 +140,12 @@ def _depthwise(v: Value) -> Work:
 @_of(winograd.winograd_input, winograd.winograd_output)
 def _transform(v: Value) -> Work:
     return {"op": 1, "byte": traffic(v), "far byte": beyond_cache(traffic(v))}
+
+
+@DISPATCHES.of(contained)
+def _contained(v: Value) -> Work | None:
+    """Winograd's check rides on its output transform."""
+    return {"vector": 2 * count(v)} if fits(v) and v.tile != NO_TILE else None
 
 
 @_of(mv.take, resampling.interpolate)

@@ -17,6 +17,8 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
+from eqsat.ops.constants import is_zero
+from eqsat.ops.containment import contained
 from eqsat.targets.iree.ops import dot_rows
 
 #: An image with fewer channels is padded plane by plane, as it came in.
@@ -39,6 +41,23 @@ def cropped_output(y: Value, tiles: winograd.Tiles, to: Shape) -> Type:
 @cropped_output.define
 def _(y: Value, tiles: winograd.Tiles, to: Shape) -> Value:
     return mv.slice_(winograd.winograd_output(y, _zero(), tiles), [0] * 4, to)
+
+
+@op
+def checked_output(
+    y: Value, x: Value, w: Value, tiles: winograd.Tiles, padding: pr.Padding
+) -> Type:
+    """The convolution of x and w, from Winograd's products y wherever those serve."""
+    return _convolved(y, x, w, tiles, padding).type
+
+
+def _convolved(
+    y: Value, x: Value, w: Value, tiles: winograd.Tiles, padding: pr.Padding
+) -> Value:
+    return pr.conv(x, w, _zero(), pr.Window(padding=padding))
+
+
+checked_output.define(_convolved)
 
 
 def _zero() -> Value:
@@ -97,6 +116,17 @@ def _cropped(v: Value) -> Value:
             [n if m != 1 else 1 for n, m in zip(v.shape, b.shape, strict=True)],
         )
     return part
+
+
+@_FORMS.of(contained)
+def _checked(v: Value) -> Value:
+    """Winograd's output transform has its own check, pixel by pixel."""
+    fast, x, w, bias = v.args
+    whole = fast.args[0] if fast.op is ew.add and not is_zero(bias) else fast
+    if (v.kind, whole.op, whole.shape) != (pr.conv, cropped_output, v.shape):
+        return v
+    sums = checked_output(whole.args[0], x, w, whole.tiles, v.window.padding)
+    return pr.plus_bias(sums, bias)
 
 
 @_FORMS.of(reductions.reduce)

@@ -19,7 +19,12 @@ from eqsat.ops.constants import splat_of
 from eqsat.targets.iree.dispatches import attention, products, resizing, rows, windows
 from eqsat.targets.iree.dispatches import winograd as transforms
 from eqsat.targets.iree.dispatches.epilogue import Epilogue, Group, Output, lanes_for
-from eqsat.targets.iree.dispatches.forms import cropped_output, fits, formed
+from eqsat.targets.iree.dispatches.forms import (
+    checked_output,
+    cropped_output,
+    fits,
+    formed,
+)
 from eqsat.targets.iree.dispatches.functions import is_supported
 from eqsat.targets.iree.dispatches.layouts import ONE_TO_ONE, VIEWS
 from eqsat.targets.iree.ops import ATTENTIONS
@@ -31,6 +36,7 @@ _ROOTS: dict[Op[...], Callable[..., Value]] = {
     reductions.pool: windows.pool,
     winograd.winograd_input: transforms.input_transform,
     cropped_output: transforms.output_transform,
+    checked_output: transforms.checked_transform,
     **dict.fromkeys(ATTENTIONS, attention.attention),
     mv.take: resizing.picked,
     resampling.interpolate: resizing.picked,

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from eqsat.egraph.rule import Rule, rule, sampled_by, variables
+from eqsat.egraph.rule import Rule, rule, sampled_by, spreading, variables
 from eqsat.errors import require
 from eqsat.formats.onnx.banded_winograd import banded_winograd, pooled_bands
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, prelu
 from eqsat.formats.onnx.planar_winograd import TILES, planar_winograd
-from eqsat.formats.onnx.winograd import HALVING, halved, pooled_tiles
+from eqsat.formats.onnx.winograd import HALVING, halved, halved_conv, pooled_tiles
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
 from eqsat.ops import add, constant, is_finite, maximum, mul, negate
 from eqsat.ops import winograd as wg
+from eqsat.ops.containment import contained, containing
 from eqsat.ops.movement import full, reshape, transpose
-from eqsat.ops.products import CONVOLUTIONS, Padding, Window, conv, conv_transpose
+from eqsat.ops.products import CONVOLUTIONS, Padding, Pair, Window, conv, conv_transpose
 from eqsat.ops.reductions import pool
 from eqsat.ops.sampling import Source
 from eqsat.ops.winograd import F_4_3, Tiles, winograd_filter, winograd_output
 
 x, w, bias, window, slope = variables("x w bias window slope")
-padding, tiles = variables("padding tiles")
+padding, tiles, fast, tile = variables("padding tiles fast tile")
 
 
 def _planar(kind: Op[...]) -> Rule:
@@ -47,6 +50,7 @@ def _require_plain_3x3(x: Value, w: Value, bias: Value, window: Window) -> None:
     require(0 not in x.shape + conv(x, w, bias, window).shape, "it is empty")
 
 
+@spreading(functools.partial(containing, tile=(4, 1)))
 @rule(conv(x, w, bias, window), error=16, late=True)
 def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Value:
     """A 3x3 convolution is six 1x3 ones, on sums of its rows: F(4, 3) along one axis."""
@@ -56,6 +60,7 @@ def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Val
     return transpose(found, TO_NHWC)
 
 
+@spreading(functools.partial(containing, tile=(4, 4)))
 @rule(conv(x, w, bias, window), error=F_4_3.growth, late=True)
 def onnxruntime_bands(x: Value, w: Value, bias: Value, window: Window) -> Value:
     """A 3x3 convolution is Winograd's F(4, 3), on one band of the image at a time."""
@@ -90,6 +95,22 @@ def pool_tiles(x: Value, bias: Value, tiles: Tiles) -> Value:
     """A maximum over 2x2 pixels is taken from Winograd's tiles, with no image between."""
     _require_even_bias(bias)
     return pooled_tiles(x, bias, tiles)
+
+
+def _pooled_choice(s: Source) -> Value:
+    x = s.input([s.size(), 3 + s.size(), 3 + s.size(), s.size()], F32)
+    w = s.operand([filters := s.size(), 3, 3, int(x.shape[3])], F32)
+    direct = conv(x, w, s.operand([1, 1, 1, filters], F32), Window())
+    return halved(containing(direct, s.input(static(direct.shape), F32), (4, 4)))
+
+
+@sampled_by(_pooled_choice)
+@rule(pool(contained(fast, x, w, bias, conv, window, tile), *HALVING))
+def onnxruntime_pool_inside(
+    fast: Value, x: Value, w: Value, bias: Value, window: Window, tile: Pair
+) -> Value:
+    """A maximum over 2x2 pixels comes before the choice of Winograd or the direct sum."""
+    return contained(halved(fast), x, w, bias, halved_conv, window, tile)
 
 
 @rule(prelu(x, slope), error=0, late=True)
