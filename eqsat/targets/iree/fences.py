@@ -42,6 +42,12 @@ def _is_reshape(x: Value) -> bool:
     )
 
 
+def is_slice(x: Value) -> bool:
+    return x.op is mv.slice_ or (
+        x.op is kept and x.node.label == "tensor.extract_slice"
+    )
+
+
 def unshaped(x: Value) -> Value:
     """What x is a reshape of, or x."""
     while _is_reshape(x):

@@ -26,7 +26,7 @@ from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf
-from eqsat.targets.iree.fences import behind_fence, makers, unshaped
+from eqsat.targets.iree.fences import behind_fence, is_slice, makers, unshaped
 from eqsat.targets.iree.reductions import may_reduce_constant, with_sound_reduction
 from eqsat.targets.iree.special import with_sound_functions
 
@@ -115,7 +115,7 @@ def _reading_scalars(v: Value) -> Value:
 
 def _gathers_from_slice(v: Value, position: int) -> bool:
     """IREE gathers from the slice where it lies, and cannot if that has gaps."""
-    return unshaped(v.args[position]).op is mv.slice_
+    return is_slice(unshaped(v.args[position]))
 
 
 def _slides_over_transpose(v: Value, position: int) -> bool:
@@ -217,7 +217,8 @@ def _is_pointwise(v: Value) -> bool:
 
 def _follows_product(x: Value) -> bool:
     """Whether x is a matmul, or elementwise ops on one, which IREE fuses into it."""
-    return any(_is_product(v) and v.type.size == x.type.size for v in makers(x))
+    sizes = x.type.size, unshaped(x).type.size  # a dynamic one may have two names
+    return any(_is_product(v) and v.type.size in sizes for v in makers(x))
 
 
 # Packing that IREE fuses into the op before, and then cannot compile.
@@ -228,9 +229,7 @@ def _cannot_pack(v: Value, position: int) -> bool:
     x, made = v.args[position], unshaped(v.args[position])
     dynamic = not is_static(x.shape)
     before, after = ([n for n in y.shape if n != 1] for y in (made, x))
-    if dynamic and (
-        (made.op is structured and before != after) or made.op is mv.slice_
-    ):
+    if dynamic and ((made.op is structured and before != after) or is_slice(made)):
         return True
     # After a softmax or a norm, it may pack whole rows as one vector. An op that stays
     # whole does not see what makes its operands.
@@ -249,7 +248,7 @@ def _cannot_pack_others(v: Value, position: int) -> bool:
     dynamic = not all(is_static(x.shape) for x in (v, *factors))
     refused = (
         any(y.element is I1 for y in (x, *(a for m in makers(x) for a in m.args)))
-        or (dynamic and unshaped(x).op in (structured, mv.slice_))
+        or (dynamic and (unshaped(x).op is structured or is_slice(unshaped(x))))
         for x in others
         if x.rank
     )
