@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import mmap
 import os
 import secrets
 import shutil
@@ -28,6 +29,20 @@ def read(path: PathLike) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
+
+
+def identity(path: Path) -> object:
+    """What is the same for as long as a file is."""
+    found = path.stat()
+    return path.resolve(), found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def held(path: Path) -> bytes | mmap.mmap:
+    """A file's contents, which outlive its name. They stay on the disk until they are read."""
+    if os.name != "posix" or not path.stat().st_size:  # Windows removes no mapped file
+        return path.read_bytes()
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def check_writable(path: PathLike) -> None:

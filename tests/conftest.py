@@ -17,6 +17,7 @@ def pytest_configure(config):
     # The workers already fill every core, and BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     config.addinivalue_line(
         "markers",
         "needs(*tools): skip without llvm, tosa, chromium, torch, iree or onnx",

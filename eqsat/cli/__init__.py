@@ -36,16 +36,10 @@ def _run(argv: Sequence[str] | None) -> int | None:
         _flush()
 
 
-def _skip_last_collection() -> None:
-    # IREE's runtime reports what was never collected as a leak.
-    if "iree.runtime" not in sys.modules:
-        gc.freeze()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and most of what it makes lives to the end
         gc.set_threshold(100_000)
-        atexit.register(_skip_last_collection)
+        atexit.register(gc.freeze)  # skips the last collection
     try:
         return _run(argv) or 0
     except Error as error:

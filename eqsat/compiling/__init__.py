@@ -5,19 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import platform
-import shutil
 import sys
-import tempfile
 import warnings
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from eqsat import files, formats, progress
+from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
@@ -41,7 +37,6 @@ from eqsat.targets.backend import Backend
 from eqsat.targets.target import Target
 from eqsat.validation import limit_in
 
-MAX_THREADS = 64
 _IREE = Default("iree")
 
 
@@ -80,7 +75,7 @@ def compile(
             target, model._document.format if isinstance(model, Module) else None
         )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
-    backend, threads = backend_of(chosen), _threads(threads)
+    backend, threads = backend_of(chosen), cores.threads(threads)
     numerics_of(numerics, tolerance)
     options: dict[str, Any] = {
         "numerics": numerics,
@@ -94,7 +89,7 @@ def compile(
     chosen_rules = selected(chosen, {"rules": rules, "apply": apply})
     facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
     options["rules" if apply is None else "apply"] = chosen_rules
-    with progress.shown():
+    with progress.shown(), scratch.workspace() as folder:
         subject = _subject(
             model, examples, keyword_examples, dynamic_shapes, function, chosen
         )
@@ -106,14 +101,8 @@ def compile(
             facts += [[rule.name for rule in chosen_rules]]
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())
-        folder = Path(tempfile.mkdtemp(prefix="eqsat-"))
-        try:
-            bench = Bench(subject, backend, threads, folder, references)
-            compiled = _compiled(bench, chosen, options, measure, key)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-    weakref.finalize(compiled, _remove, folder, os.getpid())
+        bench = Bench(subject, backend, threads, folder, references)
+        compiled = _compiled(bench, chosen, options, measure, key)
     for fault in compiled._outcome.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
     return compiled
@@ -139,9 +128,6 @@ def _compiled(
                 lambda: optimizer_for(known.avoided)(known.left_out, known.tuned),
             )
     result, program, outcome = _searched(bench, target, optimizer_for, options, measure)
-    for file in program.path.parent.iterdir():
-        if file.name.partition(".")[0] != program.path.stem:
-            file.unlink()
     if key:
         cache.put(key, program.path, outcome)
     return finished(program, outcome, lambda: result)
@@ -199,11 +185,6 @@ def _searched(
     return result, program, outcome
 
 
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked worker
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def backend_of(target: Target) -> Backend:
     if target.backend is None:
         runnable = " or ".join(name for name, t in TARGETS.items() if t.backend)
@@ -218,15 +199,6 @@ def _machine(backend: Backend) -> list[Any]:
         platform.system(),
         backend.versions(),
     ]
-
-
-def _threads(given: int | None) -> int:
-    if given is None:
-        usable = getattr(os, "sched_getaffinity", None)
-        return min(len(usable(0)) if usable else os.cpu_count() or 1, MAX_THREADS)
-    if type(given) is not int or not 1 <= given <= MAX_THREADS:
-        raise Error(f"threads must be from 1 to {MAX_THREADS}, but is {given!r}")
-    return given
 
 
 def _subject(

@@ -9,12 +9,12 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import eqsat
+from eqsat import scratch
 from eqsat.compiling.outcome import Outcome
 from eqsat.errors import Error
 from eqsat.targets.profile import cache_folder
@@ -93,9 +93,7 @@ class ProgramCache:
         }
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(
-                prefix="draft-", dir=self._folder
-            ) as outer:
+            with scratch.folder(self._folder, "draft-") as outer:
                 draft = Path(outer, key)
                 draft.mkdir()
                 for suffix, file in files.items():

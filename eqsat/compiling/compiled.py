@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,7 +41,11 @@ class Compiled:
     ) -> None:
         assert program.run
         self._subject, self._backend = subject, backend
-        self._run, self._path = program.run, program.path
+        self._run = program.run
+        self._files = {
+            suffix: files.held(program.path.with_suffix(suffix))
+            for suffix in backend.suffixes
+        }
         self._outcome, self._result = outcome, result
         before, after = outcome.before, outcome.after
         self._measured = Measured(
@@ -74,12 +77,11 @@ class Compiled:
                 f" it needs {self._subject.framework} for {self._outcome.foreign}"
             )
         with contextlib.ExitStack() as stack:
-            for suffix in self._backend.suffixes:
+            for suffix, contents in self._files.items():
                 file = stack.enter_context(
                     files.replacing(Path(path).with_suffix(suffix))
                 )
-                with self._path.with_suffix(suffix).open("rb") as own:
-                    shutil.copyfileobj(own, file)
+                file.write(contents)
 
     def __str__(self) -> str:
         outcome = self._outcome

@@ -9,12 +9,12 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from eqsat import scratch
 from eqsat.egraph.query import Query
 from eqsat.egraph.symbols import Symbols, Table
 from eqsat.errors import Error
@@ -107,7 +107,7 @@ class Engine:
         if not self._rows:
             return self._flush(command)
         try:
-            with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+            with scratch.folder() as folder:
                 for name, rows in self._rows.items():
                     file = Path(folder, name)
                     lines = ("\t".join(map(str, row)) + "\n" for row in rows)

@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat import files, rules
+from eqsat import files, rules, scratch
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, parts
@@ -129,7 +128,7 @@ def _lines(case: Path, text: str, optimized: str) -> Iterator[str]:
     commands = re.sub(r"\\\s*\n", " ", "\n".join(lines)).splitlines()
     if not commands and re.search(r"//\s*CHECK[\w-]*:", text):
         yield from _pipeline("FileCheck %s", {"%s": str(case)}, optimized.encode())
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         names = {
             "%s": str(case),
             "%S": str(case.parent),

@@ -6,8 +6,6 @@ import contextlib
 import functools
 import logging
 import math
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat import rules
+from eqsat import cores, rules, scratch
 from eqsat.builder import Builder, module_of
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error, Unsupported
@@ -158,10 +156,8 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
         return functools.partial(backend.load(path, "main", 1), arrays)
 
     with (
-        tempfile.TemporaryDirectory(
-            prefix="eqsat-", ignore_cleanup_errors=True
-        ) as folder,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
+        scratch.folder() as folder,
+        ThreadPoolExecutor(min(cores.usable(), 8)) as pool,
     ):
         each = pool.map if backend.builds_apart else map
         return list(each(call, range(len(forms))))

@@ -115,6 +115,23 @@ class MlirDocument(Document):
             raise Error(parser.describe(error, self.name)) from None
         return MlirDocument(module, self.name, self._blobs, self._definitions)
 
+    def with_last_use(
+        self, op_name: str, attributes: Mapping[str, str]
+    ) -> MlirDocument:
+        """A copy whose public functions end by passing their tensor arguments to an op.
+
+        They also get those `attributes` that they lack, which are given as text.
+        """
+        module = parser.parse(self._skeleton, self.name)
+        with module.context:
+            for view in module.body.operations:
+                if _is_public_function(function := view.operation):
+                    _use_arguments(function, op_name)
+                    for name, text in attributes.items():
+                        if name not in function.attributes:
+                            function.attributes[name] = ir.Attribute.parse(text)
+        return MlirDocument(module, self.name, self._blobs, self._definitions)
+
     def lowered(
         self, keeps: Keeps, passes: Callable[[set[str]], list[str]]
     ) -> tuple[MlirDocument, set[str]]:
@@ -174,6 +191,25 @@ def parse(data: bytes, name: str) -> MlirDocument:
     """Read text or bytecode, of this MLIR or another."""
     module, weights = parser.read(data, name)
     return MlirDocument(module, name, weights)
+
+
+def _is_public_function(op: Any) -> bool:
+    if op.name not in ("func.func", "util.func") or not len(op.regions[0].blocks):
+        return False
+    key = "sym_visibility"
+    return key not in op.attributes or op.attributes[key].value == "public"
+
+
+def _use_arguments(function: Any, op_name: str) -> None:
+    blocks = function.regions[0].blocks
+    tensors = [
+        x for x in blocks[0].arguments if isinstance(x.type, ir.RankedTensorType)
+    ]
+    for block in blocks if tensors else ():
+        last = block.operations[len(block.operations) - 1].operation
+        if last.name in ("func.return", "util.return"):
+            with ir.InsertionPoint(last), last.location:
+                ir.Operation.create(op_name, [x.type for x in tensors], tensors)
 
 
 def _index_conditions(root: Any) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
+from eqsat import scratch
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Run, Runtime
 from eqsat.formats.onnx import checks, protos
@@ -77,9 +77,7 @@ class OnnxRuntime(Runtime):
     def opened(self, optimized: bool = False, threads: int = 1) -> Iterator[Run]:
         model = self._stored.copy()
         draws = _seed(model)
-        with tempfile.TemporaryDirectory(
-            prefix="eqsat-", ignore_cleanup_errors=True
-        ) as folder:
+        with scratch.folder() as folder:
             path = Path(folder, "model.onnx")
             replace(self._stored, skeleton=model).save(path, apart=True)
             session = Session(path, threads, optimized)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import re
-import subprocess
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from eqsat import scratch
 from eqsat.errors import Error
+from eqsat.formats.mlir.document import MlirDocument
 from eqsat.targets.backend import Backend, Writable
 from eqsat.targets.iree import denormals
-from eqsat.targets.iree.runtime import Function
+from eqsat.targets.iree.runtime import SPARES_INPUTS, Function
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -33,16 +34,20 @@ def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> N
     from iree.compiler.tools.binaries import find_tool
 
     files = [source.absolute(), "-o", output.absolute()]
-    done = subprocess.run(
-        [find_tool("iree-compile"), *files, *FLAGS, *flags],
-        cwd=output.parent,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        found = re.search(r"error: (.{1,300})", done.stderr)
+    command = [find_tool("iree-compile"), *files, *FLAGS, *flags]
+    status, errors = scratch.run(command, output.parent)
+    if status:
+        found = re.search(r"error: (.{1,300})", errors)
         raise Error(f"IREE cannot compile it: {found[1] if found else 'it crashed'}")
+
+
+def _sparing_inputs(module: Writable) -> MlirDocument:
+    """IREE updates an input in place, unless it is used later. This use costs nothing."""
+    document = module._document
+    document = document.converted(document.format) if document.function else document
+    assert isinstance(document, MlirDocument)
+    reflection = {"iree.reflection": f'{{{SPARES_INPUTS} = "true"}}'}
+    return document.with_last_use("util.optimization_barrier", reflection)
 
 
 def build(
@@ -53,7 +58,8 @@ def build(
 ) -> None:
     source = path.with_suffix(".mlir")
     try:
-        module.save(source, generic=True)  # the form that all versions of MLIR read
+        # The generic form is the one that all versions of MLIR read.
+        _sparing_inputs(module).save(source, True)
         with denormals.flags(path.parent) as more:
             compile_file(source, path, [*flags, *more])
     finally:

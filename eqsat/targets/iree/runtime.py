@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
+import queue
 import re
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,22 +14,29 @@ from typing import Any
 
 import numpy as np
 
+from eqsat import cores, files, forks
 from eqsat.errors import Error
 from eqsat.ir.types import Array
 
+#: In a function's reflection: it never writes to an input, so none needs to be copied.
+SPARES_INPUTS = "eqsat.spares_inputs"
 #: IREE reads an input where it is, if it starts at a multiple of this many bytes.
 _ALIGNMENT = 64
-#: It also writes its result over an input that an op updates. So an input is copied,
-#: unless it has this many bytes and this many calls have shown that it is only read.
-_LARGE, _TRIALS = 1 << 18, 3
+#: A result of this many bytes is aligned, since it may well be the next call's input.
+_LARGE = 1 << 16
 _PAGE = 4096
+#: The seconds that a failed call waits for the work that it had started.
+_PATIENCE = 60
+_ASSERTION = re.compile(r"FAILED_PRECONDITION; (.+?)(?:; (?:\n.*)?)?$", re.DOTALL)
+_loading = threading.Lock()
 _flags_lock = threading.Lock()
 
 
-@functools.cache
-def _driver(threads: int) -> Any:
+def _new_driver(threads: int) -> Any:
     from iree.runtime import _binding as runtime
 
+    # The bindings would print a page of warnings for what is still loaded at exit.
+    runtime.disable_leak_checker()
     if threads == 1:
         return runtime.create_hal_driver("local-sync")
     with _flags_lock:  # a driver takes its options from the process's flags
@@ -41,95 +49,149 @@ def _driver(threads: int) -> Any:
         return runtime.create_hal_driver("local-task")
 
 
+@functools.cache
+def _driver(threads: int) -> forks.PerProcess[Any]:
+    return forks.PerProcess(functools.partial(_new_driver, threads))
+
+
+def _room(size: int, alignment: int = _ALIGNMENT) -> Array:
+    memory = np.empty(size + alignment, np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:size]
+
+
+def _aligned(x: Array) -> Array:
+    copy = _room(x.nbytes).view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
 def _contents(path: Path) -> memoryview:
     """NumPy asks for huge pages, from which weights stream faster than from a mapped file."""
-    size = path.stat().st_size
-    memory = np.empty(size + _PAGE, np.uint8)
-    contents = memory[-memory.ctypes.data % _PAGE :][:size].data
+    contents = _room(path.stat().st_size, _PAGE).data
     with path.open("rb") as file:
         file.readinto(contents)
     return contents
 
 
-#: IREE's bindings print a page of warnings if one of their objects outlives Python.
-_loaded: weakref.WeakSet[Function] = weakref.WeakSet()
+class _Program:
+    """A file's contents on a device, with a context for each call that is under way."""
+
+    def __init__(self, contents: memoryview, threads: int) -> None:
+        from iree import runtime
+
+        # Attributes are freed in this order. The device waits for work that a failed call
+        # left behind, which may read the module's constants.
+        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        # Without a cache of buffers, each call waits for every page of its own anew.
+        self.device = _driver(threads).get().create_default_device(["caching"])
+        self._instance = runtime.VmInstance()
+        self.module = runtime.VmModule.wrap_buffer(self._instance, contents)
+        # Each call holds its own activations, and more calls than cores gain nothing.
+        self._places = threading.Semaphore(max(cores.usable(), 2))
+        self._idle.put(self._context())
+
+    def _context(self) -> Any:
+        from iree import runtime
+
+        hal = runtime.create_hal_module(self._instance, self.device)
+        return runtime.VmContext(self._instance, [hal, self.module])
+
+    def invoke(self, name: str, given: Any, found: Any) -> None:
+        with self._places:
+            try:
+                context = self._idle.get_nowait()
+            except queue.Empty:
+                context = self._context()
+            try:
+                context.invoke(self.module.lookup_function(name), given, found)
+            finally:
+                self._idle.put(context)
 
 
-@atexit.register
-def _unload() -> None:
-    for function in list(_loaded):
-        vars(function).clear()
-    _driver.cache_clear()
+_programs: weakref.WeakValueDictionary[object, forks.PerProcess[_Program]] = (
+    weakref.WeakValueDictionary()
+)
+
+
+def _shared(path: Path, threads: int) -> forks.PerProcess[_Program]:
+    """One for all functions of a file. A forked child shares the parent's contents."""
+    key = files.identity(path), threads
+    with _loading:
+        if (program := _programs.get(key)) is None:
+            make = functools.partial(_Program, _contents(path), threads)
+            program = _programs[key] = forks.PerProcess(make)
+        return program
 
 
 class Function:
     def __init__(self, path: Path, name: str, threads: int) -> None:
         from iree import runtime
 
-        self._runtime, self._lock = runtime, threading.Lock()
-        _loaded.add(self)
-        # Without a cache of buffers, each call waits for every page of its own anew.
-        self._device = _driver(threads).create_default_device(allocators=["caching"])
-        instance = runtime.VmInstance()
-        module = runtime.VmModule.wrap_buffer(instance, _contents(path))
-        hal = runtime.create_hal_module(instance, self._device)
-        self._context = runtime.VmContext(instance, [hal, module])
-        self._function = module.lookup_function(name)
-        if self._function is None:
+        self._runtime, self._name = runtime, name
+        with forks.postponed():
+            self._program = _shared(path, threads)
+            try:
+                function = self._program.get().module.lookup_function(name)
+            except (RuntimeError, ValueError, IndexError) as error:
+                raise Error(f"IREE cannot load it: {str(error)[:300]}") from None
+        if function is None:
             raise Error(f"IREE compiles only public functions, and @{name} is not")
-        declaration = self._function.reflection["iree.abi.declaration"]
+        declaration = function.reflection["iree.abi.declaration"]
         self._inputs = re.findall(r"%input\d+: (\w+)", declaration)
-        #: For each input, the calls that left its copy as it was; -1 once one did not.
-        self._unharmed = [0] * len(self._inputs)
         self._outputs = re.findall(r"%output\d+: (\w+)", declaration)
+        self._spares_inputs = SPARES_INPUTS in function.reflection
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        given = self._runtime.VmVariantList(len(inputs))
-        found = self._runtime.VmVariantList(len(self._outputs))
-        copies: dict[int, Any] = {}
-        for i, (x, kind) in enumerate(zip(inputs, self._inputs, strict=True)):
+        with forks.postponed():
+            lent: list[weakref.ref[Array]] = []
+            try:
+                return self._results(inputs, lent)
+            except (RuntimeError, ValueError, IndexError) as error:
+                text = str(error)
+            # An assertion returns at once, while workers may still be reading the inputs.
+            deadline = time.monotonic() + _PATIENCE
+            while any(x() is not None for x in lent) and time.monotonic() < deadline:
+                time.sleep(1e-4)
+        failed = _ASSERTION.search(text)
+        raise Error(failed[1] if failed else f"IREE failed to run it: {text[:300]}")
+
+    def _results(
+        self, inputs: Sequence[Array], lent: list[weakref.ref[Array]]
+    ) -> list[Array]:
+        runtime, program = self._runtime, self._program.get()
+        device = program.device
+        given = runtime.VmVariantList(len(inputs))
+        found = runtime.VmVariantList(len(self._outputs))
+        for x, kind in zip(inputs, self._inputs, strict=True):
             if kind == "tensor":
-                view, shared = self._view(x, self._unharmed[i] >= _TRIALS)
-                given.push_ref(view)
-                copies |= {} if shared or x.nbytes < _LARGE else {i: view}
+                data = self._bytes(np.asarray(x))
+                # Only through DLPack does IREE hold on to an array for as long as it reads it.
+                buffer = device.from_dlpack_capsule(data.__dlpack__()).get_buffer()
+                lent.append(weakref.ref(data))
+                element = runtime.dtypes.map_dtype_to_hal_element_type(x.dtype)
+                given.push_ref(runtime.HalBufferView(buffer, x.shape, element))
             elif x.dtype.kind in "biu":
                 given.push_int(int(x))
             else:
                 given.push_float(float(x))
-        try:
-            with self._lock:
-                self._context.invoke(self._function, given, found)
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise Error(f"IREE failed to run it: {str(error)[:300]}") from None
-        for i, view in copies.items():
-            if 0 <= self._unharmed[i] < _TRIALS:
-                same = self._host(view).tobytes() == inputs[i].tobytes()
-                self._unharmed[i] = self._unharmed[i] + 1 if same else -1
-        return [self._array(found, i, kind) for i, kind in enumerate(self._outputs)]
+        program.invoke(self._name, given, found)
+        return [self._array(device, found, i) for i in range(len(self._outputs))]
 
-    def _view(self, x: Array, may_share: bool) -> tuple[Any, bool]:
-        """A buffer for IREE, and whether it is the memory of x itself."""
-        runtime, allocator = self._runtime, self._device.allocator
-        element = runtime.dtypes.map_dtype_to_hal_element_type(x.dtype)
-        memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
-        usage = runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING
-        data = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-        shared = (
-            may_share and data.flags.writeable and not data.ctypes.data % _ALIGNMENT
-        )
-        if shared and data.size:
-            buffer = allocator.import_host_allocation(data, memory, usage)
-        else:
-            buffer = allocator.allocate_buffer_copy(memory, usage, self._device, data)
-        return runtime.HalBufferView(buffer, x.shape, element), shared
+    def _bytes(self, x: Array) -> Array:
+        """A new array over the memory of x itself, if IREE may have that."""
+        if not x.size:
+            return _room(1)
+        flags = x.flags
+        in_place = self._spares_inputs and flags.c_contiguous and flags.writeable
+        if not in_place or x.ctypes.data % _ALIGNMENT:
+            x = _aligned(x)
+        return x.reshape(-1).view(np.uint8)
 
-    def _array(self, found: Any, position: int, kind: str) -> Array:
+    def _array(self, device: Any, found: Any, position: int) -> Array:
         runtime = self._runtime
-        if kind != "tensor":
+        if self._outputs[position] != "tensor":
             return np.asarray(found.get_variant(position))
         view = found.get_as_object(position, runtime.HalBufferView)
-        # The buffer may be an input, or a constant in the file.
-        return np.array(self._host(view))
-
-    def _host(self, view: Any) -> Any:
-        return self._runtime.DeviceArray(self._device, view).to_host()
+        # The buffer may be an input, another result, or a constant in the file.
+        x = runtime.DeviceArray(device, view).to_host()
+        return _aligned(x) if x.nbytes >= _LARGE else np.array(x)
