@@ -218,6 +218,13 @@ class Engine:
             )
         return self._structures[number, structure]
 
+    def cancel(self, table: Table, op: int) -> None:
+        """From now on, operands of one type are equal if this op's results on them are."""
+        a, b = (
+            f"(= e ({self.table(table)} {op} h {x})) (= i (info {x}))" for x in "ab"
+        )
+        self._commands.append(f"(rule ({a} {b} (!= a b)) ((union a b)) :ruleset apply)")
+
     def disable(self, number: int) -> None:
         self._commands.append(f"(delete (enabled {number}))")
 

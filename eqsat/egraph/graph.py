@@ -19,7 +19,7 @@ from eqsat.egraph.symbols import Symbols, table_of
 from eqsat.errors import Declined
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
-from eqsat.ops.movement import concat
+from eqsat.ops.movement import concat, reshape
 
 #: A rewrite that moves along the program takes a few iterations for each op it passes.
 MAX_ITERATIONS, ITERATIONS_PER_OP = 100, 4
@@ -91,6 +91,7 @@ class EGraph:
         #: The heads of constants that late rules pass over.
         self.superseded: set[int] = set()
         self._waiting: dict[Any, Query] = {}
+        self._cancels = False
         self._searched: tuple[int, int] = 0, 0
         for root in terms:
             self._load(root)
@@ -149,6 +150,11 @@ class EGraph:
 
     def match(self, rules: Sequence[Rule]) -> dict[str, int]:
         """Find the rules' new matches, and give the size of every table."""
+        if not self._cancels and reshape in self.symbols.ops:
+            # Or each form of a value would get an e-class of its own in another shape,
+            # and an op on several values one for each combination of those.
+            self.engine.cancel((reshape.family, 1), self.symbols.op(reshape))
+            self._cancels = True
         # Compiling a query costs more than running it, so each waits until it may match.
         present = {*self.engine.tables, *self.symbols.ops}
         if self._searched != (len(present), len(rules)):

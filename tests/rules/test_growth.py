@@ -57,3 +57,17 @@ def test_transposes_cancel_across_a_wide_concat(count):
     assert (counts["linalg.transpose"], counts["tensor.concat"]) == (0, 1)
     assert nodes < 15 * count
     assert_close(result.module.run(*arrays)[0], np.tanh(np.concatenate(arrays)))
+
+
+def test_forms_of_a_value_share_an_e_class_in_every_shape():
+    """Else a gate has one for each combination of its operands' forms, and 4,000 e-nodes."""
+    b, rng = eqsat.Builder(), np.random.default_rng(0)
+    scale, shift, bias = (b.constant(rng.standard_normal((1, 1, 12))) for _ in range(3))
+    gate, up, down = (b.constant(rng.standard_normal((1, 12, 12))) for _ in range(3))
+    x = b.input([1, 8, 12])
+    y = x * scale + shift
+    g = y @ gate + bias
+    z = x + (g * (1 / (1 + ops.exp(-g))) * (y @ up)) @ down
+    module = b.build(ops.slice_(z, (0, 0, 0), (1, 1, 12)))
+    result = eqsat.optimize(module, target="iree", node_limit=1000)
+    assert (result.stop_reason, result.notes) == ("saturated", [])
