@@ -131,7 +131,7 @@ def _uneven_means(x: Value, axis: int, old: int, new: int) -> Value:
 
 
 def _resized(
-    n: Call, x: Value, factors: Sequence[float] | None, corners: bool, linear: bool
+    n: Call, x: Value, factors: Sequence[float | None], corners: bool, linear: bool
 ) -> Value:
     element = F64 if x.element is F64 and linear else F32
     for axis in reversed(range(2, x.rank)):
@@ -141,8 +141,8 @@ def _resized(
         n.conditions.at_least(old, 1)
         if corners:
             step = number(old - 1, 1, element) / number(larger(new - 1, 1), 1, element)
-        elif factors:
-            step = constant([1 / factors[axis - 2]], element)
+        elif factor := factors[axis - 2]:
+            step = constant([1 / factor], element)
         else:
             step = number(old, 1, element) / number(new, 1, element)
         at = ew.cast(counting(new, 0, 1), element)
@@ -169,15 +169,24 @@ def _blended(x: Value, axis: int, at: Value, low: Value) -> Value:
     return near * (1 - far) + other * far
 
 
-@lifts("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec")
-@lifts("_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec")
-@lifts("_upsample_nearest_exact3d.vec")
-def _nearest(n: Call, x: Value, _: Any, factors: Sequence[float] | None) -> Value:
-    return _resized(n, x, factors, corners=False, linear=False)
+def _in_both_forms(names: str) -> str:
+    return " ".join(f"{name} {name}.vec" for name in names.split())
 
 
-@lifts("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
-def _linear(
-    n: Call, x: Value, _: Any, corners: bool, factors: Sequence[float] | None
-) -> Value:
-    return _resized(n, n.floats(x), factors, corners, linear=True)
+def _factors(given: Sequence[Any]) -> Sequence[float | None]:
+    """One form takes a list of them or None, and the other each by itself."""
+    factors = given[0] if isinstance(given[0], list) else given
+    require(not any(isinstance(factor, Value) for factor in factors), "it is computed")
+    return [*factors, None, None]
+
+
+@lifts(_in_both_forms("upsample_nearest1d upsample_nearest2d upsample_nearest3d"))
+@lifts(_in_both_forms("_upsample_nearest_exact1d _upsample_nearest_exact2d"))
+@lifts(_in_both_forms("_upsample_nearest_exact3d"))
+def _nearest(n: Call, x: Value, _: Any, *factors: Any) -> Value:
+    return _resized(n, x, _factors(factors), corners=False, linear=False)
+
+
+@lifts(_in_both_forms("upsample_linear1d upsample_bilinear2d upsample_trilinear3d"))
+def _linear(n: Call, x: Value, _: Any, corners: bool, *factors: Any) -> Value:
+    return _resized(n, n.floats(x), _factors(factors), corners, linear=True)
