@@ -9,6 +9,7 @@ import json
 import logging
 import multiprocessing
 import os
+import random
 import sys
 import time
 import warnings
@@ -73,25 +74,32 @@ def verdict(found):
     counts = found["counts"]
     if found["wrong"]:
         return "wrong"
-    kinds = ("refused", "fallen back", "compiled")
-    return next((kind for kind in kinds if counts.get(kind)), "without a case")
+    if counts.get("refused") or not counts:
+        return "refused" if counts else "without a case"
+    return "compiled" if found["is_usually_compiled"] else "fallen back"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="OPERATOR", help="try these anew")
-    parser.add_argument("--dynamic", action="store_true", help="f32, with dynamic sizes")
+    parser.add_argument(
+        "--dynamic", action="store_true", help="f32, with dynamic sizes"
+    )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     log = FOLDER / f"torch{'-dynamic' * args.dynamic}.jsonl"
     names = args.names or [name for name in operators() if name not in read(log)]
+    random.Random(0).shuffle(names)  # so that a short run shows all kinds
     swept(names, args.dynamic, args.jobs, log)
     findings = [read(log)[name] for name in args.names] or read(log).values()
     by_operator = Counter(map(verdict, findings))
     print("operators:", dict(by_operator))
     print("cases:", dict(sum((Counter(x["counts"]) for x in findings), Counter())))
-    print("with an op or a rule left out on the back end:", sum(bool(x["retreats"]) for x in findings))
+    print(
+        "with an op or a rule left out on the back end:",
+        sum(bool(x["retreats"]) for x in findings),
+    )
     unseen = core_aten().difference(*(found["aten"] for found in findings))
     if unseen and not (args.names or args.dynamic):
         sys.exit(f"no case has these ops of Core ATen: {', '.join(sorted(unseen))}")

@@ -57,7 +57,9 @@ def _is_function_of_its_inputs(case):
         torch.manual_seed(seed)
         given = [x.clone() for x in case.tensors]
         runs.append([*case(*given), *given])
-    exact = functools.partial(torch.testing.assert_close, rtol=0, atol=0, equal_nan=True)
+    exact = functools.partial(
+        torch.testing.assert_close, rtol=0, atol=0, equal_nan=True
+    )
     exact(*runs)
     exact(runs[0][len(runs[0]) - len(case.tensors) :], case.tensors)
     return all(x.layout is torch.strided for x in runs[0])
@@ -73,7 +75,9 @@ def _from_samples(info):
         found = []
         for sample in samples:
             with contextlib.suppress(Exception):  # PyTorch itself fails on it
-                case = _case(info.op, dtype, (sample.input, *sample.args), sample.kwargs)
+                case = _case(
+                    info.op, dtype, (sample.input, *sample.args), sample.kwargs
+                )
                 sizes = [x.numel() for x in case.tensors]
                 if sum(sizes) < _MOST_ELEMENTS and _is_function_of_its_inputs(case):
                     found.append((min(max(sizes, default=2), 2), case))

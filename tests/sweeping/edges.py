@@ -51,7 +51,8 @@ def varied(case, with_indices):
         return _integers(x)
 
     kept = (
-        not with_indices and (x.dtype != case.dtype or (i and not x.is_floating_point()))
+        not with_indices
+        and (x.dtype != case.dtype or (i and not x.is_floating_point()))
         for i, x in enumerate(case.tensors)
     )
     each = [
@@ -76,5 +77,7 @@ def agreeing(got, want, limit):
     got, want = (torch.view_as_real(x.resolve_conj().cdouble()) for x in (got, want))
     finite = want.nan_to_num(0, 0, 0).abs()
     allowed = limit * finite.max() if want.numel() else 0
-    same = (got == want) | (got.isnan() & want.isnan()) | ((got - want).abs() <= allowed)
+    same = (
+        (got == want) | (got.isnan() & want.isnan()) | ((got - want).abs() <= allowed)
+    )
     return same.all(-1)

@@ -19,6 +19,7 @@ class Finding:
     """How many cases were `compiled`, `fallen back` in part, or `refused`, and the faults."""
 
     counts: Counter = field(default_factory=Counter)
+    is_usually_compiled: bool = False  #: whether a case of its first type, as f32, is
     refusals: list = field(default_factory=list)
     #: Ops that `compile` left out, as it saw the back end get them wrong or refuse them.
     retreats: list = field(default_factory=list)
@@ -65,7 +66,8 @@ def _is_unsteady(case, tensors, want, limit):
     """Whether the inputs' last bits move PyTorch's own result past the limit."""
     for _ in range(4):
         moved = [
-            x * (1 + torch.finfo(x.dtype).eps * torch.randint(-2, 3, x.shape)).to(x.dtype)
+            x
+            * (1 + torch.finfo(x.dtype).eps * torch.randint(-2, 3, x.shape)).to(x.dtype)
             if x.is_floating_point() or x.is_complex()
             else x
             for x in tensors
@@ -96,14 +98,16 @@ def _fault(case, kind, tensors, got, want):
         if right.all() or (kind != "ties" and _is_unsteady(case, tensors, want, limit)):
             continue
         first = [x[~right].flatten()[:3].tolist() for x in (a, b)]
-        given = [x[~right].flatten()[:3].tolist() for x in tensors if x.shape == b.shape]
+        given = [
+            x[~right].flatten()[:3].tolist() for x in tensors if x.shape == b.shape
+        ]
         return f"result {i} has {first[0]} for {first[1]}, from {given}"
     return ""
 
 
 def _compare(fast, cases, with_indices, finding):
     examples = [case.tensors for case in cases]
-    others = [varied(case, with_indices) for case in cases]
+    others = [*map(varied, cases, with_indices)]
     for kind in KINDS:
         inputs = [each[kind] for each in others]
         wanted = [*map(_eagerly, cases, inputs)]
@@ -157,13 +161,19 @@ def _try(cases, dynamic, finding, options):
     foreign = _needing_pytorch(fast)
     finding.counts["compiled"] += len(cases) - len(foreign)
     finding.counts["fallen back"] += len(foreign)
+    usual = (i for i, case in enumerate(cases) if case.dtype is cases[0].dtype)
+    finding.is_usually_compiled |= not foreign.issuperset(usual)
     finding.retreats += fast._outcome.faults
-    finding.foreign.update(op.split()[0] for op in fast._outcome.foreign.split(", ") if op)
+    finding.foreign.update(
+        op.split()[0] for op in fast._outcome.foreign.split(", ") if op
+    )
     nodes = fast._subject._program.graph.nodes
     finding.aten.update(getattr(node.target, "__name__", "") for node in nodes)
     # PyTorch's own kernels may crash on a bad index, where they are what runs.
-    checks_indices = not (foreign or any("unsafe" in op for op in finding.aten))
-    _compare(fast, cases, checks_indices, finding)
+    is_safe = not any("unsafe" in op for op in finding.aten)
+    _compare(
+        fast, cases, [is_safe and i not in foreign for i in range(len(cases))], finding
+    )
 
 
 def tried(cases, dynamic=False, **options):

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from eqsat.errors import require
 from eqsat.formats.graph.images import convolved, convolved_back
 from eqsat.formats.graph.lookups import counting, number, taken
 from eqsat.formats.torch.aten.call import Call, lifts
