@@ -81,14 +81,16 @@ class _Program:
 
         # Attributes are freed in this order. The device waits for work that a failed call
         # left behind, which may read the module's constants.
-        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        self._idle: list[Any] = []
         # Without a cache of buffers, each call waits for every page of its own anew.
         self.device = _driver(threads).get().create_default_device(["caching"])
         self._instance = runtime.VmInstance()
         self.module = runtime.VmModule.wrap_buffer(self._instance, contents)
         # Each call holds its own activations, and more calls than cores gain nothing.
-        self._places = threading.Semaphore(max(cores.usable(), 2))
-        self._idle.put(self._context())
+        self._places: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for place in range(max(cores.usable(), 2)):
+            self._places.put(place)
+        self._idle.append(self._context())
 
     def _context(self) -> Any:
         from iree import runtime
@@ -97,15 +99,17 @@ class _Program:
         return runtime.VmContext(self._instance, [hal, self.module])
 
     def invoke(self, name: str, given: Any, found: Any) -> None:
-        with self._places:
+        place, context = self._places.get(), None
+        try:
             try:
-                context = self._idle.get_nowait()
-            except queue.Empty:
+                context = self._idle.pop()
+            except IndexError:
                 context = self._context()
-            try:
-                context.invoke(self.module.lookup_function(name), given, found)
-            finally:
-                self._idle.put(context)
+            context.invoke(self.module.lookup_function(name), given, found)
+        finally:
+            if context is not None:
+                self._idle.append(context)
+            self._places.put(place)
 
 
 _programs: weakref.WeakValueDictionary[object, forks.PerProcess[_Program]] = (
