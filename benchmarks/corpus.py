@@ -20,6 +20,8 @@ import torch
 import torch._inductor.config
 
 import eqsat
+from eqsat.formats.torch.mlir import mlir_of
+from eqsat.formats.torch.tracing import Trace
 from eqsat.targets.iree import backend as iree
 from eqsat.targets.profile import host_name
 from eqsat.tuning.timing import in_turn
@@ -94,7 +96,8 @@ class Model:
         arrays = {f"input{i}": x.numpy() for i, x in enumerate(inputs)}
         output = model(*inputs).detach().numpy()
         np.savez(self._folder / f"{self.name}.npz", **arrays, output0=output)
-        eqsat.from_torch(model, *inputs).save(self.path("linalg"))
+        # IREE's own users come by way of torch-mlir, so that is the baseline.
+        mlir_of(Trace(model, inputs, {}), "linalg").save(self.path("linalg"))
 
     def path(self, dialect):
         return self._folder / f"{self.name}.{dialect}.mlir"

@@ -229,9 +229,12 @@ def _subject(
             f" path, not {type(model).__name__}"
         )
     from eqsat.compiling.torch_subject import TorchSubject
+    from eqsat.pytorch.traced import Traced
 
     named = {} if function is None else {"function": function}
-    return TorchSubject(model, args, {**kwargs, **named}, dynamic_shapes)
+    return TorchSubject(
+        Traced(model, args, {**kwargs, **named}, dynamic_shapes), target
+    )
 
 
 def _own_references(subject: Subject, inputs: Any) -> list[Reference]:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
 from eqsat.formats import Plan, Runtime
@@ -22,6 +21,7 @@ from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
+from eqsat.validation import variants
 from eqsat.validation.compare import error_between
 
 if TYPE_CHECKING:

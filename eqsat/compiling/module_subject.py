@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.compiling import variants
 from eqsat.compiling.subject import Reference, array_from, like_inputs
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Runtime
@@ -16,7 +15,7 @@ from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.targets.target import Target
-from eqsat.validation import samples
+from eqsat.validation import samples, variants
 
 
 class ModuleSubject:

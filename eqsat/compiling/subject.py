@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.formats import Runtime
 from eqsat.ir.types import Array
 
@@ -68,11 +67,9 @@ def array_from(item: Any, name: str) -> Any:
     """A tensor as an array. Anything else stays as it is."""
     if not is_tensor(item):
         return item
-    if not item.is_cpu or item.is_sparse:
-        raise Error(f"{name} must be a dense tensor on the CPU, not on {item.device}")
-    from eqsat.formats.torch.tensors import as_array
+    from eqsat.formats.torch.tensors import as_array, require_dense
 
-    return as_array(item)
+    return as_array(require_dense(item, name))
 
 
 def like_inputs(results: list[Array], inputs: Iterable[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error, Unsupported
 from eqsat.formats.graph.foreign import Foreign
-from eqsat.formats.graph.parts import signless
+from eqsat.formats.graph.parts import foreign_nodes, signless
 from eqsat.ir.graph import Check, Graph
 from eqsat.ir.sizes import Symbol, symbols_within
 from eqsat.ir.types import Array
@@ -70,6 +71,21 @@ def evaluated(
         elif not operands[0]:
             raise Error(node.tag.message)
     return run.computed(graph.results)
+
+
+def only_checks(graph: Graph) -> Graph | None:
+    """The part of a graph that can fail, with no results. None if it has no checks."""
+    made = [x for node in foreign_nodes(graph) for x in node.results]
+    needed, nodes = set[Value | None](), []
+    for node in reversed(graph.nodes):
+        gives = isinstance(node.tag, Foreign) and not needed.isdisjoint(node.results)
+        if gives or isinstance(node.tag, Check):
+            nodes.append(node)
+            terms = postorder(node.operands, constants=False)
+            sizes = symbols_within(tuple((term.shape, term.attrs) for term in terms))
+            sources = {symbol.source for symbol in sizes}
+            needed.update(terms, (x for x in made if x and x.key.number in sources))
+    return replace(graph, nodes=tuple(nodes[::-1]), results=()) if nodes else None
 
 
 def takes_sizes(graph: Graph, inputs: Sequence[Array]) -> bool:

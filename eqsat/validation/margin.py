@@ -45,7 +45,7 @@ def graph_limit(graph: Graph, numerics: Numerics) -> float:
     """The error that a model's results may have."""
     terms = [term for node in graph.nodes for term in node.terms]
     values = (x for node in graph.nodes for x in (*node.operands, *node.results) if x)
-    return limit_of((x.element for x in values), terms, numerics)
+    return limit_of((x.element for x in (*values, *graph.results)), terms, numerics)
 
 
 @dataclass(frozen=True)

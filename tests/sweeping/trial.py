@@ -95,6 +95,9 @@ def _fault(case, kind, tensors, got, want):
         precise = _precisely(case, tensors)
         if precise and precise[i].shape == b.shape:
             right |= agreeing(a, precise[i].to(b.dtype), limit)
+        if kind == "infinities" and _is_float(b) and a.shape != tensors[0].shape:
+            # PyTorch's running means make NaN of an infinity, where a sum keeps it.
+            right |= a.isinf() & b.isnan()
         if right.all() or (kind != "ties" and _is_unsteady(case, tensors, want, limit)):
             continue
         first = [x[~right].flatten()[:3].tolist() for x in (a, b)]
@@ -133,7 +136,7 @@ def _needing_pytorch(fast):
     """The positions of the cases whose results depend on an op that PyTorch runs."""
     from eqsat.ir.walks import postorder
 
-    graph = fast._subject._graph
+    graph = fast._subject.model.last_graph
     tainted = {x for n in graph.nodes if n.is_opaque for x in n.results}
     is_foreign = [not tainted.isdisjoint(postorder([x])) for x in graph.results]
     marks = fast._subject._trace.nesting.around(is_foreign)
@@ -167,7 +170,7 @@ def _try(cases, dynamic, finding, options):
     finding.foreign.update(
         op.split()[0] for op in fast._outcome.foreign.split(", ") if op
     )
-    nodes = fast._subject._program.graph.nodes
+    nodes = fast._subject.model.program.graph.nodes
     finding.aten.update(getattr(node.target, "__name__", "") for node in nodes)
     # PyTorch's own kernels may crash on a bad index, where they are what runs.
     is_safe = not any("unsafe" in op for op in finding.aten)

@@ -115,6 +115,14 @@ class MlirDocument(Document):
             raise Error(parser.describe(error, self.name)) from None
         return MlirDocument(module, self.name, self._blobs, self._definitions)
 
+    def numbered(self) -> MlirDocument:
+        """A copy in which each op's location is its line in the text, under its layer's name."""
+        module = parser.parse(self._print(), self.name)
+        for old, new in zip(*map(_outer_ops, (self._module, module)), strict=True):
+            if layer := mirror.layer_at(old.location):
+                new.location = ir.Location.name(layer, new.location, module.context)
+        return MlirDocument(module, self.name, self._blobs, self._definitions)
+
     def with_last_use(
         self, op_name: str, attributes: Mapping[str, str]
     ) -> MlirDocument:
@@ -191,6 +199,11 @@ def parse(data: bytes, name: str) -> MlirDocument:
     """Read text or bytecode, of this MLIR or another."""
     module, weights = parser.read(data, name)
     return MlirDocument(module, name, weights)
+
+
+def _outer_ops(module: Any) -> list[Any]:
+    regions = (region for op in module.body for region in op.regions)
+    return [op.operation for region in regions for block in region for op in block]
 
 
 def _is_public_function(op: Any) -> bool:

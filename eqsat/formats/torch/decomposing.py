@@ -17,9 +17,10 @@ from eqsat.formats.torch.tracing import Trace, exporting, require_pure, with_any
 
 aten = torch.ops.aten
 #: Ops of Core ATen that PyTorch can also state in others.
-_BEYOND_CORE = (aten.grid_sampler_2d, aten.native_dropout, aten.var_mean)
-#: Ops that stay whole, since their simpler forms give other values or raise no error.
-_WHOLE: tuple[Any, ...] = ()
+_BEYOND_CORE = (aten.grid_sampler_2d,)
+#: Ops that stay whole, by how their names begin. PyTorch has to run their simpler forms
+#: too, and those take more steps or fail on other inputs.
+_WHOLE = ("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond")
 
 
 @functools.cache
@@ -29,8 +30,7 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
     return {
         op: function
         for op, function in table.items()
-        if not (op.namespace == "aten" and op.__name__ in LIFTS)
-        and op.overloadpacket not in _WHOLE
+        if not (op.__name__ in LIFTS or op.__name__.startswith(_WHOLE))
     }
 
 

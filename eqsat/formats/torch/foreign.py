@@ -34,7 +34,9 @@ def _received(value: Any, dtype: Any) -> Any:
     if dtype is None or not isinstance(value, np.ndarray):
         return value
     tensor = as_tensor(value)
-    return tensor.item() if dtype is int else tensor.view(dtype)
+    if dtype is int:
+        return tensor.item()
+    return tensor if dtype.is_signed else tensor.view(dtype)
 
 
 def _given(value: Any, dense: bool) -> Any:

@@ -17,6 +17,7 @@ from eqsat.formats.graph.conditions import Conditions
 from eqsat.formats.torch import Mismatch
 from eqsat.formats.torch.scalars import Scalars, expression_of
 from eqsat.formats.torch.tracing import Trace, user_inputs
+from eqsat.ir.types import Array
 from eqsat.ops import arithmetic as ew
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -24,6 +25,10 @@ Sizes = dict[sympy.Symbol, int]
 Symbols = frozenset[sympy.Symbol]
 #: Of up to this many dynamic sizes, every choice is tried at 1.
 _FEW = 3
+
+
+def shapes_of(arrays: Sequence[Array]) -> Shapes:
+    return tuple(x.shape for x in arrays)
 
 
 class Domain:

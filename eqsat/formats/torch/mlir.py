@@ -1,4 +1,4 @@
-"""A traced model as an MLIR module."""
+"""A traced model as an MLIR module, by torch-mlir, which knows ops that have no terms."""
 
 from __future__ import annotations
 
@@ -16,9 +16,7 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 from torch_mlir.passmanager import PassManager
 
 from eqsat.errors import Error
-from eqsat.formats.mlir import parser
-from eqsat.formats.mlir.document import MlirDocument
-from eqsat.formats.mlir.mirror import layer_at
+from eqsat.formats.mlir.document import MlirDocument, parse
 from eqsat.formats.torch.repairs import repair
 from eqsat.formats.torch.tensors import as_array
 from eqsat.formats.torch.tracing import (
@@ -43,23 +41,10 @@ _log = logging.getLogger(__name__)
 
 def mlir_of(trace: Trace, dialect: str) -> MlirDocument:
     """The module, whose `main` takes the tensors among the arguments, in order."""
-    text, layers = _exported(trace, dialect)
-    name = f"<{trace.name}>"
-    module, weights = parser.read(text, name)
-    # An op's location is its line in the text, under the name of its PyTorch module.
-    for op, layer in zip(_outer_ops(module), layers, strict=True):
-        if layer:
-            op.location = ir.Location.name(layer, op.location, module.context)
-    return MlirDocument(module, name, weights)
+    return parse(_exported(trace, dialect), f"<{trace.name}>").numbered()
 
 
-def _outer_ops(module: Any) -> list[Any]:
-    regions = (region for op in module.body for region in op.regions)
-    return [op.operation for region in regions for block in region for op in block]
-
-
-def _exported(trace: Trace, dialect: str) -> tuple[bytes, list[str]]:
-    """The module's text, and the layer of each op of its functions."""
+def _exported(trace: Trace, dialect: str) -> bytes:
     _log.info("lowering %s to MLIR", trace.name)
     try:
         return _lowered(trace.program, trace.name, dialect, get_decomposition_table())
@@ -110,7 +95,7 @@ class _Locations(fx_importer.ContextCache):  # type: ignore[misc]
 
 def _lowered(
     program: ExportedProgram, name: str, dialect: str, decompositions: Any
-) -> tuple[bytes, list[str]]:
+) -> bytes:
     with exporting(name, "torch-mlir"):
         program = program.run_decompositions(decompositions)
         require_pure(program, name)
@@ -127,5 +112,7 @@ def _lowered(
         # A product of two sizes comes as a map that is not affine.
         passes = f"builtin.module({_TO_TORCH}, {PIPELINES[dialect]}, lower-affine)"
         PassManager.parse(passes, context).run(importer.module_op)
-        text = importer.module_op.get_asm(binary=True, assume_verified=True)
-        return text, [layer_at(op.location) for op in _outer_ops(importer.module)]
+        text: bytes = importer.module_op.get_asm(
+            binary=True, assume_verified=True, enable_debug_info=True
+        )
+        return text

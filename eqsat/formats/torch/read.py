@@ -56,6 +56,11 @@ def label_of(node: Node) -> str:
     return str(getattr(target, "__name__", target))
 
 
+def _used(node: Node) -> set[Any]:
+    """The positions of those of a node's several results that are read."""
+    return {user.args[1] for user in node.users if user.users}
+
+
 def _declared(traced: Any) -> Declared:
     if isinstance(traced, NUMBERS):
         return (), _NUMBER_TYPES[type(traced)]
@@ -200,8 +205,9 @@ class Reader:
             found = LIFTS[op.__name__](n, *arguments)
         found = [found] if isinstance(found, Value) else found
         if None in found:
-            used = {user.args[1] for user in node.users if user.users}
-            require(all(found[i] for i in used), "one of its results has no terms")
+            require(
+                all(found[i] for i in _used(node)), "one of its results has no terms"
+            )
         results = [
             x and self._fitted(x, like, n.conditions)
             for x, like in zip(found, traced, strict=True)
@@ -260,7 +266,12 @@ class Reader:
             label, layer, call, operands, declared
         )
         needs = Assertions()
-        results = [self._held(*pair, needs) for pair in zip(found, traced, strict=True)]
+        used = _used(node) if isinstance(node.meta.get("val"), list | tuple) else {0}
+        # What tracing says of a result that was not asked for need not be true.
+        results = [
+            self._held(x, like, needs) if i in used else x
+            for i, (x, like) in enumerate(zip(found, traced, strict=True))
+        ]
         self._recorder.lifted(label, layer, results, needs)
         return results
 

@@ -18,7 +18,7 @@ from eqsat.ir.types import F64, I1, I64, Element
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
-from eqsat.ops.constants import constant, extent
+from eqsat.ops.constants import constant, extent, splat_of
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 #: By the name of SymPy's function. One of two operands is applied to any number in turn.
@@ -48,6 +48,7 @@ _ON_NUMBERS: dict[str, Callable[[Value, Value], Value]] = {
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], ew.div),
     "ToFloat": lambda x: x,
+    "FloatPow": lambda x, y: ew.sqrt(x) if splat_of(y) == 0.5 else ew.power(x, y),
     "OpaqueUnaryFn_sqrt": ew.sqrt,
 }
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from eqsat.errors import Error
 from eqsat.ir.types import Array, ml_dtypes
 
 _INTEGERS = {1: torch.int8, 2: torch.int16}
@@ -24,6 +25,12 @@ def _stand_in(dtype: torch.dtype) -> Any:
     """The type of ml_dtypes for one that NumPy lacks."""
     name = str(dtype).removeprefix("torch.")
     return None if hasattr(np, name) else getattr(ml_dtypes, name)
+
+
+def require_dense(x: torch.Tensor, name: str) -> torch.Tensor:
+    if not x.is_cpu or x.layout is not torch.strided:
+        raise Error(f"{name} must be a dense tensor on the CPU, not on {x.device}")
+    return x
 
 
 def as_array(x: torch.Tensor) -> Array:

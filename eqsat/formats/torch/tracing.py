@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from eqsat.errors import Error
 from eqsat.formats.torch.nesting import Nesting
+from eqsat.formats.torch.recurrent import whole_layers
 from eqsat.formats.torch.tensors import as_array
 
 aten = torch.ops.aten
@@ -64,7 +65,8 @@ class _Flat(torch.nn.Module):
 
     def forward(self, *arguments: Any) -> list[torch.Tensor]:
         trace = self._trace
-        trace.nesting = Nesting(trace.call(arguments))
+        with whole_layers(self.model):
+            trace.nesting = Nesting(trace.call(arguments))
         return [_as_tensor(leaf) for leaf in trace.nesting.leaves]
 
 
@@ -127,6 +129,7 @@ class Trace:
             if not isinstance(item, torch.Tensor):
                 raise Error(f"{self.name} holds {name}, which is no tensor")
             yield repr((name, item.dtype, item.shape)).encode()
+            item = item if item.layout is torch.strided else item.to_dense()
             yield as_array(item.detach().contiguous()).reshape(-1).view("u1").data
 
     def may_be_random(self) -> bool:

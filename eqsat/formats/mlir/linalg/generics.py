@@ -11,7 +11,7 @@ from eqsat.formats.mlir.linalg.form import Form, Operand, index, structured
 from eqsat.formats.mlir.linalg.write_tensors import WRITERS
 from eqsat.ir.affine import Affine, AffineMap, inverse
 from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Dim, is_static
+from eqsat.ir.sizes import Dim, is_static, static
 from eqsat.ir.types import F32, I32, I64, INDEX, Element, Type
 from eqsat.ir.value import Op, Value
 from eqsat.ir.walks import substitute
@@ -345,6 +345,18 @@ def _with_whole_bias(v: Value) -> Value:
     if bias.shape == v.shape and not bias.is_constant:
         return v
     return winograd.winograd_output(y, spread(bias, v.shape), v.tiles)
+
+
+def lower_as_exporters_do(v: Value) -> Value:
+    """A transposed convolution stays one convolution, over an image stuffed with zeros."""
+    if v.op is not pr.conv_transpose or any(v.zero_points):
+        return lower(v)
+    (x, w, bias), gaps = v.args, (0, *(stride - 1 for stride in v.window.strides), 0)
+    stuffed = mv.pad(x, constant(0, x.element), [0] * 4, [0] * 4, gaps)
+    sizes = zip(v.window.padding, static(w.shape[1:3]), strict=True)
+    rows, columns = ((low + k - 1, high + k - 1) for (low, high), k in sizes)
+    mirrored = mv.reverse(mv.reverse(w, 1), 2)
+    return pr.conv(pr.pad_image(stuffed, (rows, columns)), mirrored, bias, pr.Window())
 
 
 def lower_for_numpy(v: Value) -> Value:

@@ -169,5 +169,7 @@ def dialect(name: str, lower: Callable[[Value], Value], naming: Naming) -> MlirD
 
 
 LINALG = dialect("Linalg", generics.lower, named.as_any_named)
+#: Without named elementwise ops, so that IREE also takes the program as it is.
+PLAIN = dialect("Linalg", generics.lower_as_exporters_do, named.as_structural)
 # The lowering takes a generic apart again, so fusing would only hide its terms.
 NUMPY = replace(LINALG, lower=generics.lower_for_numpy, fuse=None)

@@ -49,6 +49,8 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "silu": lambda x: x * ew.sigmoid(x),
     "maximum max.other": ew.maximum,
     "minimum min.other": ew.minimum,
+    "fmax": lambda x, y: (ew.max_number if x.element.is_float else ew.maximum)(x, y),
+    "fmin": lambda x, y: (ew.min_number if x.element.is_float else ew.minimum)(x, y),
     "atan2": ew.atan2,
     _overloads("copysign"): ew.copysign,
     _overloads("mul"): ew.mul,
@@ -207,7 +209,7 @@ def _clamp(n: Call, x: Value, low: Operand | None, high: Operand | None) -> Valu
 @lifts("leaky_relu")
 def _leaky_relu(n: Call, x: Value, slope: Operand) -> Value:
     x, factor = n.operands(x, slope)
-    return ew.select(ew.greater(x, 0), x, x * factor)
+    return ew.maximum(x, 0) + ew.minimum(x, 0) * factor
 
 
 @lifts("elu")
@@ -225,6 +227,12 @@ def _gelu(n: Call, x: Value, approximate: str) -> Value:
 @lifts("_to_copy clone alias detach lift_fresh_copy contiguous")
 def _same(n: Call, x: Value) -> Value:
     return x
+
+
+@lifts("dropout native_dropout")
+def _dropout(n: Call, x: Value, share: float, training: bool | None) -> Any:
+    require(training is False or share == 0, "it is random")
+    return x if n.name == "dropout" else [x, mv.full(x.shape, True, I1)]
 
 
 @lifts("copy fill.Scalar fill.Tensor")

@@ -62,11 +62,12 @@ class _Windows:
 
     def pooled(self, combine: Op[...], may_overhang: bool) -> Value:
         x, ones = self._x, [1] * self.first
-        sizes, high = [*self.size], list[Dim](self.low)
+        sizes, strides, high = [*self.size], [*self.strides], list[Dim](self.low)
         for i, pixels in enumerate(x.shape[self.first :] if may_overhang else ()):
             reach, gap = pixels + self.low[i], self._dilations[i]
             if self.counts[i] == 1 and isinstance(reach, int):
-                sizes[i] = min(sizes[i], -(-reach // gap))  # it may be far too large
+                # The only window may be far larger than the image.
+                sizes[i] = strides[i] = min(sizes[i], -(-reach // gap))
             span = (self.counts[i] - 1) * self.strides[i] + (sizes[i] - 1) * gap + 1
             high[i] = larger(span - reach, 0)
         fill, zeros = (
@@ -74,7 +75,7 @@ class _Windows:
             [0] * self.first,
         )
         padded = mv.pad(x, fill, zeros + self.low, [*zeros, *high])
-        geometry = (ones + each for each in (sizes, self.strides, self._dilations))
+        geometry = (ones + each for each in (sizes, strides, self._dilations))
         found = pool(padded, combine, *geometry)
         return mv.slice_(found, [0] * x.rank, (*x.shape[: self.first], *self.counts))
 

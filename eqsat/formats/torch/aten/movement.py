@@ -14,11 +14,13 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from eqsat.errors import require
 from eqsat.formats.graph.lookups import counting, number, taken
 from eqsat.formats.torch.aten.call import Call, Operand, along, lifts, ranked
+from eqsat.ir.affine import Affine, AffineMap
 from eqsat.ir.sizes import Dim, bounds, larger, product, smaller
 from eqsat.ir.types import INDEX
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
+from eqsat.ops.reductions import window_count
 
 
 @lifts("full full_like")
@@ -190,6 +192,18 @@ def _diagonal(n: Call, x: Value, offset: int, first: int, second: int) -> Value:
     return mv.gather([x, *(ew.cast(i, INDEX) for i in at)])
 
 
+@lifts("unfold unfold_copy")
+def _windows(n: Call, x: Value, axis: int, size: Dim, step: int) -> Value:
+    x, axis = along(x, axis)
+    count, first = window_count(x.shape[axis], size, step, 1), Affine.loop(axis)
+    n.conditions.at_least(x.shape[axis], size)
+    place = first.times(step).plus(Affine.loop(x.rank))
+    at = mv.replaced(AffineMap.identity(x.rank).results, axis, place)
+    return mv.view(
+        x, AffineMap(x.rank + 1, at), (*mv.replaced(x.shape, axis, count), size)
+    )
+
+
 def _owner(node: Node) -> Node:
     """The tensor whose storage a view shares."""
     maker = node.all_input_nodes[0] if node.target is operator.getitem else node
@@ -197,7 +211,7 @@ def _owner(node: Node) -> Node:
     return _owner(maker.all_input_nodes[0]) if is_view else node
 
 
-@lifts("as_strided")
+@lifts("as_strided as_strided_copy")
 def _strided(
     n: Call, x: Value, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None
 ) -> Value:

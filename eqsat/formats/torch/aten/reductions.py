@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,6 +91,30 @@ def _variance(
     size = count(product([x.shape[axis] for axis in axes]), x)
     free = ew.maximum(size - (1 if correction is None else float(correction)), 0)
     return _reduced(x * x, ew.add, axes) / free
+
+
+@lifts("var_mean.correction std_mean.correction")
+def _spread_and_mean(n: Call, x: Value, axes: Axes, *rest: Any) -> list[Value]:
+    variance = _variance(n, x, axes, *rest)
+    return [ew.sqrt(variance) if "std" in n.name else variance, _average(n, x, axes)]
+
+
+@lifts("linalg_vector_norm")
+def _norm(n: Call, x: Value, order: float, given: Axes, _: bool) -> Value:
+    require(isinstance(order, int | float), "its order is computed")
+    x, axes = n.floats(n.tensor(x)), _axes(x, given)
+    sizes = ew.absolute(x)
+    if math.isinf(order):
+        _require_some(n, x, axes)
+        return _reduced(sizes, ew.maximum if order > 0 else ew.minimum, axes)
+    if order == 0:
+        counted = ew.cast_unsigned(ew.not_equal(sizes, 0), sizes.element)
+        return _reduced(counted, ew.add, axes)
+    if order == 1 or all(x.shape[axis] == 1 for axis in axes):
+        return _reduced(sizes, ew.add, axes)
+    if order == 2:
+        return ew.sqrt(_reduced(x * x, ew.add, axes))
+    return ew.power(_reduced(ew.power(sizes, order), ew.add, axes), 1 / order)
 
 
 @lifts("cumsum cumprod")

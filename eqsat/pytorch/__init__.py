@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eqsat.errors import Error, unknown
+from eqsat.formats.mlir.write import DIALECTS
 from eqsat.formats.torch import require_torch
 from eqsat.module import Module
 
@@ -19,12 +20,11 @@ def from_torch(
     require_torch("from_torch")
     import torch
 
-    from eqsat.formats.torch.mlir import PIPELINES, mlir_of
-    from eqsat.formats.torch.tracing import Trace
+    from eqsat.pytorch.exporting import exported
+    from eqsat.pytorch.traced import Traced
 
-    if dialect not in PIPELINES:
-        raise unknown("dialect", dialect, PIPELINES)
+    if dialect not in DIALECTS:
+        raise unknown("dialect", dialect, DIALECTS)
     if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         raise Error(f"from_torch takes a torch.nn.Module, not {type(model).__name__}")
-    trace = Trace(model, examples, {}, dynamic_shapes)
-    return Module(mlir_of(trace, dialect))
+    return exported(Traced(model, examples, {}, dynamic_shapes), dialect)

@@ -48,6 +48,12 @@ def redrawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Array:
     return _ordered_like(x, np.asarray(_drawn(x, shape, rng)).astype(x.dtype))
 
 
+def all_redrawn(
+    example: Sequence[Array], shapes: Sequence[Sequence[int]], rng: np.random.Generator
+) -> list[Array]:
+    return [redrawn(x, shape, rng) for x, shape in zip(example, shapes, strict=True)]
+
+
 def _drawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Any:
     if x.dtype.kind == "b":
         return rng.random(shape) < np.clip(x.sum() / max(x.size, 1), 0.3, 0.7)
