@@ -55,7 +55,7 @@ class Contest:
     def run(self, measure: bool) -> tuple[Result, Executable, Outcome]:
         bench, outcome = self._bench, self._outcome
         self._compile_plain = functools.cache(
-            lambda: self._pool.submit(bench.built, self._optimizer.module)
+            lambda: self._pool.submit(bench.built, self._optimizer.plain)
         )
         if measure:
             self._compile_plain()  # beside the optimizer, which uses one core
@@ -95,7 +95,7 @@ class Contest:
         program = bench.checked(self._compile_plain().result())
         for build in bench.backend.builds[1:]:
             if bench.fault(program, _LEEWAY * outcome.limit):
-                program = bench.checked(bench.built(self._optimizer.module, build))
+                program = bench.checked(bench.built(self._optimizer.plain, build))
                 self._is_plain_weaker = True
         if (
             outcome.limit / 2

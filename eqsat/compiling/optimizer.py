@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,7 +32,8 @@ class Optimizer:
         example: Reference,
         avoided: Collection[str],
     ) -> None:
-        self.module, self._target = subject.module(target, avoided), target
+        self._given, self._target = subject.module(target, avoided), target
+        self.module = self._secured(is_final=False)
         self._key = "rules" if options.get("apply") is None else "apply"
         self._rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {
@@ -45,6 +47,23 @@ class Optimizer:
         own = self._key == "rules" and target.compiled and target.compiled.last_dialect
         #: The name by which the target's own loops are left out, as a rule is.
         self._own_loops = [own.name] if own else []
+
+    def _secured(self, is_final: bool) -> eqsat.Module:
+        target = self._target
+        assert target.backend
+        document = target.backend.secured(self._given._document, is_final)
+        if is_final and target.dialect:
+            document, _ = document.lowered(target.keeps, target.passes)
+        if document is self._given._document:
+            return self._given
+        module = eqsat.Module(document)
+        module._doubts = self._given._doubts
+        return module
+
+    @functools.cached_property
+    def plain(self) -> eqsat.Module:
+        """The model with no rewrite, but for the ops that the back end would get wrong."""
+        return self._secured(is_final=True)
 
     def _target_without(self, left_out: Collection[str]) -> Target:
         in_use = any(name not in left_out for name in self._own_loops)

@@ -45,3 +45,12 @@ def subview(
         x = x[(slice(None),) * axis + (slice(start, None, step),)]
         x = x[(slice(None),) * axis + (slice(size),)]
     return x
+
+
+def with_subview(
+    x: Array, part: Array, starts: Sequence[int], steps: Sequence[int]
+) -> Array:
+    """A copy of `x` with `part` in place of a slice, which must lie inside it."""
+    out = fresh(x)
+    subview(out, starts, part.shape, steps)[...] = part
+    return out

@@ -50,6 +50,9 @@ class Backend:
     #: Whether builds may run on other threads. One that builds terms may not, since it
     #: would wait for ever for the lock that `optimize` holds while it tunes.
     builds_apart: bool = False
+    #: Gives a model the checks that the back end lacks. With True, it is then compiled as
+    #: it is, and so its ops must be in forms that the back end gets right.
+    secured: Callable[[Document, bool], Document] = lambda document, _: document
 
     def versions(self) -> list[str]:
         """Those of its packages, on which its programs and times depend."""

@@ -17,6 +17,7 @@ from eqsat.extract.work import usual_size
 from eqsat.formats import Document, Keeps, Unwritable
 from eqsat.formats.mlir import blobs, booleans, mirror, parser
 from eqsat.formats.mlir.attributes import Converter
+from eqsat.formats.mlir.edits import Edit
 from eqsat.formats.mlir.emitter import MlirDialect, quoted
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.read import Reader
@@ -139,6 +140,20 @@ class MlirDocument(Document):
                         if name not in function.attributes:
                             function.attributes[name] = ir.Attribute.parse(text)
         return MlirDocument(module, self.name, self._blobs, self._definitions)
+
+    def edited(self, edits: Sequence[Edit]) -> MlirDocument:
+        """A copy with these changes, of which those of inner blocks come first."""
+        if not edits:
+            return self
+        module, weights = parser.parse(self._skeleton, self.name), list(self._blobs)
+        splicer = Splicer(module, weights, self._resources)
+        try:
+            for edit in edits:
+                splicer.apply(edit)
+            module.operation.verify()
+        except ir.MLIRError as error:
+            raise Error(parser.describe(error, self.name)) from None
+        return MlirDocument(module, self.name, weights, self._definitions)
 
     def lowered(
         self, keeps: Keeps, passes: Callable[[set[str]], list[str]]

@@ -17,6 +17,7 @@ from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Symbol
 from eqsat.ir.types import F64, Array, Element, Type
 from eqsat.ir.value import Value
+from eqsat.ir.walks import in_build_order, postorder, rebuild
 from eqsat.ops.constants import array_of, leaf, literal
 from eqsat.ops.movement import canonical
 
@@ -108,6 +109,19 @@ class Emitter:
             )
             self.registers[value] = write(self, value)
         return self.registers[value]
+
+    def written(self, roots: Sequence[Value]) -> list[Value]:
+        """Write neutral terms over leaves and constants, and give their last forms."""
+        dialect, done = self.dialect, set[Value]()
+        terms = in_build_order(postorder(roots, constants=False))
+        legal = rebuild(terms, {}, lambda term: dialect.legalize(term, done))
+        roots = [legal.get(root, root) for root in roots]
+        final = dialect.finished(roots, (), fuse=True)
+        found = [final.get(root, root) for root in roots]
+        for term in in_build_order(postorder(found, constants=False)):
+            if term.op.name not in dialect.lazy:
+                self(term)
+        return found
 
     def _declared(self, value: Value) -> Register:
         """A user's op, in the generic form."""

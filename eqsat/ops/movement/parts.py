@@ -100,6 +100,8 @@ def _subscripts(whole: Shape, starts: Shape, sizes: Shape, steps: Shape) -> list
 
 @slice_.numpy
 def _(v: Value, x: str) -> str:
+    if not is_static(v.starts):  # NumPy would cut it short, or count from the end
+        return f"subview({x}, {v.starts}, {v.sizes}, {steps_of(v)})"
     parts = _subscripts(v.args[0].shape, v.starts, v.sizes, steps_of(v))
     return f"{x}[{', '.join(parts) or '...'}]"
 
@@ -128,6 +130,8 @@ insert.declare(Trait.ASSEMBLES)
 
 @insert.numpy
 def _(v: Value, x: str, part: str) -> str:
+    if not is_static(v.starts):
+        return f"with_subview({x}, {part}, {v.starts}, {steps_of(v)})"
     parts = _subscripts(v.shape, v.starts, v.args[1].shape, steps_of(v))
     return f"insert({x}, np.s_[{', '.join(parts) or '...'}], {part})"
 

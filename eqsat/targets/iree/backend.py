@@ -16,6 +16,7 @@ from eqsat.formats.mlir.document import MlirDocument
 from eqsat.targets.backend import Backend, Writable
 from eqsat.targets.iree import denormals
 from eqsat.targets.iree.runtime import SPARES_INPUTS, Function
+from eqsat.targets.iree.securing import secured
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -76,4 +77,5 @@ BACKEND = Backend(
     Function,
     slower="a slower build without data tiling",
     builds_apart=True,
+    secured=secured,
 )

@@ -27,13 +27,14 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import empty, leaf
 from eqsat.targets.iree.fences import behind_fence, is_slice, makers, unshaped
+from eqsat.targets.iree.indices import with_clamped_indices
 from eqsat.targets.iree.reductions import may_reduce_constant, with_sound_reduction
 from eqsat.targets.iree.special import with_sound_functions
 
 
 def mend(term: Value) -> Value:
     """An equal term of the same type, which IREE compiles and gets right."""
-    term = with_sound_functions(term)
+    term = with_sound_functions(with_clamped_indices(term))
     values = (term, *term.args)
     if any(x.element is INDEX for x in values) and any(x.rank for x in values):
         return _without_index_tensors(term)

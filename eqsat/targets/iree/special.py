@@ -83,7 +83,8 @@ def computes(op: Op[...], element: Element) -> bool:
     return (op, element) != (ew.rem, F64)
 
 
-def _replaced(term: Value) -> Value:
+def replaced(term: Value) -> Value:
+    """An equal term that IREE gets right, if it gets the operands right."""
     if term.op in (ew.cast, ew.cast_unsigned):
         return integers.converted(term.op, term.args[0], term.element)
     instead = term.args and _INSTEAD[term.args[0].element.kind].get(term.op)
@@ -98,7 +99,7 @@ def with_sound_functions(v: Value) -> Value:
     """A structured op whose body IREE gets right. Other terms stay."""
     if v.op is not structured:
         return v
-    built = rebuild(postorder(v.form.body, constants=False), {}, _replaced)
+    built = rebuild(postorder(v.form.body, constants=False), {}, replaced)
     body = tuple(built.get(term, term) for term in v.form.body)
     if body == v.form.body:
         return v

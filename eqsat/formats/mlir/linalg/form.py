@@ -138,6 +138,10 @@ class Body(Scope):
         """What the block yields. `reached` is the condition under which it runs."""
         *inner, last = block.operations
         for each in inner:
+            if reached and each.name == "cf.assert":
+                holds = ew.or_(ew.xor(reached, 1), self.value(each.operands[0]))
+                self.checks.append((holds, each.attributes["msg"]))
+                continue
             if each.name == "scf.if":
                 found = self._branches(each, reached)
             elif reached and may_trap(each):
@@ -148,15 +152,13 @@ class Body(Scope):
         return [self.value(v) for v in last.operands]
 
     def _branches(self, each: Operation, reached: Value | None) -> Sequence[Value]:
-        condition, known = self.value(each.operands[0]), len(self.checks)
+        condition = self.value(each.operands[0])
         then, otherwise = (
             self.run(region[0], ew.and_(reached, c) if reached else c) if region else []
             for region, c in zip(
                 each.regions, (condition, ew.xor(condition, 1)), strict=True
             )
         )
-        if len(self.checks) > known:
-            raise Unsupported("its body asserts under a condition")
         return [ew.select(condition, *two) for two in zip(then, otherwise, strict=True)]
 
     def _guarded(self, each: Operation, reached: Value) -> Sequence[Value]:

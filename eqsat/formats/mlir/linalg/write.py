@@ -20,6 +20,7 @@ from eqsat.formats.mlir.linalg.write_tensors import (
     write_constant,
 )
 from eqsat.formats.mlir.program import MlirType
+from eqsat.ir.types import INDEX
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
 from eqsat.ops.constants import empty, extent, leaf, splat_of
@@ -111,9 +112,13 @@ def _structured(e: Emitter, v: Value, naming: Naming) -> Register:
     operands: Sequence[Value] = v.args
     if not v.origin:
         on_scalars = operands[1:] and not form.loops and form.body[0].args
-        if on_scalars and all(
-            x.op is empty or x.is_constant or e(x).type.kind == "scalar"
-            for x in operands
+        # One index is meant for a slice or a size, and IREE has no tensor for it.
+        if on_scalars and (
+            v.element is INDEX
+            or all(
+                x.op is empty or x.is_constant or e(x).type.kind == "scalar"
+                for x in operands
+            )
         ):
             return _inline(e, form, operands)
         try:

@@ -11,8 +11,18 @@ from eqsat.formats.mlir.edits import Register
 from eqsat.formats.mlir.emitter import Emitter, number
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Apply, Atom, Dim, Shape, Size, is_static, product
-from eqsat.ir.types import INDEX, Type
+from eqsat.ir.sizes import (
+    Apply,
+    Atom,
+    Dim,
+    Shape,
+    Size,
+    bounds,
+    is_static,
+    larger,
+    product,
+)
+from eqsat.ir.types import I1, INDEX, Type
 from eqsat.ir.value import Op, Value
 from eqsat.ops import movement as mv
 from eqsat.ops import winograd
@@ -38,12 +48,22 @@ def write_constant(e: Emitter, v: Value, wanted: MlirType) -> Register:
     )
 
 
+def _divisor(e: Emitter, dim: Size) -> Register:
+    """A size, or 1 in place of 0, which would kill the process."""
+    if bounds(dim)[0] >= 0:
+        return size(e, larger(dim, 1))
+    given, truth = size(e, dim), MlirType.scalar(I1)
+    is_zero = e.once(f"arith.cmpi eq, {given}, {size(e, 0)} : index", truth)
+    return e.once(f"arith.select {is_zero}, {size(e, 1)}, {given} : index", _INDEX)
+
+
 def _atom(e: Emitter, atom: Atom) -> Register:
     if isinstance(atom, Apply):
         op = "arith.maxsi" if atom.function == "max" else "arith.floordivsi"
-        return e.once(
-            f"{op} {size(e, atom.left)}, {size(e, atom.right)} : index", _INDEX
-        )
+        left, right = size(e, atom.left), size(e, atom.right)
+        if atom.function != "max" and isinstance(atom.right, Size):
+            right = _divisor(e, atom.right)
+        return e.once(f"{op} {left}, {right} : index", _INDEX)
     number, axis = e.axes.get(atom, (atom.source, atom.axis))
     source = e.existing(number)
     if axis is None:
