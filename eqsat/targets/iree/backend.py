@@ -34,7 +34,7 @@ TILING = ("--iree-opt-data-tiling",)
 def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    files = [source.absolute(), "-o", output.absolute()]
+    files = [str(source.absolute()), "-o", str(output.absolute())]
     command = [find_tool("iree-compile"), *files, *FLAGS, *flags]
     status, errors = scratch.run(command, output.parent)
     if status:
