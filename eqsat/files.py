@@ -38,8 +38,9 @@ def identity(path: Path) -> object:
 
 
 def held(path: Path) -> bytes | mmap.mmap:
-    """A file's contents, which outlive its name. They stay on the disk until they are read."""
-    if os.name != "posix" or not path.stat().st_size:  # Windows removes no mapped file
+    """A file's contents, which outlive its name. Large ones stay on the disk until read."""
+    # A mapping takes up a descriptor, and Windows removes no mapped file.
+    if os.name != "posix" or path.stat().st_size < 1 << 22:
         return path.read_bytes()
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -130,7 +130,7 @@ def workspace() -> Iterator[Path]:
             _local.workspace = outer
 
 
-def run(command: Sequence[str | Path], place: Path) -> tuple[int, str]:
+def run(command: Sequence[Any], place: Path) -> tuple[int, str]:
     """The status and the errors of a tool that runs in a folder, and ends with it."""
     place = place.absolute()
     holders = [each for each in list(_live) if place.is_relative_to(each.path)]

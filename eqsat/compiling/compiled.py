@@ -59,6 +59,10 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._subject.call(self._run, args, kwargs)
 
+    def __deepcopy__(self, _: Any) -> Compiled:
+        """It never changes, so a copy of a model that holds it may share it."""
+        return self
+
     @functools.cached_property
     def result(self) -> Result:
         """What `optimize` gave. After a hit in the cache, it is worked out when first read."""

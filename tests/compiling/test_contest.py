@@ -193,12 +193,13 @@ def test_bad_options_are_named(options, message):
 
 
 @pytest.mark.needs("iree")
-def test_the_command_prints_both_measured_times_and_is_silent_in_a_pipe(tmp_path):
+def test_the_command_prints_both_measured_times_and_only_plain_progress(tmp_path):
     eqsat.optimize(layer(), apply="generalize").module.save(tmp_path / "layer.mlir")
     done = command(
         "compile", "layer.mlir", "-o", "fast.vmfb", "--threads=1", cwd=tmp_path
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert re.fullmatch(r"(eqsat: \d+ s, [ -~]+\n)*", done.stderr)
     assert re.match(
         r"time on IREE, 1 thread: \S+ .?s -> \S+ .?s \(\S+x\), measured\n", done.stdout
     )

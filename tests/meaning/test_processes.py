@@ -16,7 +16,7 @@ import pytest
 from helpers import assert_close, random
 
 import eqsat
-from eqsat import cores, ops, progress
+from eqsat import cores, files, ops, progress
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -52,12 +52,13 @@ def wait_until(condition):
 
 
 FORKS = """
-import gc, os, sys, threading, warnings
+import gc, logging, os, sys, threading, warnings
 del os.environ["ORT_DISABLE_TELEMETRY"]  # that is for eqsat to see to
 import numpy as np, onnx, eqsat
 from helpers import assert_close, random
 from test_processes import product
 
+logging.getLogger("eqsat").setLevel("WARNING")
 warnings.simplefilter("ignore", DeprecationWarning)  # for a fork beside threads
 folder, x, w = sys.argv[1], random((256, 256), seed=1), random((256, 256))
 model = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["": 18]>
@@ -175,6 +176,13 @@ def test_a_signal_leaves_no_folder_and_no_compiler(
         wait_until(lambda: not any(map(is_running, pids.read_text().split())))
 
 
+def test_a_large_file_is_held_after_it_is_removed(tmp_path):
+    (path := tmp_path / "large").write_bytes(contents := os.urandom(1 << 23))
+    held = files.held(path)
+    path.unlink()
+    assert bytes(held) == contents
+
+
 def test_a_compiled_model_holds_no_folder_and_no_handler(tmp_path, monkeypatch):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
@@ -212,7 +220,7 @@ V2 = "0::/pods/a", "cgroup2 cgroup2 rw"
 
 
 @pytest.mark.parametrize(
-    ("version", "root", "files", "wanted"),
+    ("version", "root", "texts", "wanted"),
     [
         (V2, "/", {"pods/a/cpu.max": "200000 100000"}, 2),
         (V2, "/", {"pods/a/cpu.max": "max 100000"}, 16),
@@ -224,9 +232,9 @@ V2 = "0::/pods/a", "cgroup2 cgroup2 rw"
         (V1, "/", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"}, 16),
     ],
 )
-def test_threads_heed_the_quota(tmp_path, monkeypatch, version, root, files, wanted):
+def test_threads_heed_the_quota(tmp_path, monkeypatch, version, root, texts, wanted):
     (mount := tmp_path / "groups").joinpath("pods/a").mkdir(parents=True)
-    for name, text in files.items():
+    for name, text in texts.items():
         (mount / name).write_text(f"{text}\n")
     (tmp_path / "cgroup").write_text(f"{version[0]}\n")
     (tmp_path / "mountinfo").write_text(

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy  # type: ignore[import-untyped]
+import sympy
 import torch
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
@@ -142,7 +142,7 @@ def dense_order(x: torch.Tensor) -> list[int]:
     """Its axes, from the one with the longest stride."""
     if x.is_contiguous():
         return list(range(x.ndim))
-    return sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+    return sorted(range(x.ndim), key=lambda axis: -x.stride()[axis])
 
 
 def _fill(target: torch.Tensor, values: torch.Tensor) -> None:

@@ -26,7 +26,7 @@ _markers: weakref.WeakValueDictionary[int, _Watch] = weakref.WeakValueDictionary
 _watches: dict[int, _Watch] = {}
 
 
-def _is_same(x: torch.Tensor, copy: torch.Tensor) -> bool:
+def _is_same(x: Any, copy: Any) -> bool:
     if (x.shape, x.dtype) != (copy.shape, copy.dtype):
         return False
     x = x.detach().resolve_conj().resolve_neg()
@@ -35,10 +35,10 @@ def _is_same(x: torch.Tensor, copy: torch.Tensor) -> bool:
     return not _memcmp(x.const_data_ptr(), copy.const_data_ptr(), x.nbytes)
 
 
-def _is_alone(x: torch.Tensor) -> bool:
+def _is_alone(x: Any) -> bool:
     """Whether no array and no other tensor has its memory. `storage` itself counts as one."""
     storage = x.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) == 2 and x._use_count() == 1
+    return (torch._C._storage_Use_Count(storage._cdata), x._use_count()) == (2, 1)
 
 
 class _Watch:
@@ -46,7 +46,7 @@ class _Watch:
         self._copy: torch.Tensor | None = None
         #: Where the weight lay when it was marked; None while it is not.
         self._place: tuple[Any, ...] | None = None
-        self._patience = _FALSE_ALARMS
+        self._storage, self._patience = 0, _FALSE_ALARMS
 
     def frozen(self, x: torch.Tensor) -> torch.Tensor:
         storage = x.untyped_storage()._cdata
@@ -54,6 +54,8 @@ class _Watch:
         is_ours = place == self._place and _markers.get(storage) is self
         if self._copy is not None and is_ours and _is_marked(x):
             return self._copy
+        if storage != self._storage:
+            self._storage, self._patience = storage, _FALSE_ALARMS
         # The mark comes first, so that no write of another thread falls between the two.
         self._place, is_marked = None, self._marks(x)
         if self._copy is None or not _is_same(x, self._copy):
