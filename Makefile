@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint fuzz fuzz-iree fuzz-onnx mutants benchmarks docs proofs
+.PHONY: demo test test-long lint fuzz fuzz-iree fuzz-onnx fuzz-torch mutants benchmarks docs proofs
 
 demo: .venv/iree
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,11 @@ fuzz-onnx: .venv/onnx
 	$(BIN)/python tests/onnx_nodes.py
 	$(BIN)/python tests/fuzz_onnx.py 2000
 
+fuzz-torch: .venv/test .venv/torch
+	rm -f build/fuzz/torch*.jsonl
+	$(BIN)/python tests/fuzz_torch.py
+	$(BIN)/python tests/fuzz_torch.py --dynamic
+
 mutants: .venv/eqsat
 	$(BIN)/python tests/mutate_rules.py
 
@@ -52,6 +57,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/iree .venv/onnx .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
+.venv/iree .venv/onnx .venv/torch .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/eqsat

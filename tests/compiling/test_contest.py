@@ -162,6 +162,37 @@ def test_the_plain_program_is_kept_where_it_is_faster(clock):
     assert_close(fast(X), EXPECTED)
 
 
+def test_a_weaker_baseline_gives_no_speed_up(clock):
+    clock["np.divide"] = 1
+    module, [build] = layer(), find_target("numpy").backend.builds
+
+    def all_but_plain(given, *rest):
+        if given is module:
+            raise eqsat.Error("it is the plain one")
+        build(given, *rest)
+
+    target = with_backend("numpy", builds=(all_but_plain, build), slower="a slow build")
+    fast = eqsat.compile(module, X, target=target)
+    assert fast.speedup is None
+    assert fast.notes[0].endswith("but for a slow build. Over that, it is 2.00x")
+
+
+def test_made_up_inputs_that_magnify_rounding_decide_nothing():
+    builder, real = eqsat.Builder(), find_target("numpy").backend
+    module = builder.build(ops.sin(builder.input([64]) * 1e6))
+
+    def rounding_otherwise(*arguments):
+        run = real.load(*arguments)
+        return lambda inputs: run([inputs[0] * np.float32(1 + 2**-23)])
+
+    zeros, target = (
+        np.zeros(64, np.float32),
+        with_backend("numpy", load=rounding_otherwise),
+    )
+    fast = eqsat.compile(module, zeros, target=target, measure=False)
+    assert not fast.notes and not fast(zeros).any()
+
+
 def test_a_layer_far_above_its_estimate_has_its_forms_measured(monkeypatch, clock):
     def measure(target, layers, keep, forms_of):
         for each in layers:
