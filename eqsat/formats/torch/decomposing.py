@@ -8,16 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
 from eqsat.errors import Error
 from eqsat.formats.torch.aten import LIFTS
 from eqsat.formats.torch.tracing import Trace, exporting, require_pure, with_any_strides
 
-aten = torch.ops.aten
-#: Ops of Core ATen that PyTorch can also state in others.
-_BEYOND_CORE = (aten.grid_sampler_2d,)
 #: Ops that stay whole, by how their names begin. PyTorch has to run their simpler forms
 #: too, and those take more steps or fail on other inputs.
 _WHOLE = ("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond")
@@ -26,7 +22,6 @@ _WHOLE = ("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond")
 @functools.cache
 def _table() -> Mapping[Any, Callable[..., Any]]:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
-    table |= get_decompositions(_BEYOND_CORE)
     return {
         op: function
         for op, function in table.items()

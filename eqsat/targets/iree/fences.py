@@ -10,7 +10,7 @@ from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write_tensors import size, writes
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.graph import kept
-from eqsat.ir.sizes import Dim, product
+from eqsat.ir.sizes import Dim, is_static, product
 from eqsat.ir.types import INDEX, Type
 from eqsat.ir.value import Value, op
 from eqsat.ops import movement as mv
@@ -59,6 +59,8 @@ def behind_fence(x: Value) -> Value:
     inner = unshaped(x)
     if inner.is_constant or inner.op is fence or not x.rank:
         return x
+    if x.rank == 1 and not is_static(x.shape):  # IREE refuses a shape of one such size
+        return mv.reshape(fence(mv.reshape(inner, x.shape), (1, *x.shape)), x.shape)
     if inner.rank == x.rank:  # MLIR drops a reshape that changes nothing
         inner = mv.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
         inner = mv.reshape(x, (x.type.size,)) if inner is x else inner
