@@ -44,7 +44,7 @@ def postponed() -> contextlib.AbstractContextManager[Any]:
 
 
 class PerProcess(Generic[T]):
-    """What `make` gives, made once in each process."""
+    """What `make` gives, made once in each process. Use it while forks are `postponed`."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make, self._lock = make, threading.Lock()
@@ -60,7 +60,7 @@ class PerProcess(Generic[T]):
     def _abandon(self) -> None:
         """Its destructor would wait for ever for its threads, so it must never run."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._value))
-        self._value, self._lock = None, threading.Lock()
+        self._value = None
 
 
 def _end_openmp_threads() -> None:

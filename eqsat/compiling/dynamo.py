@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.export import Dim
 from torch.fx import GraphModule, Node
 
@@ -30,8 +31,6 @@ from eqsat.formats.torch.effects import Effects, dense_order, traced
 #: For one set of weights, at most this many programs are compiled; PyTorch runs the rest.
 MAX_PROGRAMS = 16
 _watching = threading.Lock()
-#: PyTorch traces on one thread at a time.
-_compiling = forks.PerProcess(threading.RLock)
 
 
 def backend(
@@ -178,7 +177,8 @@ class _Captured:
             if self._refusal or tried >= MAX_PROGRAMS:
                 many = f"it has been compiled {MAX_PROGRAMS} times"
                 return self._in_pytorch(args, self._refusal or many)
-            with _compiling.get():
+            # Exporting patches `nn.Module`, which Dynamo must not see on another thread.
+            with compile_lock:
                 if len(programs.compiled) > tried:  # another thread has added one
                     continue
                 try:

@@ -1,6 +1,7 @@
 """`torch.compile(backend="eqsat")`, held to PyTorch eager."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -94,6 +95,14 @@ def test_layers_of_one_class_keep_their_own_weights(torch, compiles):
     for layer in layers * 2:
         agree(on_numpy(torch, layer), layer, x)
     assert len(compiles) == 2
+
+
+def test_threads_may_make_the_first_call_at_once(torch):
+    model, x = torch.nn.Linear(3, 3).requires_grad_(False), torch.randn(2, 3)
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(on_numpy(torch, model), [x] * 6))
+    for found in results:
+        assert_close(found.numpy(), model(x).numpy())
 
 
 def test_a_graph_that_needs_gradients_runs_in_pytorch(torch, compiles):
