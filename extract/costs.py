@@ -11,6 +11,7 @@ from eqsat.extract.dialect import Dialect
 from eqsat.ir.value import Value, expand
 from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
+from eqsat.ops.containment import if_finite
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ class Costs:
         cost = self.target.cost(term)
         if cost is not None and not cost >= 0:
             raise Error(f"the target {self.target.name} prices {term.op} at {cost}")
+        if (
+            term.op is if_finite
+        ):  # its branch is too seldom taken to count, unless forbidden
+            branch = postorder([term.otherwise.term], constants=False)
+            if self.total(branch) == math.inf:
+                return math.inf
         if cost is not None and (self.target.dialect or self._is_native(term)):
             stepwise = self.dialect.priced_lowered and cost < math.inf
             lowered = (stepwise and self._lowered(term)) or term

@@ -6,6 +6,7 @@ from eqsat.egraph.rule import rule, spreading, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.value import Value, expand
+from eqsat.ir.walks import postorder, substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import is_zero
 from eqsat.ops.containment import containing
@@ -16,9 +17,11 @@ from eqsat.ops.products import (
     conv,
     conv_transpose,
     depth_to_space,
+    direct,
     pad_image,
     roomy,
 )
+from eqsat.ops.winograd import TILES
 from eqsat.rules.slices import more_padding
 
 x, w, bias, window, zero_points = variables("x w bias window zero_points")
@@ -30,10 +33,20 @@ def _flipped(w: Value) -> Value:
     return reverse(reverse(w, 1), 2)
 
 
-def _guard(direct: Value, fast: Value) -> Value:
+def _guard(transposed: Value, fast: Value) -> Value:
     """Where the stride does not divide the filter, some phases get taps of zero."""
-    sizes = zip(static(direct.args[1].shape[1:3]), direct.window.strides, strict=True)
-    return containing(direct, fast) if any(k % s for k, s in sizes) else fast
+    sizes = zip(
+        static(transposed.args[1].shape[1:3]), transposed.window.strides, strict=True
+    )
+    if not (fast.element.is_float and any(k % s for k, s in sizes)):
+        return fast
+    # Winograd would leave a huge pixel's rounding under those taps, where no check looks.
+    kept = {
+        v: direct(*v.args, conv, v.window, v.zero_points)
+        for v in postorder([fast], transposed.args, constants=False)
+        if v.op is conv and any(tile.r in v.args[1].shape[1:3] for tile in TILES)
+    }
+    return containing(transposed, substitute(fast, kept))
 
 
 @spreading(_guard)

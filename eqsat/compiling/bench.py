@@ -109,9 +109,7 @@ class Bench:
                 found = run(inputs)
                 if expected is None:
                     self.references[i] = Reference(label, inputs, found)
-                # A relaxed rule may spread a NaN that comes in. An infinity may be a mask.
-                spreads = any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs)
-                errors[label] = error_between(found, expected or found, spreads=spreads)
+                errors[label] = error_between(found, expected or found)
         except Error as error:
             return Executable(program.path, refusal=str(error))
         return replace(program, run=run, errors=errors)

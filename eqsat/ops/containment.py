@@ -8,6 +8,8 @@ too. `contained` holds both forms, so that a program can choose as it runs.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +17,17 @@ from eqsat.errors import require
 from eqsat.ir.sizes import product, static
 from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Op, Trait, Value, op
+from eqsat.ir.walks import substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
-from eqsat.ops.constants import array_of, constant, is_finite
+from eqsat.ops.constants import array_of, constant, is_finite, leaf
 from eqsat.ops.products import Pair, Window
 from eqsat.ops.reductions import pool, reduce
 
 #: The tile of a form in which nothing cancels.
 NO_TILE = (1, 1)
-#: Beside a pixel so many times its own, F(4, 3) leaves a window about 1e-4 of error.
-_STANDS_OUT = 64
+#: Beside a pixel so many times its own, F(4, 3) leaves a window up to 1e-4 of error.
+_STANDS_OUT = 32
 #: Channels whose weights are within this factor are taken to count alike, to save a pass.
 _UNEVEN = 4
 
@@ -58,22 +61,39 @@ def containing(direct: Value, fast: Value, tile: Pair = NO_TILE) -> Value:
     return contained(fast, x, w, bias, direct.op, direct.window, tile)
 
 
+class _Given(NamedTuple):
+    position: int
+
+
+def _stand_ins(given: Sequence[Value]) -> list[Value]:
+    return [leaf(_Given(i), x.type) for i, x in enumerate(given)]
+
+
+class Branch(NamedTuple):
+    """A term that is computed only where it is needed. Its leaves stand for operands."""
+
+    term: Value
+
+    def over(self, given: Sequence[Value]) -> Value:
+        return substitute(self.term, dict(zip(_stand_ins(given), given, strict=True)))
+
+
 @op
-def if_finite(
-    probe: Value,
-    fast: Value,
-    x: Value,
-    w: Value,
-    bias: Value,
-    kind: Op[...],
-    window: Window,
-) -> Type:
-    """`fast` if `probe` is finite. Only otherwise is `kind` computed."""
-    require(probe.type == Type((), F32), "the probe is not one f32")
-    return fast.type
+def if_finite(operands: Sequence[Value], otherwise: Branch) -> Type:
+    """The second operand if the first, one f32, is finite. Else a branch over the rest."""
+    require(operands[0].type == Type((), F32), "the probe is not one f32")
+    require(operands[1].type == otherwise.term.type, "the forms differ")
+    return operands[1].type
 
 
 if_finite.declare(Trait.SUMS)
+
+
+def choice(test: Value, fast: Value, direct: Value, given: Iterable[Value]) -> Value:
+    """`if_finite`, where `direct` is a term over `given` and constants."""
+    read = [x for x in dict.fromkeys(given) if not x.is_constant]
+    apart = substitute(direct, dict(zip(read, _stand_ins(read), strict=True)))
+    return if_finite([test, fast, *read], Branch(apart))
 
 
 def is_number(x: Value) -> Value:
@@ -81,17 +101,10 @@ def is_number(x: Value) -> Value:
 
 
 @if_finite.define
-def _(
-    probe: Value,
-    fast: Value,
-    x: Value,
-    w: Value,
-    bias: Value,
-    kind: Op[...],
-    window: Window,
-) -> Value:
-    holds = mv.reshape(is_number(probe), [1] * fast.rank)
-    return ew.select(holds, fast, kind(x, w, bias, window))
+def _(operands: Sequence[Value], otherwise: Branch) -> Value:
+    test, fast, *given = operands
+    holds = mv.reshape(is_number(test), [1] * fast.rank)
+    return ew.select(holds, fast, otherwise.over(given))
 
 
 @op
@@ -138,7 +151,7 @@ def _largest(image: Value, size: Pair, strides: Pair) -> Value:
     return pool(image, ew.maximum, (1, 1, *size), (1, 1, *strides), [1] * 4)
 
 
-def _probe(x: Value, w: Value, window: Window, tile: Pair) -> Value:
+def _tile_probe(x: Value, w: Value, window: Window, tile: Pair) -> Value:
     """A number that is finite unless a pixel is not, or dwarfs a window of its tile."""
     (n, *size, channels), (kh, kw) = x.shape, static(w.shape[1:3])
     energy = mv.reshape(sum_squares(_as_weighted(x, w)), (n, 1, *size))
@@ -157,6 +170,12 @@ def _probe(x: Value, w: Value, window: Window, tile: Pair) -> Value:
     return sum_all(room) + sum_all(energy)
 
 
+def probe(x: Value, w: Value, window: Window, tile: Pair) -> Value:
+    """One f32, which is finite where the fast form of `contained` serves."""
+    image = ew.cast(x, F32)
+    return sum_all(image) if tile == NO_TILE else _tile_probe(image, w, window, tile)
+
+
 @contained.define
 def _(
     fast: Value,
@@ -167,6 +186,5 @@ def _(
     window: Window,
     tile: Pair,
 ) -> Value:
-    image = ew.cast(x, F32)
-    probe = sum_all(image) if tile == NO_TILE else _probe(image, w, window, tile)
-    return if_finite(probe, fast, x, w, bias, kind, window)
+    direct = kind(x, w, bias, window)
+    return choice(probe(x, w, window, tile), fast, direct, (x, w, bias))

@@ -253,4 +253,4 @@ def mend(v: Value) -> Value:
     return v
 
 
-ONNX = Dialect("onnx", lower, mend=mend)
+ONNX = Dialect("onnx", lower, mend=mend, schedule=branches.deferred)

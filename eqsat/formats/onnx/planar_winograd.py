@@ -16,7 +16,7 @@ from eqsat.ir.types import Array, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import array_of
 from eqsat.ops.movement import concat, slice_, slice_axis, transpose
-from eqsat.ops.products import Padding, pad_image
+from eqsat.ops.products import Padding, Window, conv, pad_image
 from eqsat.ops.winograd import (
     F_1_1,
     F_4_3,
@@ -28,6 +28,18 @@ from eqsat.ops.winograd import (
 TILES = F_4_3, F_1_1
 #: Each point's share of the output transform's scale, which its filters take.
 _SCALES = np.array([4, 8, 8, 4, 4, 16], np.float32)
+
+
+@op
+def conv_to_planes(x: Value, w: Value, bias: Value, window: Window) -> Type:
+    """`conv`, with the channels of its result first."""
+    return transpose(conv(x, w, bias, window), TO_NCHW).type
+
+
+conv_to_planes.declare(Trait.SUMS)
+conv_to_planes.define(
+    lambda x, w, bias, window: transpose(conv(x, w, bias, window), TO_NCHW)
+)
 
 
 @op

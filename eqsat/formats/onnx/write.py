@@ -18,7 +18,7 @@ from eqsat.ir.data import compact
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
-from eqsat.ir.walks import postorder, rebuild
+from eqsat.ir.walks import in_build_order, postorder, rebuild
 from eqsat.ops.constants import array_of, leaf
 from eqsat.ops.movement import canonical, unbroadcast
 
@@ -54,6 +54,7 @@ class Writer(Emitter):
             if node.status is Status.OPEN
         }
         self._wanted: dict[Value, str] = {}
+        self._in_branch = False
 
     def model(self) -> Stored:
         """The source itself, if nothing has changed."""
@@ -70,6 +71,9 @@ class Writer(Emitter):
         return self._assembled(outputs)
 
     def _legalize(self, needed: list[str]) -> None:
+        if schedule := self._dialect.schedule:
+            new = schedule([term for name in needed if (term := self._terms[name])])
+            self._terms = {n: x and new.get(x, x) for n, x in self._terms.items()}
         roots = [term for name in needed if (term := self._terms[name])]
         legal = {term: term for term in self._names}
         done = set(legal)
@@ -104,10 +108,12 @@ class Writer(Emitter):
     def _kept(self, term: Value) -> str:
         source, args = term.node.tag, iter(term.args)
         inputs = [(name, next(args) if name else None) for name in source.input]
-        copy = self._copy(
-            term.node,
-            [self._term(x) if x and n in self._terms else n for n, x in inputs],
-        )
+        names = [self._term(x) if x and n in self._terms else n for n, x in inputs]
+        if self._in_branch:
+            output = self._add(source.op_type, names, "", {})
+            self._new[-1].attribute.extend(source.attribute)
+            return output
+        copy = self._copy(term.node, names)
         if self._terms[source.output[0]] is not term:  # a guard has taken its name
             copy.output[0] = next(self._fresh)
         return str(copy.output[0])
@@ -150,13 +156,15 @@ class Writer(Emitter):
         leaves = {x: leaf(self._term(x), x.type) for x in given if not x.is_constant}
         names, wanted, start = self._names, self._wanted, len(self._new)
         self._names, self._wanted = names | {x: x.key for x in leaves.values()}, {}
-        terms = postorder([result], leaves, constants=False)
+        terms = in_build_order(postorder([result], leaves, constants=False))
         done = set(leaves.values())
         legal = rebuild(terms, leaves, lambda t: self._dialect.legalize(t, done))[
             result
         ]
         final = self._dialect.finished([legal], self._names, fuse=False)
+        self._in_branch = True
         name = self._term(final.get(legal, legal))
+        self._in_branch = False
         if len(self._new) == start:
             name = self("Identity", name)
         nodes, self._new[start:] = self._new[start:], []

@@ -216,9 +216,9 @@ def _summed(v: Value) -> Work:
 
 
 @ONNXRUNTIME.of(if_finite)
-def _branched(v: Value) -> Work:
-    """A branch copies what it only passes on."""
-    return {**_passes(2 * nbytes(v)), "op": 10}
+def _branched(_: Value) -> Work:
+    """Many layers share one `If`, and the copy that it makes."""
+    return {"op": 4}
 
 
 @ONNXRUNTIME.of(planar_winograd)

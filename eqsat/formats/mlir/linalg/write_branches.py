@@ -15,8 +15,6 @@ SELDOM = "eqsat.seldom_else"
 
 def _stand_in(e: Emitter, x: Value) -> Value:
     """A leaf for an operand, so that no lowering looks into how that was made."""
-    if x.is_constant:
-        return x
     register = e.tensor(x)
     e.registers[made := leaf(register, x.type)] = register
     return made
@@ -24,11 +22,11 @@ def _stand_in(e: Emitter, x: Value) -> Value:
 
 @writes(if_finite)
 def _if_finite(e: Emitter, v: Value) -> Register:
+    probe, *given = (_stand_in(e, x) for x in (v.args[0], *v.args[2:]))
     fast = e.tensor(v.args[1])
-    probe, x, w, bias = (_stand_in(e, v.args[i]) for i in (0, 2, 3, 4))
     holds = e.scalar(*e.written([is_number(probe)]))
     with e.region() as lines:
-        direct = e.tensor(*e.written([v.kind(x, w, bias, v.window)]))
+        direct = e.tensor(*e.written([v.otherwise.over(given)]))
     return e.emit(
         "\n".join(
             [

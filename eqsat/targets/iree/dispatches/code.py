@@ -344,6 +344,11 @@ class Code:
             self, self.once(f"vector.create_mask {self.name(count)} : {self.bits}")
         )
 
+    def shuffled(self, x: Vector, lanes: Sequence[int]) -> Vector:
+        """These lanes of x, in turn."""
+        text = f"vector.shuffle {x.name}, {x.name} {list(lanes)}"
+        return Vector(self, self.once(f"{text} : {self.floats}, {self.floats}"))
+
     def whole(self, x: Vector) -> Index:
         """The whole number that is in every lane."""
         item = self.once(f"vector.extract {x.name}[0] : f32 from {self.floats}")

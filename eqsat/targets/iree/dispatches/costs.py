@@ -33,6 +33,7 @@ from eqsat.targets.iree.dispatches.products import has_few_rows
 from eqsat.targets.iree.dispatches.resizing import picks_rows
 from eqsat.targets.iree.dispatches.rows import goes_by_rows
 from eqsat.targets.iree.dispatches.tiles import best_tile
+from eqsat.targets.iree.dispatches.windows import has_narrow_groups
 
 DISPATCHES = Model(IREE)
 #: With so many rows, half the time that weights take to arrive is hidden by the products.
@@ -134,6 +135,18 @@ def _depthwise(v: Value) -> Work:
     return {
         **passing(traffic(v) + _padding(v)),
         "tile multiply": 1.5 * multiplications(v),
+    }
+
+
+@_of(pr.grouped_conv)
+def _grouped(v: Value) -> Work | None:
+    if not has_narrow_groups(v):
+        return IREE(v)
+    # With a stride, fewer taps share each shuffle of a pixel.
+    shuffles = min(v.window.strides[1] / sizes(v.args[1].shape)[2], 1)
+    return {
+        **passing(traffic(v) + _padding(v)),
+        "tile multiply": (1 + shuffles) * multiplications(v),
     }
 
 

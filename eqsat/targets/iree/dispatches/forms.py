@@ -78,12 +78,10 @@ def as_matmul(v: Value) -> Value:
     return pr.by_matmul(v, rows, filters, lambda sums: mv.reshape(sums, v.shape))
 
 
-@_FORMS.of(pr.depthwise_conv)
+@_FORMS.of(pr.depthwise_conv, pr.grouped_conv)
 def _bare(v: Value) -> Value:
     window = v.window._replace(padding=pr.NO_PADDING)
-    return pr.plus_bias(
-        pr.depthwise_conv(_image(v), v.args[1], _zero(), window), v.args[2]
-    )
+    return pr.plus_bias(v.op(_image(v), v.args[1], _zero(), window), v.args[2])
 
 
 @_FORMS.of(mv.pad)

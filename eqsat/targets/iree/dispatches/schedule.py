@@ -33,6 +33,7 @@ from eqsat.targets.iree.ops import ATTENTIONS
 _ROOTS: dict[Op[...], Callable[..., Value]] = {
     pr.matmul: products.matmul,
     pr.depthwise_conv: windows.depthwise,
+    pr.grouped_conv: windows.grouped,
     reductions.pool: windows.pool,
     winograd.winograd_input: transforms.input_transform,
     cropped_output: transforms.output_transform,
@@ -49,6 +50,8 @@ New = Mapping[Value, Value]
 def _is_root(v: Value) -> bool:
     if not (v.op in _ROOTS and fits(v)):
         return False
+    if v.op is pr.grouped_conv:
+        return windows.has_narrow_groups(v)
     return _ROOTS[v.op] is not resizing.picked or resizing.picks_rows(v)
 
 
@@ -109,7 +112,7 @@ class _Plan:
 
     def _only_windows_read(self, image: Value) -> bool:
         return all(
-            v and v.op in (mv.view, pr.depthwise_conv) for v in self._users[image]
+            v and v.op in (mv.view, *pr.CONVOLUTIONS) for v in self._users[image]
         )
 
     def _longest(self, root: Value, lanes: int) -> Group:

@@ -1,7 +1,9 @@
-"""Ops that slide a window over each channel on its own: depthwise filters, and pooling."""
+"""Ops that slide a window over a vector of channels: depthwise or grouped filters, pooling."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,8 +12,9 @@ from eqsat.extract.work import sizes
 from eqsat.ir.sizes import product, static
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
+from eqsat.ops.movement import transpose
 from eqsat.targets.iree.dispatches.code import Number, Vector, host
-from eqsat.targets.iree.dispatches.epilogue import Output
+from eqsat.targets.iree.dispatches.epilogue import Output, lanes_for
 from eqsat.targets.iree.dispatches.layouts import placed
 from eqsat.targets.iree.dispatches.tiles import spread
 
@@ -22,7 +25,7 @@ Add = Callable[[Vector, Vector, Sequence[Number]], Vector]
 
 
 def _slide(
-    out: Output, x: Value, geometry: Sequence[Sequence[int]], start: float, add: Add
+    out: Output, x: Value, geometry: Sequence[Sequence[int]], start: float, *adds: Add
 ) -> Value:
     """A workgroup makes one row of the image, some neighbouring pixels at a time."""
     code, (n, h, w, channels) = out.code, out.group.root.shape
@@ -42,7 +45,7 @@ def _slide(
                 taps = (
                     (p * sw + j * dw, p, j) for p in range(count) for j in range(kw)
                 )
-                for _, p, j in sorted(taps):
+                for add, (_, p, j) in itertools.product(adds, sorted(taps)):
                     at = [batch, row * sh + i * dh, pixels[p] * sw + j * dw, c]
                     totals[p] = add(totals[p], image.load(code, at), [i, j, c])
             for pixel, total in zip(pixels, totals, strict=True):
@@ -58,6 +61,30 @@ def depthwise(out: Output, x: Value, w: Value, _: Value) -> Value:
     return _slide(
         out, x, geometry, 0, lambda t, p, at: code.fma(p, weights.load(code, at), t)
     )
+
+
+def has_narrow_groups(v: Value) -> bool:
+    """Whether each vector of a grouped convolution's filters reads just its own channels."""
+    (x, w, _), lanes = v.args, lanes_for(v.shape[3])
+    run = int(w.shape[3])
+    return x.shape[3] == w.shape[0] and run < lanes and not lanes % run
+
+
+def grouped(out: Output, x: Value, w: Value, _: Value) -> Value:
+    """It has narrow groups, no padding and no bias.
+
+    A lane reads each channel of its own group in turn, so nothing is multiplied by zero.
+    """
+    code, window, run = out.code, out.group.root.window, int(w.shape[3])
+    weights = placed(transpose(w, (1, 2, 3, 0)), lambda at: at.runs(code.lanes))
+
+    def add(k: int, total: Vector, pixel: Vector, at: Sequence[Number]) -> Vector:
+        (i, j, c), lanes = at, [n - n % run + k for n in range(code.lanes)]
+        weight = weights.load(code, [i, j, k, c])
+        return code.fma(code.shuffled(pixel, lanes), weight, total)
+
+    geometry = static(w.shape[1:3]), window.strides, window.dilations
+    return _slide(out, x, geometry, 0, *(functools.partial(add, k) for k in range(run)))
 
 
 def pool(out: Output, x: Value) -> Value:

@@ -17,7 +17,7 @@ from eqsat.targets.iree.dispatches.tiles import spread
 
 #: Ordinary products are some 40 times a pixel's largest lane. With this many times,
 #: their rounding nears 1e-4 of the pixels beside it.
-_DWARFS = 512
+_DWARFS = 256
 
 
 def _times(matrix: Array, vectors: Sequence[Vector]) -> Iterator[Vector]:

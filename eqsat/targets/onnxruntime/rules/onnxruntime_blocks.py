@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from eqsat.egraph.rule import Function, any_op, rule, variables
 from eqsat.errors import require
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, enlarged
 from eqsat.ir.types import F32
 from eqsat.ir.value import Value
-from eqsat.ops.movement import pad_or_crop, replaced, transpose
+from eqsat.ops.constants import constant
+from eqsat.ops.movement import replaced, transpose
 from eqsat.ops.products import Window, conv
 from eqsat.ops.resampling import interpolate
 from eqsat.targets.onnxruntime.blocks import BLOCK, in_blocks, whole_blocks
@@ -18,16 +21,16 @@ f, x, xs, w, bias, window, first, axis = variables("f x xs w bias window first a
 up, down, across, left, right, along = variables("up down across left right along")
 
 
-@rule(conv(x, w, bias, window), error=1, late=True)
+@rule(conv(x, w, bias, window), error=2, late=True)
 def onnxruntime_whole_blocks(x: Value, w: Value, bias: Value, window: Window) -> Value:
-    """A convolution reads a whole block of channels, with weights of 0 for the new ones."""
+    """A convolution reads a whole block of channels, whose copies of the last share its weights."""
     require(x.element is F32 and w.is_constant, "the weights are no constant of f32")
     channels = int(x.shape[3])
     require(channels < BLOCK or channels % 4, "the runtime fills the block itself")
-    more = whole_blocks(channels) - channels
-    return conv(
-        in_blocks(x, 3), pad_or_crop(w, 0, [0] * 4, [0, 0, 0, more]), bias, window
-    )
+    # A weight of 0 would make NaN of an infinity. These shares add up to 1 exactly.
+    halves = 0.5 ** np.arange(1, whole_blocks(channels) - channels + 1)
+    shares = np.r_[np.ones(channels - 1), halves, halves[-1]].reshape(1, 1, 1, -1)
+    return conv(in_blocks(x, 3), in_blocks(w, 3) * constant(shares, F32), bias, window)
 
 
 @rule(in_blocks(any_op(f, *xs), axis))

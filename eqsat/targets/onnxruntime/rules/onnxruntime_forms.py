@@ -10,7 +10,7 @@ from eqsat.egraph.rule import Rule, rule, sampled_by, spreading, variables
 from eqsat.errors import require
 from eqsat.formats.onnx.banded_winograd import banded_winograd, pooled_bands
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, prelu
-from eqsat.formats.onnx.planar_winograd import TILES, planar_winograd
+from eqsat.formats.onnx.planar_winograd import TILES, conv_to_planes, planar_winograd
 from eqsat.formats.onnx.winograd import HALVING, halved, halved_conv, pooled_tiles
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
@@ -50,7 +50,14 @@ def _require_plain_3x3(x: Value, w: Value, bias: Value, window: Window) -> None:
     require(0 not in x.shape + conv(x, w, bias, window).shape, "it is empty")
 
 
-@spreading(functools.partial(containing, tile=(4, 1)))
+def _contained_in_planes(direct: Value, fast: Value) -> Value:
+    """Within the last transpose, which the next layer's first one cancels."""
+    (x, w, bias), [planes] = direct.args, fast.args
+    found = contained(planes, x, w, bias, conv_to_planes, direct.window, (4, 1))
+    return transpose(found, TO_NHWC)
+
+
+@spreading(_contained_in_planes)
 @rule(conv(x, w, bias, window), error=16, late=True)
 def onnxruntime_winograd(x: Value, w: Value, bias: Value, window: Window) -> Value:
     """A 3x3 convolution is six 1x3 ones, on sums of its rows: F(4, 3) along one axis."""
