@@ -7,6 +7,7 @@ import errno
 import io
 import mmap
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -22,6 +23,8 @@ from eqsat.errors import Error
 
 PathLike = str | os.PathLike[str]
 _DRAFT = ".eqsat-draft"
+_POINTER = rb"version https://(git-lfs|hawser)\.github\.com/spec/"
+_MOST_IN_POINTER = 1024
 
 
 def read(path: PathLike) -> bytes:
@@ -44,6 +47,14 @@ def held(path: Path) -> bytes | mmap.mmap:
         return path.read_bytes()
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def refuse_pointer(data: bytes | memoryview, what: str) -> None:
+    """A clone without Git LFS has a few lines of text in place of each large file."""
+    if len(data) < _MOST_IN_POINTER and re.match(_POINTER, data):
+        raise Error(
+            f"{what} is a Git LFS pointer, and not the file itself; run `git lfs pull`"
+        )
 
 
 def check_writable(path: PathLike) -> None:
@@ -132,7 +143,7 @@ def _draft(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
 
 def read_arrays(path: PathLike, prefix: str) -> list[Any]:
     """The arrays `prefix0`, `prefix1`, ... of an .npz file."""
-    data = read(path)
+    refuse_pointer(data := read(path), str(path))
     wanted = f"{path}: this is no .npz file of {prefix}0, {prefix}1, ..."
     if not data.startswith(b"PK"):
         raise Error(wanted)

@@ -16,13 +16,15 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.targets.numpy import lowering
 
+#: An import is compared with its source at so many sizes.
+_SAMPLES = 3
+
 
 class Module:
     """An immutable program. Get one from `load`, `parse` or a result."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._doubts: tuple[str, ...] = ()  #: notes on how it was converted
 
     @functools.cached_property
     @exclusive()
@@ -34,16 +36,10 @@ class Module:
         if format_ in ("", self._document.format):
             return self
         converted = Module(self._document.converted(format_))
-        differs = converted._document.is_imported and self._differs_from(converted)
-        if differs is None:
-            converted._doubts = (
-                "torch-mlir's importer converted the model, and no generated input ran"
-                " on both forms to check that",
-            )
-        if differs:
+        if converted._document.is_imported and (fault := self._fault_of(converted)):
             raise Error(
-                f"{self._document.name}: torch-mlir's importer changes its results;"
-                " the target onnxruntime takes any model"
+                f"{self._document.name}: {fault}; `compile` takes any model, and so does"
+                " the target onnxruntime"
             )
         return converted
 
@@ -54,22 +50,23 @@ class Module:
             Module(document.converted(document.format)) if document.function else self
         )
 
-    def _differs_from(self, other: Module) -> bool | None:
-        """Whether runs at two sizes show more than rounding. None if there are none."""
+    def _fault_of(self, imported: Module) -> str:
+        """Why not to trust an import, by runs at each size that can be made up."""
         runtime = self._document.runtime
         assert runtime
         try:
             with runtime.opened() as run:
-                samples = list(itertools.islice(runtime.generated(run), 2))
-        except Error:
-            return None
+                samples = list(itertools.islice(runtime.generated(run), _SAMPLES))
+        except Error as error:
+            return f"it needs torch-mlir's importer, which cannot be checked: {error}"
         try:
-            runs = ((other.run(*inputs), expected) for inputs, expected in samples)
-            return not all(all(map(_is_near, *both)) for both in runs)
-        except Unsupported:
-            return None
+            runs = ((imported.run(*inputs), expected) for inputs, expected in samples)
+            is_right = all(all(map(_is_near, *both)) for both in runs)
+        except Unsupported as error:
+            return f"it needs torch-mlir's importer, which cannot be checked: {error}"
         except Error:  # it has taken a dynamic size for a fixed one
-            return True
+            is_right = False
+        return "" if is_right else "torch-mlir's importer changes its results"
 
     def _name_of(self, function: str | None) -> str:
         if (only := self._document.function) and function in (None, only):

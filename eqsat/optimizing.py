@@ -139,7 +139,7 @@ class _Optimization:
             self._graphs = steps.protected(self._graphs)
         self._rules = dict.fromkeys(self._graphs, settings.rules)
         self._outcomes = {n: self._rewrite(n, settings.rules) for n in self._graphs}
-        self._notes = [*module._doubts]
+        self._notes = list[str]()
         self._left: set[str] = set()  #: the functions that were given up on
 
     def result(self) -> Result:

@@ -266,7 +266,7 @@ def check(seed):
         result = eqsat.optimize(module, validate=False, node_limit=5000, **options)
     except eqsat.Error as error:
         # A forced form may have no spelling, and an op none in Linalg that is right.
-        refusals = "cannot write the result: onnx has no|in Linalg;|importer changes"
+        refusals = "cannot write the result: onnx has no|in Linalg|'s importer"
         if re.search(refusals, str(error)):
             return False
         raise
@@ -297,9 +297,6 @@ def main(count, first=0):
         try:
             changed += check(seed)
         except Exception as error:
-            if "its shape is computed at run time" in str(error):
-                print(f"seed {seed}: not compared, as NumPy cannot run the import")
-                continue
             faults += 1
             print(
                 f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}",

@@ -8,7 +8,15 @@ the folder itself has `check_installed(name)`.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
@@ -79,8 +87,13 @@ class Runtime(Protocol):
     def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
         """Seeded inputs that it runs on, at several sizes, with their results."""
 
-    def assertions(self) -> tuple[Sequence[Value], Mapping[Value, str]]:
-        """Its inputs, and the truths about them that its form in MLIR relies on."""
+    def recorded(
+        self, computes: Callable[[Value], bool], avoided: Collection[str], hopeful: bool
+    ) -> Graph:
+        """The program for a compiler. If `hopeful`, it takes only the usual sizes."""
+
+    def in_place_of(self, error: Error, inputs: Sequence[Any]) -> list[Any]:
+        """The results for a call that the compiled program refused, or else an `Error`."""
 
 
 class Document(Protocol):
@@ -167,6 +180,7 @@ def named_by(name: str) -> str | None:
 
 def parse(data: bytes, name: str) -> Document:
     """A file's contents, in the format that its name calls for."""
+    files.refuse_pointer(data, name)
     folder = f"{__name__}.{named_by(name) or USUAL}"
     if check := getattr(importlib.import_module(folder), "check_installed", None):
         check(name)

@@ -1,5 +1,6 @@
 """ONNX in and out. ONNX Runtime, unoptimized, gives the expected values."""
 
+import copy
 import importlib.util
 import itertools
 import random
@@ -203,12 +204,28 @@ def test_external_data_in_and_out(tmp_path, capsys):
     np.testing.assert_allclose(eqsat.load(out).run(x), results(layer(), x=x), atol=1e-4)
 
 
+def test_a_long_list_of_sizes_stays_where_the_runtime_reads_it(tmp_path):
+    parts = ", ".join(f"p{i}" for i in range(200))
+    text = f"""g (float[2, 16] x) => (float[2, 1] p7) {{
+      wide = MatMul (x, w)  {parts} = Split <axis = 1> (wide, sizes)
+    }}"""
+    model, x = model_of(text, w=(16, 200), sizes=[1] * 200), drawn(2, 16)
+    save_apart(copy.deepcopy(model), tmp_path / "m.onnx")
+    eqsat.load(tmp_path / "m.onnx").save(tmp_path / "out.onnx")
+    assert_same(tmp_path / "out.onnx", model, x=x)
+
+
 def test_saving_spares_the_weights_of_a_renamed_input(tmp_path):
     onnx.save(
         layer(), tmp_path / "m.onnx", save_as_external_data=True, location="b.onnx.data"
     )
     with pytest.raises(eqsat.Error, match="holds the weights"):
         eqsat.load(tmp_path / "m.onnx").save(tmp_path / "b.onnx")
+
+
+POINTER = (
+    f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
+)
 
 
 def _relocated(location):
@@ -219,6 +236,7 @@ def _relocated(location):
         )
         (path.parent / "link.bin").symlink_to(outside)
         (path.parent / "short.bin").write_bytes(b"0000")
+        (path.parent / "pointer.bin").write_text(POINTER)
         model = onnx.load(path, load_external_data=False)
         for tensor in model.graph.initializer:
             tensor.external_data[0].value = location or str(outside)
@@ -238,6 +256,8 @@ def _text(body):
         (lambda path: path.write_bytes(layer().SerializeToString()[:900]), "cut short"),
         (lambda path: path.write_bytes(b""), "no ONNX model"),
         (lambda path: path.write_text("version https://git-lfs"), "no ONNX model"),
+        (lambda path: path.write_text(POINTER), "is a Git LFS pointer"),
+        (_relocated("pointer.bin"), "is a Git LFS pointer"),
         (_relocated("../weights.bin"), "outside the model's folder"),
         (_relocated(""), "outside the model's folder"),
         (_relocated("link.bin"), "outside the model's folder"),
@@ -279,7 +299,7 @@ def test_run_checks_its_inputs():
 
 
 @pytest.mark.parametrize("target", ["linalg", "numpy"])
-@pytest.mark.parametrize("last", ["Relu", "Elu"], ids=["direct", "by torch-mlir"])
+@pytest.mark.parametrize("last", ["Relu", "Hardmax"], ids=["direct", "by torch-mlir"])
 def test_onnx_to_the_targets_of_mlir(target, last):
     model = model_of(LAYER.replace("Relu", last), w=(8, 8, 3, 3), b=(8,))
     module, x = (
@@ -290,18 +310,33 @@ def test_onnx_to_the_targets_of_mlir(target, last):
     np.testing.assert_allclose(module.run(x), results(model, x=x), atol=1e-4)
 
 
-def test_an_import_that_cannot_be_checked_gets_a_note_or_is_refused():
-    text = """g (float[1, 4, 3, W] x) => (float[1, 1, 6, 74] y) {{
-      wide = DepthToSpace <blocksize = 2, mode = "{}"> (x)
-      scaled = Mul (wide, c)
-      y = Elu (scaled)
+def test_an_import_that_cannot_be_checked_is_refused():
+    text = """g (float[1, W] x) => (float[1, 37] y) {
+      scaled = MatMul (x, c)
+      y = Hardmax (scaled)
+    }"""
+    with pytest.raises(eqsat.Error, match="importer, which cannot be checked"):
+        eqsat.optimize(module_of(model_of(text, c=(37, 37))), target="linalg")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node"),
+    [
+        ("float[1, 4, 3, 3] x", 'DepthToSpace <blocksize = 2, mode = "CRD"> (x)'),
+        ("float[2, 8] x", "ReduceLogSumExp (x)"),
+        ("uint8[1, 1, 4, 4] x", "MaxPool <kernel_shape = [2, 2]> (x)"),
+        ("float[n] x, float[m] z", "Add (x, z)"),
+        ("int64[4] x, int64[4] z", "Div (x, z)"),
+        ("float[9, 4] x, int64[4] z", "Gather (x, z)"),
+    ],
+)
+def test_what_the_importer_gets_wrong_is_refused(inputs, node):
+    text = f"""g ({inputs}, float[2, 3] v) => (y, float[2, 3] top) {{
+      y = {node}  top = Hardmax (v)
     }}"""
-    right, wrong = (model_of(text.format(mode), c=(74,)) for mode in ("DCR", "CRD"))
-    result, x = eqsat.optimize(module_of(right), target="linalg"), drawn(1, 4, 3, 37)
-    assert "no generated input ran" in result.notes[0]
-    np.testing.assert_allclose(result.module.run(x), results(right, x=x), atol=1e-6)
-    with pytest.raises(eqsat.Error, match="DepthToSpace in Linalg"):
-        eqsat.optimize(module_of(wrong), target="linalg")
+    cause = f"Hardmax in Linalg beside {node.split()[0]}"
+    with pytest.raises(eqsat.Error, match=cause):
+        eqsat.optimize(module_of(model_of(text)), target="linalg")
 
 
 def test_an_op_that_linalg_lacks_is_named():
@@ -359,7 +394,7 @@ def test_an_import_that_takes_a_size_for_fixed_is_refused():
 def test_an_old_opset_is_imported_too():
     text = """g (float[N, 4] x) => (float[N, 1, 4] y) {
       wide = Unsqueeze <axes = [1]> (x)
-      y = Softplus (wide)
+      y = Hardmax <axis = 2> (wide)
     }"""
     model, x = model_of(text, 11), drawn(3, 4)
     result = eqsat.optimize(module_of(model), target="linalg")
@@ -371,7 +406,7 @@ def test_a_model_that_crashes_the_importer_is_refused():
       rows = Slice (x, start, end, axis, step)
       same = Resize <mode = "nearest", nearest_mode = "round_prefer_ceil",
         coordinate_transformation_mode = "half_pixel"> (rows, , one)
-      y = Elu (same)
+      y = Hardmax (same)
     }"""
     cut = {"start": [1], "end": [9], "axis": [0], "step": [2]}
     model = model_of(text, one=np.ones(2, np.float32), **cut)
@@ -379,7 +414,7 @@ def test_a_model_that_crashes_the_importer_is_refused():
         eqsat.optimize(module_of(model), target="linalg")
 
 
-@pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667])
+@pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667, 20024, 20421])
 def test_models_that_the_fuzzer_drew(seed):
     """With an `Identity` that stays, a size that ONNX infers wrongly, or a wrong import."""
     fuzz_onnx.check(seed)

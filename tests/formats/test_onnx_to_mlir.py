@@ -76,7 +76,6 @@ def test_a_transformer_of_any_batch_and_length_runs_on_iree():
         expected = results(model, ids=ids, mask=mask)
         for got, want in zip(fast(ids, mask), expected, strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5)
-    # IREE drops assertions, and would read outside these.
     for wrong, cause in [
         ((ids + 10**12, mask), "an index is out of range"),
         ((ids, mask[:, :5]), "do not suit"),

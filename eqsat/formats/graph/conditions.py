@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from eqsat.errors import Declined, require
+from eqsat.errors import require
 from eqsat.ir.sizes import Dim, Size, bounds, is_polynomial
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import array_of, extent
+
+MISFIT = "the sizes of the inputs do not suit the model or each other"
 
 
 class Conditions:
@@ -18,7 +20,8 @@ class Conditions:
 
     def add(self, truth: Value, message: str) -> None:
         """Note that `truth`, of rank 0, must hold. `message` says what is wrong if not."""
-        raise Declined("it depends on a dynamic size, or on data")
+        require(truth.is_constant, "it depends on a dynamic size, or on data")
+        require(array_of(truth), message)
 
     def at_least(
         self,
@@ -40,28 +43,31 @@ class Conditions:
         if a != b:
             low, high = bounds(a - b)
             require(low <= 0 <= high, "the sizes differ")
-            truth = ew.equal(extent(a), extent(b))
-            self.add(
-                truth, "the sizes of the inputs do not suit the model or each other"
-            )
+            self.add(ew.equal(extent(a), extent(b)), MISFIT)
         return a
 
-    def broadcasting(self, shapes: Sequence[Sequence[Dim]]) -> list[list[Dim]]:
-        """These shapes of one rank, such that each axis has one size or else 1."""
-        common = []
-        for axis in zip(*shapes, strict=True):
-            sizes = {n for n in axis if n != 1} or {1}
-            is_unit = any(bounds(n)[1] == 1 for n in sizes)
-            require(len(sizes) == 1 or not is_unit, "a size is 0 or 1")
-            common.append(functools.reduce(self.same, sorted(sizes, key=repr)))
-        return [
-            [1 if n == 1 else m for n, m in zip(shape, common, strict=True)]
-            for shape in shapes
-        ]
+    def _met(self, sizes: set[Dim]) -> Dim:
+        """The size of an axis along which operands have these, or else 1."""
+        is_unit = any(bounds(n)[1] == 1 for n in sizes)
+        require(len(sizes) == 1 or not is_unit, "a size is 0 or 1")
+        return functools.reduce(self.same, sorted(sizes, key=repr))
+
+    def common(self, shapes: Sequence[Sequence[Dim]]) -> list[Dim]:
+        """The shape that these of one rank broadcast to."""
+        axes = zip(*shapes, strict=True)
+        return [self._met({n for n in axis if n != 1} or {1}) for axis in axes]
+
+    def stretched(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """x, with this shape's size on each axis where it does not have 1."""
+        own = [1 if n == 1 else m for n, m in zip(x.shape, shape, strict=True)]
+        for sizes in zip(x.shape, own, strict=True):
+            self.same(*sizes)
+        return mv.assume(x, own)
 
     def together(self, xs: Sequence[Value]) -> list[Value]:
         """These operands of one rank, in shapes that are known to broadcast."""
-        return [*map(mv.assume, xs, self.broadcasting([x.shape for x in xs]))]
+        shape = self.common([x.shape for x in xs])
+        return [self.stretched(x, shape) for x in xs]
 
 
 class Assertions(Conditions):
@@ -73,6 +79,6 @@ class Assertions(Conditions):
 
     def add(self, truth: Value, message: str) -> None:
         if truth.is_constant:
-            require(array_of(truth), message)
+            super().add(truth, message)
         else:
             self.messages[truth] = message

@@ -1,4 +1,4 @@
-"""Convolutions as frameworks state them: channels second, and one to three dimensions."""
+"""Ops on images as frameworks state them: channels second, and one to three dimensions."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat.errors import require
+from eqsat.formats.graph.lookups import number, taken
 from eqsat.ir.sizes import is_static, static
+from eqsat.ir.types import INDEX
 from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
-from eqsat.ops.constants import constant
+from eqsat.ops.constants import array_of, constant
 from eqsat.ops.products import Window, conv_transpose, grouped_conv
 from eqsat.ops.reductions import window_count
+from eqsat.ops.resampling import MAX_POSITIONS, interpolate
 
 Sides = Sequence[int]
 
@@ -101,3 +105,14 @@ def convolved_back(
     )
     x, none = mv.pad_or_crop(x, 0, before, after), [0] * len(size)
     return convolved(x, w, bias, [1] * len(size), dilations, none, none)
+
+
+def blended(x: Value, axis: int, at: Value, low: Value) -> Value:
+    """x between its elements along an axis. `low` is the one before each position."""
+    high = ew.minimum(low + 1, number(x.shape[axis] - 1, 1))
+    far = ew.clamp(at - ew.cast(low, at.element), 0, 1)
+    if far.is_constant and is_static([x.shape[axis]]) and far.shape[0] <= MAX_POSITIONS:
+        return interpolate(x, axis, *(array_of(t).tolist() for t in (low, high, far)))
+    near, other = (taken(x, axis, ew.cast(i, INDEX)) for i in (low, high))
+    far = mv.along(far, axis, x.rank)
+    return near * (1 - far) + other * far

@@ -21,6 +21,8 @@ from eqsat.ops.reductions import reduce
 from eqsat.ops.resampling import MAX_POSITIONS
 from eqsat.ops.scatters import scatter_rows
 
+BY_ZERO = "an integer is divided by zero"
+
 
 def number(size: Dim, rank: int, element: Element = I64) -> Value:
     """A size as a tensor of one element."""
@@ -56,6 +58,14 @@ def positions(
 def followed(shape: Sequence[Dim], first: int, rank: int) -> list[Value]:
     """The indices of axes that a lookup keeps, and that start at `first` in its result."""
     return [mv.along(iota(size), i, rank) for i, size in enumerate(shape, first)]
+
+
+def elements_at(conditions: Conditions, x: Value, axis: int, at: Value) -> list[Value]:
+    """For each axis of x, the position that an element of `at` stands for."""
+    for i, sizes in enumerate(zip(x.shape, at.shape, strict=True)):
+        if i != axis:
+            conditions.at_least(*sizes)
+    return [*mv.replaced(followed(at.shape, 0, x.rank), axis, at)]
 
 
 def taken(x: Value, axis: int, at: Value) -> Value:
@@ -101,10 +111,20 @@ def scattered(
     return mv.transpose(mv.reshape(rows, turned.shape), inverse(order))
 
 
-def divisor(conditions: Conditions, y: Value) -> Value:
+def divisor(conditions: Conditions, y: Value, message: str = BY_ZERO) -> Value:
     """Integers to divide by."""
-    conditions.add(throughout(ew.not_equal(y, 0)), "an integer is divided by zero")
+    conditions.add(throughout(ew.not_equal(y, 0)), message)
     return ew.select(ew.equal(y, 0), 1, y)
+
+
+def differ_in_sign(rest: Value, y: Value) -> Value:
+    return ew.and_(ew.not_equal(rest, 0), ew.xor(ew.greater(0, rest), ew.greater(0, y)))
+
+
+def floored_rest(x: Value, y: Value) -> Value:
+    """Python's `%`, whose result has the sign of y."""
+    rest = ew.rem(x, y)
+    return ew.select(differ_in_sign(rest, y), rest + y, rest)
 
 
 def truncated(x: Value, to: Element) -> Value:

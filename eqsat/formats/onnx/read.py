@@ -1,4 +1,4 @@
-"""Reading: a model's main graph as a `Graph`, and what may become of each node.
+"""Reading, for a model that stays ONNX: its main graph as a `Graph`.
 
 A node's tag is its `NodeProto`, and a leaf's key is its value's name. The graph's tag
 gives the terms of the names that are there from the start.
@@ -7,39 +7,58 @@ gives the terms of the names that are there from the start.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
 
-import numpy as np
 from onnx import NodeProto, TensorProto
 
-from eqsat.errors import Declined, Unsupported, require
-from eqsat.formats.graph.conditions import Assertions, Conditions
-from eqsat.formats.onnx import lift_images, protos  # noqa: F401
-from eqsat.formats.onnx.checks import schema_of
+from eqsat.errors import require
+from eqsat.formats.graph.conditions import Conditions
+from eqsat.formats.onnx import protos
+from eqsat.formats.onnx.dialect import PLAIN
+from eqsat.formats.onnx.elements import ELEMENTS
 from eqsat.formats.onnx.fusions import fused
-from eqsat.formats.onnx.lift import ELEMENTS, LIFTS, OPSETS, Attributes
-from eqsat.formats.onnx.lift_for_mlir import FOR_MLIR
+from eqsat.formats.onnx.lift import Call
 from eqsat.formats.onnx.ops import SPELLED
 from eqsat.formats.onnx.shapes import Shapes, is_misjudged
-from eqsat.formats.onnx.sizes import settled
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
 from eqsat.ir.graph import Graph, Node, Port, Status
-from eqsat.ir.types import F32, I64, OPAQUE
+from eqsat.ir.types import F32, OPAQUE
 from eqsat.ir.value import Trait, Value, expand
 from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import widens_weights
-from eqsat.ops.constants import constant, leaf, literal
+from eqsat.ops.constants import leaf, literal
 
 #: The name that the main graph has as a function.
 MAIN = "main"
 #: These ops are read for what their sizes and constants tell, and are never rewritten.
 WHOLE = {"Gelu", "LayerNormalization", "Softmax", "Pow", "ReduceMean", "ReduceSum"}
 WHOLE |= {"AveragePool", "GlobalAveragePool", "Sin", "Cos"}
-#: The attributes of a `Constant` that list its numbers.
-_LISTED = {"value_float": F32, "value_floats": F32, "value_int": I64, "value_ints": I64}
+#: All that are read. The other lifts serve only a model that is compiled.
+READ = WHOLE | {
+    *PLAIN.values(),
+    "Sum",
+    "Relu",
+    "LeakyRelu",
+    "PRelu",
+    "Clip",
+    "Identity",
+}
+READ |= {"Conv", "ConvTranspose", "Gemm", "BatchNormalization", "MaxPool", "Resize"}
+READ |= {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Concat"}
+READ |= {"DepthToSpace", "Slice", "Gather", "Pad", "Cast", "Shape", "Constant", "Where"}
+READ |= {
+    "And",
+    "Or",
+    "Not",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+}
+#: The writer spells ops as this opset and later ones do.
+_OLDEST = 11
 _COMPUTES = Trait.ELEMENTWISE | Trait.SUMS
-Lift = Callable[..., Value | Sequence[Value]]
 
 
 class Reader:
@@ -127,43 +146,18 @@ class Reader:
         )
 
     def _lifted(self, node: NodeProto) -> Value | None:
-        return next(iter(self._terms(node, self._lift_of(node), Conditions())), None)
-
-    def _lift_of(self, node: NodeProto) -> Lift | None:
-        return self._constant if node.op_type == "Constant" else LIFTS.get(node.op_type)
-
-    def _terms(
-        self, node: NodeProto, lift: Lift | None, conditions: Conditions
-    ) -> Sequence[Value]:
-        """One for each result, or none unless all of the node is understood."""
-        schema = self._is_read and schema_of(node, self._opset)
-        if not schema or self._opset < OPSETS[0] or schema.since_version > OPSETS[-1]:
-            return ()
         operands = [self._value(name) if name else None for name in node.input]
         if (
-            not lift
+            not (self._is_read and self._opset >= _OLDEST and node.op_type in READ)
             or is_misjudged(node)
             or any(x and x.type == OPAQUE for x in operands)
+            or not node.output[0]
+            or any(node.output[1:])
         ):
-            return ()
-        source = Attributes(node, self._opset, conditions)
-        try:
-            found = lift(source, *operands)
-        # The last of these come of operands that do not suit the op.
-        except (Declined, Unsupported, ArithmeticError, IndexError, ValueError):
-            return ()
-        terms = [found] if isinstance(found, Value) else found
-        named, unused = node.output[: len(terms)], node.output[len(terms) :]
-        if source.unread or len(named) < len(terms) or not all(named) or any(unused):
-            return ()
-        types = (term.type for term in terms)
-        return terms if all(map(self._shapes.agrees, named, types)) else ()
-
-    def _constant(self, n: Attributes) -> Value:
-        for name in n.unread & _LISTED.keys():
-            return constant(np.array(n(name)), _LISTED[name])
-        require("value" in n.unread, "it is sparse, or text")
-        return self._literal(n("value"))
+            return None
+        terms = Call(node, self._opset, Conditions(), self._literal).terms(operands)
+        agrees = terms and self._shapes.agrees(node.output[0], terms[0].type)
+        return terms[0] if agrees else None
 
     def _status(
         self, position: int, node: NodeProto, term: Value | None, terms: list[Value]
@@ -184,38 +178,6 @@ class Reader:
             or (not terms and node.output[0] in self._named)
         )
         return Status.SEALED if stays else Status.OPEN
-
-
-class WholeReader(Reader):
-    """For a model that becomes MLIR, where no node can stay as it is."""
-
-    def __init__(self, stored: Stored, name: str) -> None:
-        super().__init__(stored, name)
-        #: What the terms take for granted, with a message for where it does not hold.
-        self.assertions: dict[Value, str] = {}
-        self._first_needed: dict[str, dict[Value, str]] = {}
-
-    def assertions_of(self, node: Node) -> dict[Value, str]:
-        """Those that no earlier node needed."""
-        return self._first_needed.get(next(iter(node.tag.output), ""), {})
-
-    def _lifted(self, node: NodeProto) -> Value | None:
-        for lift in (self._lift_of(node), FOR_MLIR.get(node.op_type)):
-            if terms := self._terms(node, lift, needed := Assertions()):
-                new = {
-                    t: m for t, m in needed.messages.items() if t not in self.assertions
-                }
-                self._first_needed[node.output[0]] = new
-                self.assertions.update(new)
-                terms = [*map(settled, terms)]
-                self._values.update(zip(node.output, terms, strict=False))
-                return terms[0]
-        return None
-
-    def _status(
-        self, position: int, node: NodeProto, term: Value | None, terms: list[Value]
-    ) -> Status:
-        return Status.PINNED if term is None else Status.OPEN
 
 
 def _described(value: Value | None) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,15 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from eqsat import scratch
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Run, Runtime
+from eqsat.formats.graph.lookups import BY_ZERO
 from eqsat.formats.onnx import checks, protos
-from eqsat.formats.onnx.read import MAIN, WholeReader
+from eqsat.formats.onnx.foreign import session_of
+from eqsat.formats.onnx.lift.call import OUT_OF_RANGE
+from eqsat.formats.onnx.read import MAIN
+from eqsat.formats.onnx.record import Recording
 from eqsat.formats.onnx.session import Session
 from eqsat.formats.onnx.storage import Stored
+from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 
@@ -69,9 +75,24 @@ class OnnxRuntime(Runtime):
             return None
         return self.accept([given] if isinstance(given, np.ndarray) else given)
 
-    def assertions(self) -> tuple[Sequence[Value], Mapping[Value, str]]:
-        reader = WholeReader(self._stored.without_defaults(), self._file)
-        return reader.graph().inputs, reader.assertions
+    def recorded(
+        self, computes: Callable[[Value], bool], avoided: Collection[str], hopeful: bool
+    ) -> Graph:
+        return Recording(self._stored, self._file, computes, avoided, hopeful).graph()
+
+    def in_place_of(self, error: Error, inputs: Sequence[Any]) -> list[Any]:
+        # The runtime has no result for these either, and some versions crash on them.
+        if OUT_OF_RANGE in str(error) or BY_ZERO in str(error):
+            raise error
+        try:
+            return self._session(inputs)
+        except Error as cause:
+            is_same = str(cause) in str(error)
+            raise Error(error if is_same else f"{error}; {cause}") from None
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        return session_of(self._stored)
 
     @contextlib.contextmanager
     def opened(self, optimized: bool = False, threads: int = 1) -> Iterator[Run]:

@@ -73,13 +73,17 @@ def _reopened(path: Path, contents: Any, threads: int, optimized: bool) -> Any:
 class Session:
     """A model on the CPU. Its inputs are those that have no default, in order."""
 
-    def __init__(self, path: Path, threads: int = 1, optimized: bool = True) -> None:
+    def __init__(
+        self, path: Path | bytes, threads: int = 1, optimized: bool = True
+    ) -> None:
+        """A model that is given as bytes runs on one thread."""
         _without_telemetry()
         require_onnx("running an ONNX model", "onnxruntime")
         self._session: Callable[[], Any]
         with forks.postponed():
-            if threads == 1:  # it has no thread to lose, so forked workers share it
-                only = _opened(path, threads, optimized)
+            # With no thread to lose, a session is shared by forked workers.
+            if threads == 1 or isinstance(path, bytes):
+                only = _opened(path, 1, optimized)
                 self._session = lambda: only
             else:
                 self._session = forks.PerProcess(

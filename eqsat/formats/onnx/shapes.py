@@ -15,7 +15,7 @@ from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.checks import schema_of
-from eqsat.formats.onnx.lift import ELEMENTS
+from eqsat.formats.onnx.elements import ELEMENTS
 from eqsat.ir.sizes import Dim, Size, Symbol
 from eqsat.ir.types import OPAQUE, Type
 
@@ -82,6 +82,27 @@ def _inferred(model: ModelProto) -> dict[str, TypeProto]:
     with contextlib.suppress(Exception):  # of many kinds, for what it cannot follow
         graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     return {x.name: x.type for x in (*graph.value_info, *graph.input)}
+
+
+def of_results(model: ModelProto) -> dict[str, TypeProto]:
+    """The types that a model's only node gives. A named size is that of an input."""
+    graph, [node] = model.graph, model.graph.node
+    own = [d for x in graph.input for d in x.type.tensor_type.shape.dim]
+    names, source = [d.dim_param for d in own], next(iter(node.input), "")
+    is_trusted = not is_misjudged(node)
+    types = _inferred(model)
+    back = {d.dim_param: name for d, name in zip(own, names, strict=True)}
+    found = {x: TypeProto() for x in filter(None, node.output)}
+    for name, type_ in found.items():
+        type_.CopyFrom(types.get(name, TypeProto()))
+        if not is_trusted and name == node.output[0] and source in types:
+            type_.CopyFrom(types[source])
+            for dim in type_.tensor_type.shape.dim[1:]:
+                dim.Clear()
+        for axis, dim in enumerate(type_.tensor_type.shape.dim):
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                dim.dim_param = back.get(dim.dim_param) or f"axis {axis} of {name}"
+    return found
 
 
 class Shapes:

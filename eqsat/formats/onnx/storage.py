@@ -24,6 +24,8 @@ from eqsat.ir.types import Array
 
 #: A tensor of fewer bytes stays in the protobuf, where shape inference can read it.
 SMALL_BYTES = 1024
+#: The same for integers, which may be a long list of sizes, as a `Split`'s is.
+_SIZES_BYTES = 1 << 20
 #: The most that one protobuf message can hold.
 MAX_BYTES = (1 << 31) - 1
 _ALIGNMENT = 64
@@ -144,7 +146,8 @@ def _locate(tensor: TensorProto, **entries: object) -> None:
 
 def hold(tensor: TensorProto, data: memoryview, blobs: list[memoryview]) -> None:
     """Make these bytes a tensor's contents; if they are many, as a new blob."""
-    if len(data) < SMALL_BYTES:
+    may_be_sizes = tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
+    if len(data) < (_SIZES_BYTES if may_be_sizes else SMALL_BYTES):
         _clear_location(tensor)
         tensor.raw_data = bytes(data)
     else:
@@ -202,6 +205,7 @@ class _Folder:
             with path.open("rb") as file:
                 held = size and mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             self.mapped[path] = memoryview(held or b"")
+            files.refuse_pointer(self.mapped[path], what)
         return self.mapped[path]
 
 

@@ -1,15 +1,11 @@
-"""PyTorch's types as elements of terms.
-
-Terms have no unsigned integers. So one is *stored* as the signless integer of its width,
-and *held*, between ops, in a wider one. Every lift may then read integers as signed.
-"""
+"""PyTorch's types as elements of terms. `formats.graph.elements` explains the two tables."""
 
 from __future__ import annotations
 
 import torch
 
 from eqsat.errors import require
-from eqsat.formats.graph.lookups import truncated
+from eqsat.formats.graph import elements
 from eqsat.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, Element, element
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
@@ -58,14 +54,7 @@ def loaded(x: Value, dtype: torch.dtype) -> Value:
 
 def stored(x: Value, dtype: torch.dtype) -> Value:
     """A held tensor as it is stored."""
-    return _cast(x, STORED[dtype]) if _is_widened(dtype) else x
-
-
-def _cast(x: Value, to: Element) -> Value:
-    """Between numbers. What was just widened is converted as it is stored."""
-    if x.op is ew.cast_unsigned and x.element.kind == "int":
-        return ew.cast_unsigned(x.args[0], to)
-    return ew.cast(x, to)
+    return elements.cast(x, STORED[dtype]) if _is_widened(dtype) else x
 
 
 def widened(x: Value) -> Value:
@@ -78,10 +67,4 @@ def widened(x: Value) -> Value:
 def converted(x: Value, dtype: torch.dtype) -> Value:
     """What `Tensor.to` makes of the numbers in x."""
     to = held(dtype)
-    if to is I1:
-        return x if x.element is I1 else ew.not_equal(x, 0)
-    if x.element is I1:
-        return ew.cast_unsigned(x, to)
-    if x.element.is_float and to.is_integer:
-        x = truncated(widened(x), I64 if _is_widened(dtype) else to)
-    return loaded(_cast(x, STORED[dtype]), dtype)
+    return elements.converted(x, STORED[dtype], to)

@@ -9,7 +9,12 @@ from typing import Any
 import torch
 
 from eqsat.errors import require
-from eqsat.formats.graph.lookups import divisor, throughout
+from eqsat.formats.graph.lookups import (
+    differ_in_sign,
+    divisor,
+    floored_rest,
+    throughout,
+)
 from eqsat.formats.torch.aten.call import LIFTS, Call, Operand, as_term, lifts
 from eqsat.formats.torch.elements import converted, widened
 from eqsat.ir.types import I1
@@ -73,10 +78,6 @@ def _add(n: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
     return a + b if n.name == "add" else a - b
 
 
-def _differ_in_sign(rest: Value, y: Value) -> Value:
-    return ew.and_(ew.not_equal(rest, 0), ew.xor(ew.greater(0, rest), ew.greater(0, y)))
-
-
 def _dividing(n: Call, x: Operand, y: Operand) -> tuple[Value, Value]:
     a, b = n.operands(x, y)
     return a, b if b.element.is_float else divisor(n.conditions, b)
@@ -89,9 +90,7 @@ def _fmod(n: Call, x: Operand, y: Operand) -> Value:
 
 @lifts(_overloads("remainder", "Tensor Scalar Scalar_Tensor"))
 def _remainder(n: Call, x: Operand, y: Operand) -> Value:
-    a, b = _dividing(n, x, y)
-    rest = ew.rem(a, b)
-    return ew.select(_differ_in_sign(rest, b), rest + b, rest)
+    return floored_rest(*_dividing(n, x, y))
 
 
 @lifts("div.Tensor_mode div.Scalar_mode floor_divide floor_divide.Scalar")
@@ -107,7 +106,7 @@ def _divide(n: Call, x: Operand, y: Operand, mode: str | None = "floor") -> Valu
     # As Python does it: `floor(a / b)` is one too many where the quotient rounds up.
     rest = ew.rem(a, b)
     whole = (a - rest) / b
-    whole = ew.select(_differ_in_sign(rest, b), whole - 1, whole)
+    whole = ew.select(differ_in_sign(rest, b), whole - 1, whole)
     near = ew.floor(whole)
     near = ew.select(ew.greater(whole - near, 0.5), near + 1, near)
     signed = ew.select(ew.equal(whole, 0), ew.copysign(whole, a / b), near)

@@ -87,11 +87,8 @@ class Call:
         return self.together(*map(self.wide, xs))
 
     def expanded(self, x: Value, shape: Sequence[Dim]) -> Value:
-        x = ranked(x, len(shape))
-        for size, wanted in zip(x.shape, shape, strict=True):
-            self.conditions.same(wanted if size == 1 else size, wanted)
-        own = [1 if size == 1 else n for size, n in zip(x.shape, shape, strict=True)]
-        return mv.broadcast(mv.assume(x, own), shape)
+        x = self.conditions.stretched(ranked(x, len(shape)), shape)
+        return mv.broadcast(x, shape)
 
     def floats(self, x: Value) -> Value:
         require(x.element.is_float, "it is not on floats")

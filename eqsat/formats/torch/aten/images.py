@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat.errors import require
-from eqsat.formats.graph.images import convolved, convolved_back
+from eqsat.formats.graph.images import blended, convolved, convolved_back
 from eqsat.formats.graph.lookups import counting, number, taken
 from eqsat.formats.torch.aten.call import Call, lifts
 from eqsat.formats.torch.elements import widened
-from eqsat.ir.sizes import Dim, is_static, larger, static
+from eqsat.ir.sizes import Dim, larger, static
 from eqsat.ir.types import F32, F64, I64, INDEX
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
-from eqsat.ops.constants import array_of, constant
+from eqsat.ops.constants import constant
 from eqsat.ops.reductions import identity, pool, reduce
-from eqsat.ops.resampling import MAX_POSITIONS, interpolate
 
 
 def _each(given: Sequence[Dim], count: int) -> list[int]:
@@ -153,22 +152,8 @@ def _resized(
         else:
             at = (at + 0.5 if "exact" in n.name else at) * step
         low = ew.minimum(ew.cast(at, I64), number(old - 1, 1))
-        x = (
-            _blended(x, axis, at, low)
-            if linear
-            else taken(x, axis, ew.cast(low, INDEX))
-        )
+        x = blended(x, axis, at, low) if linear else taken(x, axis, ew.cast(low, INDEX))
     return x
-
-
-def _blended(x: Value, axis: int, at: Value, low: Value) -> Value:
-    high = ew.minimum(low + 1, number(x.shape[axis] - 1, 1))
-    far = ew.clamp(at - ew.cast(low, at.element), 0, 1)
-    if far.is_constant and is_static([x.shape[axis]]) and far.shape[0] <= MAX_POSITIONS:
-        return interpolate(x, axis, *(array_of(t).tolist() for t in (low, high, far)))
-    near, other = (taken(x, axis, ew.cast(i, INDEX)) for i in (low, high))
-    far = mv.along(far, axis, x.rank)
-    return near * (1 - far) + other * far
 
 
 def _in_both_forms(names: str) -> str:

@@ -58,12 +58,8 @@ def _one_hot(n: Call, classes: Value, _: Dim) -> Value:
 
 
 def _elements(n: Call, x: Value, axis: int, indices: Value) -> list[Value]:
-    """For each axis of x, the position that an element of `indices` stands for."""
-    for i, sizes in enumerate(zip(x.shape, indices.shape, strict=True)):
-        if i != axis:
-            n.conditions.at_least(*sizes)
     own = _positions(n, indices, x.shape[axis])
-    return [*mv.replaced(lookups.followed(indices.shape, 0, x.rank), axis, own)]
+    return lookups.elements_at(n.conditions, x, axis, own)
 
 
 @lifts("gather")

@@ -12,10 +12,11 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from eqsat.errors import require
-from eqsat.formats.graph.lookups import counting, number, taken
+from eqsat.formats.graph.lookups import counting, number
+from eqsat.formats.graph.moves import bordered, from_start, tiled
 from eqsat.formats.torch.aten.call import Call, Operand, along, lifts, ranked
 from eqsat.ir.affine import Affine, AffineMap
-from eqsat.ir.sizes import Dim, bounds, larger, product, smaller
+from eqsat.ir.sizes import Dim, larger, product, smaller
 from eqsat.ir.types import INDEX
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
@@ -60,10 +61,7 @@ def _expand(n: Call, x: Value, *_: Any) -> Value:
 
 @lifts("repeat")
 def _repeat(n: Call, x: Value, times: Sequence[Dim]) -> Value:
-    pairs = list(zip(times, ranked(x, len(times)).shape, strict=True))
-    once = mv.reshape(x, [k for _, size in pairs for k in (1, size)])
-    whole = mv.broadcast(once, [k for pair in pairs for k in pair])
-    return mv.reshape(whole, [count * size for count, size in pairs])
+    return tiled(ranked(x, len(times)), times)
 
 
 @lifts("flip")
@@ -73,17 +71,9 @@ def _flip(n: Call, x: Value, axes: Sequence[int]) -> Value:
     return x
 
 
-def _from_start(position: Dim, size: Dim) -> Dim:
-    """A position that counts from the end if it is negative."""
-    low, high = bounds(position)
-    if low >= 0 or high < 0:
-        return position if low >= 0 else position + size
-    return position + size * smaller(larger(-position, 0), 1)
-
-
 def _start(position: Dim | None, size: Dim) -> Dim:
     return (
-        0 if position is None else smaller(larger(_from_start(position, size), 0), size)
+        0 if position is None else smaller(larger(from_start(position, size), 0), size)
     )
 
 
@@ -107,7 +97,7 @@ def _slice(
 
 @lifts("select.int select_copy.int")
 def _select(n: Call, x: Value, axis: int, position: Dim) -> Value:
-    return _part(n, x, axis % x.rank, _from_start(position, x.shape[axis]), 1)
+    return _part(n, x, axis % x.rank, from_start(position, x.shape[axis]), 1)
 
 
 @lifts("split_with_sizes split_with_sizes_copy")
@@ -142,7 +132,7 @@ def _slice_scatter(
 def _select_scatter(n: Call, x: Value, part: Value, axis: int, position: Dim) -> Value:
     axis %= x.rank
     part = mv.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:]))
-    return _inserted(n, x, part, axis, _from_start(position, x.shape[axis]), 1)
+    return _inserted(n, x, part, axis, from_start(position, x.shape[axis]), 1)
 
 
 @lifts("cat")
@@ -168,14 +158,8 @@ def _pad(n: Call, x: Value, amounts: Sequence[Dim], value: Operand) -> Value:
 @lifts("replication_pad1d replication_pad2d replication_pad3d")
 def _pad_with_own(n: Call, x: Value, amounts: Sequence[Dim]) -> Value:
     for i, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        axis = x.rank - 1 - i
-        size, last = x.shape[axis], number(x.shape[axis] - 1, 1)
-        at = counting(size + low + high, 0, 1) - number(low, 1)
-        if n.name.startswith("reflection"):
-            n.conditions.at_least(size, larger(low, high) + 1)
-            at = last - ew.absolute(last - ew.absolute(at))
-        n.conditions.at_least(size, 1)
-        x = taken(x, axis, ew.cast(ew.clamp(at, 0, last), INDEX))
+        reflects = n.name.startswith("reflection")
+        x = bordered(n.conditions, x, x.rank - 1 - i, low, high, reflects)
     return x
 
 
