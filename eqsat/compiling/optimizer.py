@@ -54,11 +54,8 @@ class Optimizer:
         document = target.backend.secured(self._given._document, is_final)
         if is_final and target.dialect:
             document, _ = document.lowered(target.keeps, target.passes)
-        if document is self._given._document:
-            return self._given
-        module = eqsat.Module(document)
-        module._doubts = self._given._doubts
-        return module
+        is_same = document is self._given._document
+        return self._given if is_same else eqsat.Module(document)
 
     @functools.cached_property
     def plain(self) -> eqsat.Module:

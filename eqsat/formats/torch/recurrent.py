@@ -32,8 +32,8 @@ def _recurrent(
     batch_first: bool,
 ) -> list[Tensor]:
     rest = states if kind == "lstm" else states[0], weights, has_biases, layers
-    args = (*rest, 0.0, False, both_ways)
-    args = (x, *args, batch_first) if batch_sizes is None else (x, batch_sizes, *args)
+    flags = (*rest, 0.0, False, both_ways)
+    args = (x, *flags, batch_first) if batch_sizes is None else (x, batch_sizes, *flags)
     return [y.contiguous() for y in getattr(torch, kind)(*args)]
 
 
