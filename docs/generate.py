@@ -8,10 +8,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from eqsat import rules
-from eqsat.checking import describe
 from eqsat.cli.arguments import parser
 from eqsat.formats.mlir.lift import LIFTS
 from eqsat.formats.mlir.memrefs import RESHAPES
+from eqsat.rulecheck import describe
 from eqsat.targets.numpy.lowering.control import TERMINATORS
 from eqsat.targets.numpy.lowering.lines import STATEMENTS
 

@@ -45,7 +45,7 @@ def tally():
 
 
 def main(seconds=300, *names):
-    from eqsat.checking.proving import prove
+    from eqsat.prover import prove
 
     known = _by_name()
     for name in names or known:

@@ -10,7 +10,6 @@ from eqsat.errors import Error, require
 
 if TYPE_CHECKING:
     from eqsat.builder import Builder
-    from eqsat.checking.equivalence import equivalent
     from eqsat.compiling import compile
     from eqsat.egraph.rule import Rule, rule, variables
     from eqsat.egraph.views import viewed
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from eqsat.optimizing import optimize
     from eqsat.pytorch import from_torch
     from eqsat.result import Result
+    from eqsat.rulecheck.equivalence import equivalent
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,7 +48,7 @@ __all__ = [
 # MLIR and egglog take a second to import, so each name is fetched when first used.
 _HOMES = {
     "builder": ["Builder"],
-    "checking.equivalence": ["equivalent"],
+    "rulecheck.equivalence": ["equivalent"],
     "compiling": ["compile"],
     "egraph.rule": ["Rule", "rule", "variables"],
     "egraph.views": ["viewed"],

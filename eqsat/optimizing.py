@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.bisection import culprit
+from eqsat.compare import AnyValidator, Comparison, validator_for
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.extract.costs import Costs
@@ -19,15 +20,14 @@ from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.module import Module
-from eqsat.pipeline import Rewritten, rewrite, steps
-from eqsat.pipeline.forced import unapplied
-from eqsat.pipeline.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.result import Result
+from eqsat.search import Rewritten, rewrite, steps
+from eqsat.search.forced import unapplied
+from eqsat.search.settings import Settings, amount, deadline_after, numerics_of
 from eqsat.targets import Default, find_target, target_for
 from eqsat.targets.growth import frugal, weights_in
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import tuned
-from eqsat.validation import AnyValidator, Comparison, validator_for
 
 _PORTABLE = Default("portable")
 _HALVINGS = 5

@@ -10,14 +10,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from eqsat import files, report
+from eqsat.compare import Comparison
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.ir.value import Trait
 from eqsat.module import Module
-from eqsat.pipeline.explain import Alternative, Explanation
-from eqsat.pipeline.view import EGraphView, view_of
 from eqsat.report import duration
-from eqsat.validation import Comparison
+from eqsat.search.explain import Alternative, Explanation
+from eqsat.search.view import EGraphView, view_of
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _guard(transposed: Value, fast: Value) -> Value:
         return fast
     # Winograd would leave a huge pixel's rounding under those taps, where no check looks.
     kept = {
-        v: direct(*v.args, conv, v.window, v.zero_points)
+        v: direct(v.args[0], v.args[1], v.args[2], conv, v.window, v.zero_points)
         for v in postorder([fast], transposed.args, constants=False)
         if v.op is conv and any(tile.r in v.args[1].shape[1:3] for tile in TILES)
     }

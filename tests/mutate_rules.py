@@ -21,12 +21,12 @@ from typing import NamedTuple
 from unittest import mock
 
 from eqsat import rules
-from eqsat.checking import cases, soundness
-from eqsat.checking.proving import prove
-from eqsat.checking.reach import Hints, Watcher
-from eqsat.checking.trials import first_failure
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined
+from eqsat.prover import prove
+from eqsat.rulecheck import cases, soundness
+from eqsat.rulecheck.reach import Hints, Watcher
+from eqsat.rulecheck.trials import first_failure
 
 CHECKING_SECONDS, PROVING_SECONDS, MATCHING_SECONDS = 30, 10, 2.4
 #: A mutant is tried on so many matches, and is run on so many that give a new term.

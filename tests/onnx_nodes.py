@@ -19,8 +19,8 @@ import onnxruntime
 from onnx import numpy_helper
 
 import eqsat
+from eqsat.compare.graphs import evaluated, takes_sizes
 from eqsat.formats.graph.parts import foreign_nodes
-from eqsat.validation.graphs import evaluated, takes_sizes
 
 
 @functools.cache

@@ -7,12 +7,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from eqsat import files
-from eqsat.checking.equivalence import chain_between, equivalent
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
-from eqsat.pipeline.settings import numerics_of
+from eqsat.rulecheck.equivalence import chain_between, equivalent
+from eqsat.search.settings import numerics_of
 from eqsat.testing.harness import outcome_of
 
 _log = logging.getLogger(__name__)

@@ -12,12 +12,12 @@ import numpy as np
 
 from eqsat import files, formats
 from eqsat.cli import options, seeing, terminal
+from eqsat.compare import outputs_of
 from eqsat.errors import Error
 from eqsat.module import Module, check_name, parse, parts
 from eqsat.optimizing import optimize
 from eqsat.targets import TARGETS
 from eqsat.targets.target import Target
-from eqsat.validation import outputs_of
 
 
 def _check(path: str | None) -> None:

@@ -9,14 +9,15 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from eqsat import prover
 from eqsat import rules as catalogue
-from eqsat.checking import counterexamples, describe, models, proving, soundness
-from eqsat.checking.soundness import NEVER, Judgement
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.ir.value import Value
-from eqsat.pipeline.settings import amount
+from eqsat.rulecheck import counterexamples, describe, models, soundness
+from eqsat.rulecheck.soundness import NEVER, Judgement
+from eqsat.search.settings import amount
 
 _log = logging.getLogger(__name__)
 #: The default limits. Some built-in rules have many forms, each with many paths.
@@ -32,7 +33,7 @@ def _failed(name: str, wrong: Judgement, folder: Path) -> Iterator[str]:
 
 
 def _passed(
-    name: str, verdicts: Sequence[Judgement], proof: proving.Proof
+    name: str, verdicts: Sequence[Judgement], proof: prover.Proof
 ) -> Iterator[str]:
     tested = sum(v.tested for v in verdicts)
     numerics = "; ".join(dict.fromkeys(describe.numerics(v.rule) for v in verdicts))
@@ -90,7 +91,7 @@ def check(args: Namespace) -> int:
             failed += 1
             say("\n  ".join(_failed(name, wrong, Path(args.output))))
         elif not args.quiet:
-            proof = proving.prove(forms, start + seconds - time.thread_time())
+            proof = prover.prove(forms, start + seconds - time.thread_time())
             say("\n  ".join(_passed(name, verdicts, proof)))
     say(f"{len(names) - failed} passed, {failed} failed")
     return int(bool(failed))

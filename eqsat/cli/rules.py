@@ -10,13 +10,13 @@ from pathlib import Path
 
 from eqsat import files
 from eqsat import rules as catalogue
-from eqsat.checking import describe
-from eqsat.checking.why import why as explain
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.optimizing import optimize
+from eqsat.rulecheck import describe
+from eqsat.rulecheck.why import why as explain
 
 _log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from eqsat import files
-from eqsat.checking.listing import Listing
 from eqsat.cli import options
 from eqsat.cli.terminal import say
 from eqsat.errors import Error
-from eqsat.pipeline.view import EGraphView
 from eqsat.result import Result
+from eqsat.rulecheck.listing import Listing
+from eqsat.search.view import EGraphView
 
 #: JSON has no infinity, which is what an op costs where the target lacks it.
 _ILLEGAL = 1e30

@@ -15,6 +15,7 @@ import numpy as np
 
 from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
+from eqsat.compare import limit_in
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
@@ -29,13 +30,12 @@ from eqsat.errors import Error
 from eqsat.formats import Plan, Step
 from eqsat.ir.graph import Graph
 from eqsat.module import Module, load
-from eqsat.pipeline.settings import amount, numerics_of
 from eqsat.result import Result
+from eqsat.search.settings import amount, numerics_of
 from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
 from eqsat.targets.target import Target
-from eqsat.validation import limit_in
 
 _IREE = Default("iree")
 

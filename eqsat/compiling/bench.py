@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from eqsat.compare import variants
+from eqsat.compare.arrays import error_between
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
 from eqsat.formats import Plan, Runtime
@@ -21,8 +23,6 @@ from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
-from eqsat.validation import variants
-from eqsat.validation.compare import error_between
 
 if TYPE_CHECKING:
     from eqsat.module import Module

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.compare import samples, variants
 from eqsat.compiling.subject import Reference, array_from, like_inputs
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Runtime
@@ -15,7 +16,6 @@ from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.targets.target import Target
-from eqsat.validation import samples, variants
 
 
 class ModuleSubject:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.compare.graphs import takes_sizes
+from eqsat.compare.inputs import SIZES
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.subject import Reference, array_from
 from eqsat.errors import Error
@@ -17,8 +19,6 @@ from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.module import Module
 from eqsat.targets.target import Target
-from eqsat.validation.graphs import takes_sizes
-from eqsat.validation.inputs import SIZES
 
 
 class RuntimeSubject(ModuleSubject):

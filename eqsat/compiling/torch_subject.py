@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from eqsat.compare.graphs import evaluated, only_checks
 from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs
 from eqsat.errors import Error
 from eqsat.formats import Runtime
@@ -20,7 +21,6 @@ from eqsat.ir.types import Array
 from eqsat.module import Module, parse
 from eqsat.pytorch.traced import Traced
 from eqsat.targets.target import Target
-from eqsat.validation.graphs import evaluated, only_checks
 
 
 class TorchSubject:

@@ -303,7 +303,7 @@ class Op(Generic[P]):
     def numpy(self, function: Callable[..., str]) -> None:
         """State the op's meaning as source, from its `Value` and its operands' names.
 
-        The expression may use `np` and the names in `eqsat.kernels`.
+        The expression may use `np` and the names in `eqsat.routines`.
         """
         self.expression = function
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eqsat import kernels
+from eqsat import routines
 from eqsat.errors import Unsupported, require
 from eqsat.ir.data import Data, compact
 from eqsat.ir.sizes import Dim, Size, static
@@ -21,7 +21,7 @@ from eqsat.ir.value import OPERATORS, Trait, Value, op
 from eqsat.ir.walks import postorder
 
 #: What an op's NumPy expression may name.
-NAMESPACE: dict[str, Any] = {**vars(kernels), "np": np, "ml_dtypes": ml_dtypes}
+NAMESPACE: dict[str, Any] = {**vars(routines), "np": np, "ml_dtypes": ml_dtypes}
 
 
 @op

@@ -6,6 +6,8 @@ import contextlib
 
 import numpy as np
 
+from eqsat.compare.arrays import error_between
+from eqsat.compare.margin import graph_limit
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Unwritable
@@ -17,8 +19,6 @@ from eqsat.formats.torch.mlir import mlir_of
 from eqsat.ir.exclusive import exclusive
 from eqsat.module import Module
 from eqsat.pytorch.traced import LEEWAY, Traced
-from eqsat.validation.compare import error_between
-from eqsat.validation.margin import graph_limit
 
 
 def exported(model: Traced, dialect: str) -> Module:

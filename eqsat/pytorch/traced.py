@@ -14,6 +14,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from eqsat.compare import variants
+from eqsat.compare.arrays import error_between
+from eqsat.compare.graphs import evaluated, takes_sizes
+from eqsat.compare.margin import graph_limit
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.formats.graph.parts import signless
@@ -26,10 +30,6 @@ from eqsat.formats.torch.tracing import Trace
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
-from eqsat.validation import variants
-from eqsat.validation.compare import error_between
-from eqsat.validation.graphs import evaluated, takes_sizes
-from eqsat.validation.margin import graph_limit
 
 #: Results that differ by this many times the tolerance come of different programs.
 LEEWAY = 10

@@ -11,9 +11,9 @@ from eqsat.ir.graph import Graph, Node, Status
 from eqsat.ir.value import Value
 from eqsat.ops.constants import empty
 from eqsat.ops.movement import unbroadcast
-from eqsat.pipeline.breakdown import work_of
-from eqsat.pipeline.explain import Explanation
-from eqsat.pipeline.places import Place
+from eqsat.search.breakdown import work_of
+from eqsat.search.explain import Explanation
+from eqsat.search.places import Place
 
 #: Raise it whenever a key goes or changes its meaning.
 VERSION = 1

@@ -10,8 +10,6 @@ import difflib
 from typing import Any
 
 from eqsat import rules as catalogue
-from eqsat.checking.equivalence import equivalent, results_of
-from eqsat.checking.why import Matcher, why
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.symbols import is_atom
 from eqsat.errors import unknown
@@ -19,9 +17,11 @@ from eqsat.ir.value import Pattern, Value
 from eqsat.ir.walks import postorder
 from eqsat.module import Module, parse
 from eqsat.optimizing import optimize
-from eqsat.pipeline.extraction import Extraction
-from eqsat.pipeline.view import EGraphView
 from eqsat.result import Result
+from eqsat.rulecheck.equivalence import equivalent, results_of
+from eqsat.rulecheck.why import Matcher, why
+from eqsat.search.extraction import Extraction
+from eqsat.search.view import EGraphView
 from eqsat.testing.harness import shown
 
 __all__ = ["assert_chosen", "assert_equivalent", "assert_not_reached", "assert_reached"]

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat import files, rules, scratch
+from eqsat.compare import Validator, limit_for, outputs_of
+from eqsat.compare.arrays import error_between
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, parts
 from eqsat.optimizing import optimize
-from eqsat.pipeline.settings import numerics_of
-from eqsat.validation import Validator, limit_for, outputs_of
-from eqsat.validation.compare import error_between
+from eqsat.search.settings import numerics_of
 
 _TOOLS = {
     "eqsat": [sys.executable, "-m", "eqsat"],

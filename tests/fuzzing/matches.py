@@ -7,7 +7,7 @@ import numpy as np
 import eqsat
 from eqsat import ops, rules
 from eqsat.builder import module_of
-from eqsat.checking.cases import Finder
+from eqsat.compare.families import sprinkled
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.formats.mlir.linalg.write import LINALG
 from eqsat.formats.mlir.tosa.write import TOSA
@@ -15,7 +15,7 @@ from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample
-from eqsat.validation.families import sprinkled
+from eqsat.rulecheck.cases import Finder
 from fuzzing.sketch import Program, written
 
 ELEMENTS = [

@@ -1,8 +1,8 @@
 """Convolutional layers as an exporter writes them: NCHW, with BatchNorm spelled out."""
 
 from eqsat import ops
+from eqsat.compare.families import sprinkled
 from eqsat.ops.products import grouped_conv
-from eqsat.validation.families import sprinkled
 from fuzzing.sketch import Sketch
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 import eqsat
 from eqsat import ops
+from eqsat.compare.arrays import error_between
 from eqsat.ops.constants import literal
 from eqsat.targets import find_target
-from eqsat.validation.compare import error_between
 from fuzzing import hazards
 from fuzzing.members import members
 from fuzzing.runners import LLVM, REFERENCE

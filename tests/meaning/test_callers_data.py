@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_close, random
 
 import eqsat
-from eqsat.kernels.runtime import aligned
+from eqsat.routines.runtime import aligned
 from eqsat.targets import find_target
 
 TYPES = {

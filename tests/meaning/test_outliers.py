@@ -14,13 +14,13 @@ import pytest
 import eqsat
 from eqsat import ops, rules
 from eqsat.builder import module_of
-from eqsat.checking.cases import Finder
-from eqsat.checking.trials import evaluate
 from eqsat.formats.onnx.ops import planar
 from eqsat.ir.types import F32
 from eqsat.ops.containment import contained
 from eqsat.ops.products import grouped_conv
 from eqsat.ops.sampling import ordinary
+from eqsat.rulecheck.cases import Finder
+from eqsat.rulecheck.trials import evaluate
 from eqsat.targets import find_target
 from eqsat.targets.iree.backend import BACKEND
 

@@ -278,7 +278,7 @@ def test_sizes_that_the_example_has_equal_stay_equal_in_the_check(torch):
 
 
 def test_made_up_inputs_keep_the_order_of_the_example():
-    from eqsat.validation import variants
+    from eqsat.compare import variants
 
     rng, offsets = np.random.default_rng(0), np.array([0, 2, 2, 5, 9])
     assert variants.shuffled(offsets, rng).tolist() == offsets.tolist()

@@ -8,13 +8,13 @@ import pytest
 
 import eqsat
 from eqsat import Type, Value, ops
-from eqsat.checking.trials import evaluate
 from eqsat.ir.roles import parse
 from eqsat.ir.value import WITH_ROLES, Trait, unsimplified
 from eqsat.ir.walks import postorder
 from eqsat.ops import products
 from eqsat.ops.constants import leaf
 from eqsat.ops.sampling import Source, ordinary, sample
+from eqsat.rulecheck.trials import evaluate
 
 OWN = [op for op in WITH_ROLES if not op.mlir_name]
 #: What simplifiers look for in their operands.

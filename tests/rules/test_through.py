@@ -8,9 +8,9 @@ from helpers import assert_close, command, op_counts, random
 
 import eqsat
 from eqsat import Type, Value, ops, require, rules, testing
-from eqsat.checking import soundness
-from eqsat.checking.why import why
 from eqsat.ir.value import WITH_ROLES
+from eqsat.rulecheck import soundness
+from eqsat.rulecheck.why import why
 
 
 def built(function, *arrays, **options):

@@ -7,7 +7,7 @@ from helpers import assert_close, convolved, op_counts, optimized, random, run, 
 
 import eqsat
 from eqsat import ops
-from eqsat.checking.why import why
+from eqsat.rulecheck.why import why
 from eqsat.rules import select
 
 LAYOUTS = {

@@ -10,11 +10,11 @@ from helpers import command
 
 import eqsat
 from eqsat import ops, require, rule, rules, variables, viewed
-from eqsat.checking import models
-from eqsat.checking.equivalence import chain_between
-from eqsat.checking.soundness import DIFFER, check
-from eqsat.checking.why import why
 from eqsat.egraph.numerics import Numerics
+from eqsat.rulecheck import models
+from eqsat.rulecheck.equivalence import chain_between
+from eqsat.rulecheck.soundness import DIFFER, check
+from eqsat.rulecheck.why import why
 
 x, view = variables("x view")
 RNG = np.random.default_rng(0)

@@ -14,8 +14,8 @@ import eqsat
 from eqsat.builder import module_of
 from eqsat.ops import arithmetic as ew
 from eqsat.targets import find_target
+from eqsat.targets.cpu.kernels import attention, code, masks, products, tiles
 from eqsat.targets.iree.backend import BACKEND
-from eqsat.targets.iree.dispatches import attention, code, masks, products, tiles
 
 pytestmark = pytest.mark.needs("torch", "iree")
 

@@ -5,7 +5,7 @@ import pytest
 
 import eqsat
 from eqsat import ops
-from eqsat.targets.iree.dispatches import attention, masks
+from eqsat.targets.cpu.kernels import attention, masks
 
 pytestmark = [pytest.mark.needs("iree"), pytest.mark.filterwarnings("ignore:.*encount")]
 

@@ -43,7 +43,9 @@ class Meetings:
         ordered = sorted(members, key=repr)
         if fixed := [n for n in ordered if isinstance(n, int)]:
             return fixed[0]
-        size = functools.reduce(larger, ordered) * functools.reduce(smaller, ordered, 1)
+        size = functools.reduce(larger, ordered) * functools.reduce(
+            smaller, [1, *ordered]
+        )
         self._members[size] = members
         return size
 

@@ -90,7 +90,7 @@ class Recording:
         self._values: dict[str, Value] = {}
         self._elements: dict[str, int] = {}
         #: The types of the inputs, and of what foreign nodes give.
-        self._types = {x.name: x.type for x in graph.input}
+        self._types: dict[str, TypeProto] = {x.name: x.type for x in graph.input}
         self._sizes: dict[str, Dim] = {}  #: by the names that inference knows them by
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._stated = {x.name: x for x in (*graph.value_info, *graph.output)}

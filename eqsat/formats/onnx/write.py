@@ -72,8 +72,8 @@ class Writer(Emitter):
 
     def _legalize(self, needed: list[str]) -> None:
         if schedule := self._dialect.schedule:
-            new = schedule([term for name in needed if (term := self._terms[name])])
-            self._terms = {n: x and new.get(x, x) for n, x in self._terms.items()}
+            others = schedule([term for name in needed if (term := self._terms[name])])
+            self._terms = {n: x and others.get(x, x) for n, x in self._terms.items()}
         roots = [term for name in needed if (term := self._terms[name])]
         legal = {term: term for term in self._names}
         done = set(legal)

@@ -64,7 +64,7 @@ def _(rows: Tensor, sizes: Tensor, first: bool, _: Any, *outer: int) -> list[Ten
 
 class _Mode(TorchFunctionMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         #: For the `batch_sizes` of each packed sequence, the first and largest of them.
         self._batches: dict[Tensor, int] = {}
 

@@ -8,10 +8,10 @@ from eqsat.formats.mlir.program import Operation
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import KINDS, exp, sigmoid
 from eqsat.ops.reductions import softmax
+from eqsat.targets.cpu.kernels.costs import DISPATCHES
+from eqsat.targets.cpu.kernels.schedule import schedule
 from eqsat.targets.generic import LINALG
 from eqsat.targets.iree import backend, costs, dialect, special
-from eqsat.targets.iree.dispatches.costs import DISPATCHES
-from eqsat.targets.iree.dispatches.schedule import schedule
 
 #: IREE's MLIR has dropped or respelled these, or crashes on them.
 _NOT_IN_IREE = frozenset(

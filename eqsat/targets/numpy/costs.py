@@ -20,11 +20,11 @@ from eqsat.extract.work import (
 )
 from eqsat.ir.sizes import is_static
 from eqsat.ir.value import Value
-from eqsat.kernels.arrays import BLOCK_BYTES, GEMM_ROWS, PANEL, SMALL_GEMM
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
+from eqsat.routines.arrays import BLOCK_BYTES, GEMM_ROWS, PANEL, SMALL_GEMM
 from eqsat.targets.numpy.ops import KERNELS, matmul_panels, winograd_conv
 
 NUMPY = Model(GENERIC)

@@ -154,7 +154,7 @@ def _elu(n: Call, x: Value) -> Value:
 @LIFTS.of("Selu")
 def _selu(n: Call, x: Value) -> Value:
     below = ew.expm1(x) * n("alpha", 1.6732631921768188)
-    return ew.select(ew.greater(x, 0), x, below) * n("gamma", 1.0507010221481323)
+    return ew.mul(ew.select(ew.greater(x, 0), x, below), n("gamma", 1.0507010221481323))
 
 
 @LIFTS.of("Celu")

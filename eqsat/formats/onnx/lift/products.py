@@ -100,6 +100,6 @@ def _einsum(n: Call, *xs: Value) -> Value:
             shape = [product([sizes[c] for c in part]) for part in parts]
             matrices.append(mv.reshape(mv.broadcast(x, whole), shape))
         own = "".join([*batch, *rows, *columns])
-        a = mv.reshape(matmul(*matrices), [sizes[c] for c in own])
+        a = mv.reshape(matmul(matrices[0], matrices[1]), [sizes[c] for c in own])
     require(len(set(result) & set(own)) == len(result), "a label is unknown")
     return _arranged(a, own, result)

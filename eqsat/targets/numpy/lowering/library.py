@@ -1,4 +1,4 @@
-"""The source of the kernels, from which a saved file takes those that it needs."""
+"""The source of the routines, from which a saved file takes those that it needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from eqsat import kernels
+from eqsat import routines
 
 
 class Definition(NamedTuple):
@@ -41,7 +41,7 @@ def _free_names(node: ast.stmt) -> frozenset[str]:
 def _definitions() -> dict[str, Definition]:
     """Every top-level name of the package, each file's in their order."""
     found = {name: Definition(text, is_import=True) for name, text in _IMPORTS.items()}
-    for path in sorted(Path(kernels.__file__).parent.glob("[a-z]*.py")):
+    for path in sorted(Path(routines.__file__).parent.glob("[a-z]*.py")):
         lines = path.read_text(encoding="utf-8").splitlines()
         for node in ast.parse("\n".join(lines)).body:
             if isinstance(node, ast.Import | ast.ImportFrom):

@@ -16,13 +16,13 @@ from eqsat.ir.data import SMALL
 from eqsat.ir.sizes import Shape, is_static, static
 from eqsat.ir.types import F32, F64
 from eqsat.ir.value import Trait, Value, expand
-from eqsat.kernels.arrays import PANEL
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import products as pr
 from eqsat.ops.constants import array_of, is_zero, splat_of
 from eqsat.ops.movement import pad, reshape, slice_
 from eqsat.ops.sampling import Source
 from eqsat.ops.winograd import Tiles, winograd_input, winograd_output
+from eqsat.routines.arrays import PANEL
 from eqsat.targets.numpy import ops as kernel
 
 x, y, w, bias, slope, low, high, test, f = variables("x y w bias slope low high test f")

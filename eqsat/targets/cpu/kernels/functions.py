@@ -1,0 +1,135 @@
+"""Elementwise ops on vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from eqsat.ir.types import F32, I1
+from eqsat.ir.value import Op, Value
+from eqsat.ops import arithmetic as ew
+from eqsat.targets.cpu.kernels.code import Code, Vector
+
+#: Those that IREE gets right on vectors: see `special` for some that it does not.
+_AS_THEY_ARE = (
+    *(ew.add, ew.sub, ew.mul, ew.div, ew.maximum, ew.minimum, ew.negate, ew.absolute),
+    *(ew.sqrt, ew.rsqrt, ew.tanh),
+    *(ew.equal, ew.not_equal, ew.greater, ew.greater_equal),
+)
+_ON_BITS = (ew.and_, ew.or_, ew.xor)
+# A fit of exp(r) for |r| <= ln(2) / 2, from the highest power down. Its relative error is
+# below 2e-7, and it gives exactly 1 at 0.
+_EXP = (0.00829032653, 0.0418979629, 0.166676363, 0.499991493, 0.999999707, 1.0)
+# A fit of erf(x) / x as a quotient of polynomials in x * x. In f32 its relative error is
+# below 4e-7. Where x is cut off, it has passed 1 by more than that.
+_ERF_OVER = (
+    2.05008141e-06,
+    0.000284884173,
+    0.00376566943,
+    0.0527488845,
+    0.190407654,
+    1.12837915,
+)
+_ERF_UNDER = (3.80917305e-05, 0.00116254877, 0.0149693209, 0.114109607, 0.50207713, 1.0)
+_ERF_END = 4.2
+#: Adding this rounds to a whole number n, and leaves the exponent of 2^n / 2 in the last bits.
+_ROUNDING = 1.5 * 2**23 + 126
+
+
+def is_supported(v: Value) -> bool:
+    """Whether `applied` takes this term."""
+    if v.op in _ON_BITS:
+        return v.element is I1
+    known = v.op in (*_AS_THEY_ARE, *_OWN, ew.select, ew.clamp)
+    return known and v.args[-1].element is F32
+
+
+def applied(code: Code, v: Value, operands: Sequence[Vector]) -> Vector:
+    if v.op is ew.select:
+        return code.select(*operands)
+    if v.op is ew.clamp:
+        raised = code.apply("arith.maximumf", *operands[:2])
+        return code.apply("arith.minimumf", raised, operands[2])
+    if v.op in _OWN:
+        return _OWN[v.op](*operands)
+    if v.op in _ON_BITS:
+        return code.apply(ew.KINDS[v.op].scalar["int"], *operands, type_=code.bits)
+    name = ew.KINDS[v.op].scalar["float"]
+    return code.apply(name + "," * (" " in name), *operands)
+
+
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = x.code.splat(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = x.code.fma(total, x, coefficient)
+    return total
+
+
+def _within(x: Vector, bound: float) -> Vector:
+    return x.code.at_most(x.code.at_least(x, -bound), bound)
+
+
+def erf(x: Vector) -> Vector:
+    """In a third of the steps of IREE's. Far from 0 it is exactly 1 or -1."""
+    x = _within(x, _ERF_END)
+    square = x * x
+    return _within(
+        x * polynomial(square, _ERF_OVER) / polynomial(square, _ERF_UNDER), 1
+    )
+
+
+def _exp_in_range(x: Vector) -> Vector:
+    """In half the steps of IREE's, for x from -87.5, where it gives 0, to 89."""
+    code = x.code
+    shifted = code.fma(x, 1 / math.log(2), _ROUNDING)
+    n = shifted - _ROUNDING
+    # The first part of ln(2) has so few bits that its product is exact.
+    rest = code.fma(n, 0.693359375 - math.log(2), code.fma(n, -0.693359375, x))
+    words = f"vector<{code.lanes}xi32>"
+    bits = code.apply("arith.bitcast", shifted, type_=f"{code.floats} to {words}")
+    places = Vector(code, code.constant(f"dense<23> : {words}"))
+    bits = code.apply("arith.shli", bits, places, type_=words)
+    half = code.apply("arith.bitcast", bits, type_=f"{words} to {code.floats}")
+    return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half
+
+
+def exp(x: Vector) -> Vector:
+    """Results near 0 are scaled down last. The lowest are 0 before, which is faster."""
+    code = x.code
+    low = code.apply("arith.cmpf olt,", x, -80)
+    none = code.apply("arith.cmpf olt,", x, -104)
+    raised = code.select(none, -87.5, code.select(low, x + 32, code.at_most(x, 89)))
+    found = _exp_in_range(raised)
+    return found * code.select(low, math.exp(-32), 1)
+
+
+def sigmoid(x: Vector) -> Vector:
+    """Beside the 1, a power near 0 does not count."""
+    code = x.code
+    power = _exp_in_range(code.at_most(code.at_least(x * -1, -87.5), 89))
+    return code.splat(1) / (power + 1)
+
+
+def log(x: Vector) -> Vector:
+    """IREE takes a denormal for the least normal number."""
+    code = x.code
+    tiny = code.apply("arith.cmpf olt,", x, float(F32.limits.tiny))
+    found = code.apply("math.log", code.select(tiny, x * 2.0**64, x))
+    return found - code.select(tiny, 64 * math.log(2), 0)
+
+
+def exp_of_negative(x: Vector) -> Vector:
+    """exp(x) for x <= 0 or NaN.
+
+    It gives 0 below 1e-30, since products with less would soon be denormal, and slow.
+    """
+    tiny = x.code.apply("arith.cmpf olt,", x, math.log(1e-30))
+    return x.code.select(tiny, 0, _exp_in_range(x))
+
+
+_OWN: dict[Op[...], Callable[[Vector], Vector]] = {
+    ew.erf: erf,
+    ew.exp: exp,
+    ew.sigmoid: sigmoid,
+    ew.log: log,
+}
