@@ -36,11 +36,11 @@ def in_fixed_order(model):
     module = eqsat.load(model.path("linalg"))
     for rules in PASSES:
         module = eqsat.optimize(module, apply=rules, validate=False).module
-    target = find_target("iree").compiled
+    target = find_target("cpu")
     last = eqsat.optimize(
         module, target=target, rules="fuse-transposes", validate=False
     )
-    text = b"".join(last._last()._document.written(True))
+    text = b"".join(target.written(module._document, last._chosen).written(True))
     return model.on_iree(*model.compiled([(text, TILING)]))
 
 

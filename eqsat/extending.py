@@ -75,10 +75,13 @@ def custom_target(
             f"{name}: costs are keyed by ops, such as eqsat.ops.conv, not by {strays[0]!r}"
         )
 
-    def cost(term: Value) -> float | None:
-        own = table.get(term.op)
-        if own is None:
-            return known.cost(term)
-        return own(term) if callable(own) else own
+    def customized(target: Target) -> Target:
+        def cost(term: Value) -> float | None:
+            own = table.get(term.op)
+            if own is None:
+                return target.cost(term)
+            return own(term) if callable(own) else own
 
-    return replace(known, name=name, cost=cost, compiled=None)
+        return replace(target, name=name, cost=cost)
+
+    return known.mapped(customized)

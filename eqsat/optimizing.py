@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from eqsat.extract.costs import Costs
 from eqsat.extract.work import assuming
 from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
-from eqsat.ir.graph import Graph
+from eqsat.ir.graph import Graph, Node, Status
 from eqsat.module import Module
 from eqsat.result import Result
 from eqsat.search import Rewritten, rewrite, steps
@@ -103,11 +102,19 @@ def _within(
     return target, replace(settings, rules=[], forced=True)
 
 
-@exclusive()
-def _last(module: Module, graphs: Mapping[str, Graph], target: Target) -> Module:
-    """The chosen graphs, written for the back end alone."""
-    document, _ = module._document.write(graphs, target.last_dialect, graphs)
-    return Module(document.lowered(target.keeps, target.passes)[0])
+def _reopened(given: Graph, forced: Graph) -> Graph:
+    """Forced rules leave each other op as it was written. A back end may write it anew."""
+    blocks = given.walk()
+
+    def opened(before: Node, node: Node) -> Node:
+        if before.status is Status.OPEN and node.status is Status.KEPT:
+            return replace(node, status=Status.OPEN, respelled=False)
+        return node
+
+    def one(block: Graph) -> Graph:
+        return replace(block, nodes=(*map(opened, next(blocks).nodes, block.nodes),))
+
+    return forced.mapped(one)
 
 
 class _Attempt(NamedTuple):
@@ -163,9 +170,12 @@ class _Optimization:
         result._hints = unapplied(
             self._settings, (p.rules for b in blocks for p in b.places)
         )
-        result._chosen = graphs = {name: o.graph for name, o in self._outcomes.items()}
-        if self._target.last_dialect and not self._settings.forced:
-            result._last = functools.partial(_last, self._module, graphs, self._target)
+        result._chosen = {
+            name: _reopened(self._graphs[name], o.graph)
+            if self._settings.forced
+            else o.graph
+            for name, o in self._outcomes.items()
+        }
         return result
 
     def _rewrite(self, name: str, rules: Iterable[Rule]) -> Rewritten:

@@ -54,8 +54,6 @@ class Result:
     _hints: Sequence[str] = ()
     #: The graph that was chosen for each function.
     _chosen: Mapping[str, Graph]
-    #: Writes what `compile` hands to the back end, where that is not `module`.
-    _last: Callable[[], Module] | None = None
 
     def __init__(
         self,

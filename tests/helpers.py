@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import eqsat
+from eqsat.ir.graph import Graph
+from eqsat.targets import find_target
 from eqsat.targets.iree import backend as iree
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +63,15 @@ def on_iree(text, inputs):
         source.write_text(str(text), encoding="utf-8")
         iree.compile_file(source, binary)
         return iree.BACKEND.load(binary, "main", 1)(inputs)
+
+
+def with_kernels(result):
+    """The text that `compile` hands to IREE for a result."""
+    return str(find_target("cpu").written(result._original._document, result._chosen))
+
+
+def graph_of(inputs, results):
+    return Graph("main", tuple(inputs), (), tuple(results))
 
 
 def op_counts(text):

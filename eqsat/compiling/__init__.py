@@ -75,6 +75,7 @@ def compile(
             target, model._document.format if isinstance(model, Module) else None
         )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
+    chosen = chosen.compiled or chosen
     backend, threads = backend_of(chosen), cores.threads(threads)
     numerics_of(numerics, tolerance)
     options: dict[str, Any] = {
@@ -97,7 +98,7 @@ def compile(
         key = None
         # Nothing tells whether a user's own rule or target is still the same.
         if isinstance(target, str) and all(map(catalogue.is_built_in, chosen_rules)):
-            facts += [target, rates_of(chosen.compiled or chosen, profile)]
+            facts += [target, rates_of(chosen, profile)]
             facts += [[rule.name for rule in chosen_rules]]
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())

@@ -9,7 +9,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,15 +16,12 @@ from eqsat.compare import variants
 from eqsat.compare.arrays import error_between
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
-from eqsat.formats import Plan, Runtime
+from eqsat.formats import Document, Plan, Runtime
 from eqsat.formats.graph.parts import linked
 from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
-
-if TYPE_CHECKING:
-    from eqsat.module import Module
 
 #: Two programs take turns for this many seconds, and at least this many times.
 _SECONDS, _ROUNDS = 1.0, 7
@@ -76,12 +72,11 @@ class Bench:
     def new_path(self) -> Path:
         return self._folder / f"program{next(self._numbers)}{self.backend.suffixes[0]}"
 
-    def built(self, module: Module, build: Build | None = None) -> Executable:
-        """Compile a module. It is yet to be `checked`."""
-        path, first, document = self.new_path(), self.references[0], module._document
-        dtypes = {x.dtype for x in (*first.inputs, *(first.expected or ()))}
+    def built(self, document: Document, build: Build | None = None) -> Executable:
+        """Compile a document. It is yet to be `checked`."""
+        path = self.new_path()
         try:
-            (build or self.backend.builds[0])(module, path, dtypes)
+            (build or self.backend.builds[0])(document, path)
         except Error as error:
             return Executable(path, refusal=str(error))
         plan = document.plan

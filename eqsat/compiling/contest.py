@@ -7,7 +7,7 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -112,22 +112,22 @@ class Contest:
     def _entry(self, left_out: tuple[str, ...], tuned: bool = False) -> Entry:
         start = time.monotonic()
         result = self._optimizer(left_out, tuned)
-        program = self._compiled(result)
+        program = self._compiled(result, left_out)
         self._effort = time.monotonic() - start
         return Entry(result, program, left_out, tuned)
 
-    def _compiled(self, result: Result) -> Executable:
+    def _compiled(self, result: Result, left_out: Collection[str]) -> Executable:
         """Many choices of rules give one program, which is compiled once."""
         digest = hashlib.sha256()
         try:
-            module = result._last() if result._last else result.module
+            document = self._optimizer.written(result, left_out)
+            for chunk in document.written():
+                digest.update(chunk)
         except Error as error:
             return Executable(self._bench.new_path(), refusal=str(error))
-        for chunk in module._document.written():
-            digest.update(chunk)
         if digest.digest() not in self._probed:
             _log.info("compiling with %s", self._bench.backend.name)
-            program = self._bench.checked(self._bench.built(module))
+            program = self._bench.checked(self._bench.built(document))
             # Each holds its weights, and only neighbouring choices tend to agree.
             recent = list(self._probed.items())[-2:]
             self._probed = dict([*recent, (digest.digest(), program)])
@@ -142,7 +142,7 @@ class Contest:
             _log.info("trying %d of %d rules", len(some), len(suspects))
             left_out = {*entry.left_out, *suspects[len(some) :]}
             result = self._optimizer(left_out, entry.tuned, validate=False)
-            return bool(fails(self._compiled(result)))
+            return bool(fails(self._compiled(result, left_out)))
 
         return culprit(suspects, fails_with)
 
@@ -215,7 +215,7 @@ class Contest:
         self, entry: Entry, before: float, after: float
     ) -> tuple[Entry, float, float]:
         result = self._optimizer.with_measured_layers(entry.left_out)
-        program = self._compiled(result) if result else entry.program
+        program = self._compiled(result, entry.left_out) if result else entry.program
         if result is None or program is entry.program or self._fault(program):
             return entry, before, after
         before, old, new = self._bench.timed(self._plain, entry.program, program)

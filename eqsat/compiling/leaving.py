@@ -38,6 +38,6 @@ def op_at_fault(
     def fails(some: Sequence[str]) -> bool:
         _log.info("compiling %d of %d kinds of op", len(some), len(suspects))
         fewer = bench.subject.module(target, [*avoided, *suspects[len(some) :]])
-        return bool(bench.fault(bench.checked(bench.built(fewer)), limit))
+        return bool(bench.fault(bench.checked(bench.built(fewer._document)), limit))
 
     return culprit(suspects, fails)

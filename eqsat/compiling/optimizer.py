@@ -11,6 +11,7 @@ import eqsat
 from eqsat import rules as catalogue
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.egraph.rule import Rule
+from eqsat.formats import Document
 from eqsat.ir.value import Value
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import TUNED_OPS, Tuner
@@ -44,9 +45,10 @@ class Optimizer:
         self.can_tune = tunable and not options.get("tune")
         self._tuners: dict[bool, Tuner] = {}
         self._layers: list[Value] = []
-        own = self._key == "rules" and target.compiled and target.compiled.last_dialect
-        #: The name by which the target's own loops are left out, as a rule is.
-        self._own_loops = [own.name] if own else []
+        assert target.backend
+        own = target.backend.dialect
+        #: The back end's own ops are left out by this name, as a rule is.
+        self._kernels = [own.name] if own and target.fallback else []
 
     def _secured(self, is_final: bool) -> eqsat.Module:
         target = self._target
@@ -58,13 +60,20 @@ class Optimizer:
         return self._given if is_same else eqsat.Module(document)
 
     @functools.cached_property
-    def plain(self) -> eqsat.Module:
+    def plain(self) -> Document:
         """The model with no rewrite, but for the ops that the back end would get wrong."""
-        return self._secured(is_final=True)
+        return self._secured(is_final=True)._document
 
     def _target_without(self, left_out: Collection[str]) -> Target:
-        in_use = any(name not in left_out for name in self._own_loops)
-        return (in_use and self._target.compiled) or self._target
+        is_out = any(name in left_out for name in self._kernels)
+        return (is_out and self._target.fallback) or self._target
+
+    def written(self, result: eqsat.Result, left_out: Collection[str]) -> Document:
+        """What the back end compiles for a result."""
+        target = self._target_without(left_out)
+        if target.backend and target.backend.dialect:
+            return target.written(self.module._document, result._chosen)
+        return result.module._document
 
     def _tuner(self, left_out: Collection[str]) -> Tuner:
         target = self._target_without(left_out)
@@ -111,4 +120,4 @@ class Optimizer:
             reverse=True,
         )
         names = dict.fromkeys(r.name for r in rules if r.name not in left_out)
-        return [*reversed(names), *(n for n in self._own_loops if n not in left_out)]
+        return [*reversed(names), *(n for n in self._kernels if n not in left_out)]

@@ -16,12 +16,16 @@ from eqsat.targets.generic import LINALG, PORTABLE
 from eqsat.targets.profile import Rates, rates_for
 from eqsat.targets.target import Target
 
-_FOLDERS = ("numpy", "iree", "onnxruntime")
+_FOLDERS = ("numpy", "iree", "onnxruntime", "cpu")
 
 TARGETS: dict[str, Target] = {"portable": PORTABLE, "linalg": LINALG} | {
     name: importlib.import_module(f"{__name__}.{name}.target").TARGET
     for name in _FOLDERS
 }
+# Kernels are for this CPU, and plain Linalg is for any. So only `compile` writes them.
+TARGETS["iree"] = replace(
+    TARGETS["iree"], compiled=replace(TARGETS["cpu"], name="iree")
+)
 #: The targets whose costs `calibrate` can fit.
 MODELS = {name: t.model for name, t in TARGETS.items() if t.model}
 
@@ -42,21 +46,17 @@ def find_target(name: str, profile: PathLike | None = None) -> Target:
     """The target of this name, with the costs of a CPU's profile."""
     if not isinstance(name, str) or name not in TARGETS:
         raise unknown("target", name, TARGETS)
-    return _priced(TARGETS[name], profile)
+
+    def priced(target: Target) -> Target:
+        if not target.model:
+            return target
+        return replace(target, cost=target.model.priced(rates_of(target, profile)))
+
+    return TARGETS[name].mapped(priced)
 
 
 def rates_of(target: Target, profile: PathLike | None) -> Rates:
-    """A built-in target's, with those that its last dialect has of its own."""
-    own = rates_for(target.last_dialect.name, profile) if target.last_dialect else {}
-    return rates_for(target.name, profile) | own
-
-
-def _priced(target: Target, profile: PathLike | None) -> Target:
-    if not target.model:
-        return target
-    cost = target.model.priced(rates_of(target, profile))
-    return replace(
-        target,
-        cost=cost,
-        compiled=target.compiled and _priced(target.compiled, profile),
-    )
+    found: Rates = {}
+    for key in target.rates:
+        found |= rates_for(key, profile)
+    return found

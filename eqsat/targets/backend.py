@@ -3,35 +3,19 @@
 from __future__ import annotations
 
 import importlib.metadata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
 
 from eqsat.errors import Error
-from eqsat.files import PathLike
+from eqsat.extract.dialect import Dialect
 from eqsat.formats import Document
 from eqsat.ir.types import Array
 
 #: A compiled function. Its results are new arrays, and it leaves its inputs alone.
 Runner = Callable[[Sequence[Array]], list[Array]]
-
-
-class Writable(Protocol):
-    """A module, as far as a back end needs it."""
-
-    _document: Document
-
-    def save(self, path: PathLike, *, generic: bool = False) -> None: ...
-
-    def lower(self, path: PathLike) -> None: ...
-
-
-#: Compiles a module to a path, given the types that its inputs and outputs hold.
-#: It raises `Error` with the back end's refusal.
-Build = Callable[[Writable, Path, Collection[np.dtype[Any]]], None]
+#: Compiles a document to a path. It raises `Error` with the back end's refusal.
+Build = Callable[[Document, Path], None]
 
 
 @dataclass(frozen=True)
@@ -46,6 +30,8 @@ class Backend:
     builds: tuple[Build, ...]
     #: Opens what was built, given the function's name and a number of threads.
     load: Callable[[Path, str, int], Runner]
+    #: How it takes the chosen graphs, if it has ops that no file of the target's holds.
+    dialect: Dialect | None = None
     slower: str = ""  #: the other builds, as messages call them
     #: Whether builds may run on other threads. One that builds terms may not, since it
     #: would wait for ever for the lock that `optimize` holds while it tunes.

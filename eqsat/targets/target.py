@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
+from eqsat import scratch
 from eqsat.extract.costs import Pricing
-from eqsat.extract.dialect import Dialect
 from eqsat.extract.work import Model
-from eqsat.formats import Keeps
+from eqsat.formats import Document, Keeps
+from eqsat.formats.graph.document import GraphDocument
+from eqsat.formats.graph.parts import linked
+from eqsat.ir.exclusive import exclusive
+from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value
-from eqsat.targets.backend import Backend
+from eqsat.targets.backend import Backend, Runner
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Target(Pricing):
     base: str = ""
     #: The work of each op, where a CPU's profile gives the rates that make it a cost.
     model: Model | None = None
+    #: The keys of those rates in a profile. A later one's replace an earlier one's.
+    rates: tuple[str, ...] = ()
     #: What compiles and runs a program for this target, if anything does.
     backend: Backend | None = None
     #: Whether the back end gets a term's own op right, and in reasonable time. A model's
@@ -34,5 +40,39 @@ class Target(Pricing):
     format: str = ""
     #: The target that `compile` uses in its place, if that is another.
     compiled: Target | None = None
-    #: How to write the chosen program once more, for the back end alone.
-    last_dialect: Dialect | None = None
+    #: The one that `compile` retreats to, where the back end's own ops fail.
+    fallback: Target | None = None
+
+    def mapped(self, change: Callable[[Target], Target]) -> Target:
+        """`change` applied to it, and to each target that may take its place."""
+        compiled, fallback = (
+            each and each.mapped(change) for each in (self.compiled, self.fallback)
+        )
+        return replace(change(self), compiled=compiled, fallback=fallback)
+
+    @exclusive()
+    def written(self, source: Document, graphs: Mapping[str, Graph]) -> Document:
+        """What the back end compiles, for these graphs in place of the source's own."""
+        assert self.backend
+        dialect = self.backend.dialect or self.dialect
+        document, _ = source.write(graphs, dialect, fuse=graphs)
+        return document.lowered(self.keeps, self.passes)[0]
+
+    def document_of(self, graph: Graph) -> Document:
+        """What the back end compiles, for a graph that no file stands behind."""
+        assert self.dialect
+        source = GraphDocument(graph, f"<{graph.name}>", self.dialect)
+        return self.written(source, {source.function: graph})
+
+    def runner(self, graph: Graph, threads: int = 1) -> Runner:
+        """Such a graph as it is, compiled and loaded. Nothing has checked its results."""
+        backend, document = self.backend, self.document_of(graph)
+        assert backend
+        with scratch.workspace() as folder:
+            backend.builds[0](document, path := folder / f"main{backend.suffixes[0]}")
+
+            def load(function: str) -> Runner:
+                return backend.load(path, function, threads)
+
+            plan = document.plan
+            return linked(plan, graph, load) if plan else load(graph.name)

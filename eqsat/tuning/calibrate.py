@@ -160,7 +160,9 @@ def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) ->
     """Fit and save a profile, and say how well it ranks."""
     if layers < 8:
         raise Error("a fit needs at least 8 layers")
-    targets = targets or [name for name in MODELS if not _missing(name)]
+    targets = targets or [
+        name for name in MODELS if not (_missing(name) or TARGETS[name].fallback)
+    ]
     if strays := [name for name in targets if name not in MODELS]:
         raise unknown("measurable target", strays[0], MODELS)
     for error in filter(None, map(_missing, targets)):
@@ -169,8 +171,8 @@ def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) ->
     rates, lines = profile.read(path) if path.exists() else {}, []
     for named in map(find_target, targets):
         prior: profile.Rates = {}
-        for target in filter(None, [named, named.compiled]):
-            name = (target.last_dialect or target).name
+        for target in filter(None, [named.fallback, named, named.compiled]):
+            name = target.rates[-1]
             samples = collect(target, sample_layers(min(layers, 500)))
             prior |= profile.rates_for(name, profile.CAUTIOUS)
             regrets = held_out(samples, prior | _CALLING)

@@ -14,15 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat import cores, rules, scratch
-from eqsat.builder import Builder, module_of
+from eqsat.builder import Builder
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
+from eqsat.formats import USUAL, Document
+from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value, Variable, expand
 from eqsat.ir.walks import postorder, rebuild
-from eqsat.module import Module
 from eqsat.ops import products as pr
 from eqsat.ops.arithmetic import maximum
 from eqsat.ops.constants import constant, leaf, scalar
@@ -127,14 +128,15 @@ def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:
     return found
 
 
-def _module(target: Target, inputs: Sequence[Value], form: Value) -> Module:
-    dialect = target.last_dialect or target.dialect
-    assert dialect
+def _document(target: Target, inputs: Sequence[Value], form: Value) -> Document:
+    assert target.dialect
     if target.format == "onnx":
         from eqsat.formats.onnx.function import model_of
 
-        return Module(model_of(inputs, form, dialect))
-    return module_of(inputs, [form], dialect, fuse=True)
+        return model_of(inputs, form, target.dialect)
+    # It is written here, since the threads that build it may make no terms.
+    graph = Graph("main", (*inputs,), (), (form,))
+    return target.document_of(graph).converted(target.format or USUAL)
 
 
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
@@ -144,12 +146,12 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
     inputs = [
         [t for t in postorder([f], constants=False) if t.op is leaf] for f in forms
     ]
-    modules = [_module(target, *each) for each in zip(inputs, forms, strict=True)]
+    documents = [_document(target, *each) for each in zip(inputs, forms, strict=True)]
 
     def call(i: int) -> Callable[[], object] | None:
         path = Path(folder, f"form{i}{backend.suffixes[0]}")
         try:
-            backend.builds[0](modules[i], path, ())
+            backend.builds[0](documents[i], path)
         except Error:
             return None
         arrays = [rng.random(static(x.shape), np.float32) for x in inputs[i]]

@@ -49,8 +49,8 @@ class Tuner:
         self._target, self._only_slow = target, only_slow
         self._cache = Cache(profile.cache_folder() / "tuning.sqlite")
         self._machine = f"{profile.host_name()}, {target.backend.versions()[0]}"
-        if target.last_dialect:
-            self._machine += f", {target.last_dialect.name}"
+        if target.backend.dialect:
+            self._machine += f", {target.backend.dialect.name}"
         #: For each product that was measured, its time over its estimate.
         self.factors: dict[Hashable, float] = {}
         self._seen: set[Hashable] = set()

@@ -120,17 +120,20 @@ def test_a_rule_that_is_right_on_the_example_alone_is_caught():
 
 
 def test_the_plain_program_is_the_last_resort_and_a_wrong_one_is_never_given():
-    module, real = layer(), find_target("numpy").backend
+    module, plain, real = layer(), layer()._document, find_target("numpy").backend
 
-    def only_plain(given, path, dtypes):
-        if given is not module:
+    def only_plain(given, path):
+        if given is not plain:
             raise eqsat.Error("it is not the plain one")
-        real.builds[0](given, path, dtypes)
+        real.builds[0](given, path)
 
+    target = with_backend(
+        "numpy",
+        builds=(only_plain,),
+        secured=lambda document, is_final: plain if is_final else document,
+    )
     with pytest.warns(UserWarning, match="kept the plain program: it is not the plain"):
-        fast = eqsat.compile(
-            module, X, target=with_backend("numpy", builds=(only_plain,))
-        )
+        fast = eqsat.compile(module, X, target=target)
     assert_close(fast(X), EXPECTED)
     assert fast.speedup == 1
 
@@ -167,7 +170,7 @@ def test_a_weaker_baseline_gives_no_speed_up(clock):
     module, [build] = layer(), find_target("numpy").backend.builds
 
     def all_but_plain(given, *rest):
-        if given is module:
+        if given is module._document:
             raise eqsat.Error("it is the plain one")
         build(given, *rest)
 

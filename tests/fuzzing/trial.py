@@ -3,12 +3,12 @@
 import re
 
 import numpy as np
+from helpers import with_kernels
 
 import eqsat
 from eqsat import ops
 from eqsat.compare.arrays import error_between
 from eqsat.ops.constants import literal
-from eqsat.targets import find_target
 from fuzzing import hazards
 from fuzzing.members import members
 from fuzzing.runners import LLVM, REFERENCE
@@ -38,12 +38,12 @@ class Trial:
         """The faults that show with no oracle."""
         program, options = self.program, dict(self.options)
         if self.dispatches:
-            options["target"] = find_target("iree").compiled
+            options["target"] = "cpu"
         self.result = result = eqsat.optimize(
             eqsat.parse(program.text), validate=False, node_limit=5000, **options
         )
         self.output = str(result.module)
-        self.for_iree = str(result._last()) if self.dispatches else self.output
+        self.for_iree = with_kernels(result) if self.dispatches else self.output
         self.texts = hazards.exposed(program.text), hazards.exposed(self.output)
         self.own = [eqsat.parse(text).run(*program.inputs) for text in self.texts]
         # That is no fault, and it excuses no difference here.

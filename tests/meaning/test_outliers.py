@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import graph_of, with_kernels
 
 import eqsat
 from eqsat import ops, rules
-from eqsat.builder import module_of
 from eqsat.formats.onnx.ops import planar
 from eqsat.ir.types import F32
 from eqsat.ops.containment import contained
@@ -22,7 +22,6 @@ from eqsat.ops.sampling import ordinary
 from eqsat.rulecheck.cases import Finder
 from eqsat.rulecheck.trials import evaluate
 from eqsat.targets import find_target
-from eqsat.targets.iree.backend import BACKEND
 
 NO_DATA = -3.4e38
 #: In an NCHW batch: a pixel, one channel of another, a corner, and most of an image.
@@ -111,7 +110,7 @@ def test_compiled_for_iree(nn):
         rules="-groups-to-matmul",
     )
     assert "left out" not in str(fast)
-    assert "@window_" in str(fast.result._last()), "narrow groups have their own loops"
+    assert "@window_" in with_kernels(fast.result), "narrow groups have their own loops"
     assert chosen(fast.result) >= {"winograd-f4x3", "winograd-f2x5", "merge-groups"}
     assert_contained(lambda x: fast(torch.from_numpy(x)), direct, x)
 
@@ -252,7 +251,7 @@ def ordinary_images():
 
 @pytest.mark.needs("iree")
 @pytest.mark.parametrize("own_dispatches", [False, True])
-def test_ordinary_data_is_not_summed_directly(own_dispatches, tmp_path):
+def test_ordinary_data_is_not_summed_directly(own_dispatches):
     x, bias = (
         eqsat.Builder().input([1, 30, 30, 32]),
         ops.constant(np.zeros([1] * 4), F32),
@@ -262,10 +261,7 @@ def test_ordinary_data_is_not_summed_directly(own_dispatches, tmp_path):
     fast = rule.function(x, w, bias, PADDED, (0, 0))
     # The direct sum is given negated filters, so that it shows where it was taken.
     told = contained(fast, x, -w, bias, ops.conv, PADDED, (4, 4))
-    iree = find_target("iree")
-    dialect = iree.compiled.last_dialect if own_dispatches else iree.dialect
-    BACKEND.builds[0](module_of([x], [told], dialect), path := tmp_path / "m.vmfb", ())
-    run = BACKEND.load(path, "main", 1)
+    run = find_target("cpu" if own_dispatches else "iree").runner(graph_of([x], [told]))
 
     def share_taken(image):
         wanted = evaluate([direct := ops.conv(x, w, bias, PADDED)], {x: image})[direct]

@@ -9,13 +9,13 @@ import re
 
 import numpy as np
 import pytest
+from helpers import graph_of, with_kernels
 
 import eqsat
-from eqsat.builder import module_of
 from eqsat.ops import arithmetic as ew
 from eqsat.targets import find_target
 from eqsat.targets.cpu.kernels import attention, code, masks, products, tiles
-from eqsat.targets.iree.backend import BACKEND
+from eqsat.targets.iree import backend
 
 pytestmark = pytest.mark.needs("torch", "iree")
 
@@ -53,7 +53,7 @@ def compiled(torch, forward, parts, inputs, **options):
 
 def kinds(fast):
     return set(
-        re.findall(r"stream.executable private @(\w+)_", str(fast.result._last()))
+        re.findall(r"stream.executable private @(\w+)_", with_kernels(fast.result))
     )
 
 
@@ -127,7 +127,7 @@ def test_convolutions_of_a_dynamic_batch_with_narrower_vectors(torch, avx2):
     batch = [{0: torch.export.Dim("batch", max=64)}]
     x = torch.randn(2, 3, 38, 51)
     model, fast = compiled(torch, *convolutions(torch), [x], dynamic_shapes=batch)
-    assert "vector<8xf32>" in str(fast.result._last())
+    assert "vector<8xf32>" in with_kernels(fast.result)
     for count in (1, 3):
         agree(model, fast, torch.randn(count, 3, 38, 51))
 
@@ -232,26 +232,25 @@ def test_resizing_between_convolutions(torch):
     agree(model, fast, x)
 
 
-def in_a_dispatch(op, values, path):
-    x = eqsat.Builder().input(values.shape)
-    module = module_of([x], [op(x)], find_target("iree").compiled.last_dialect)
-    assert "linalg" not in str(module)
-    BACKEND.builds[0](module, path, ())
-    return BACKEND.load(path, "main", 1)([values])[0]
+def in_a_dispatch(op, values):
+    x, cpu = eqsat.Builder().input(values.shape), find_target("cpu")
+    graph = graph_of([x], [op(x)])
+    assert "linalg" not in str(cpu.document_of(graph))
+    return cpu.runner(graph)([values])[0]
 
 
-def test_exp_is_accurate_and_keeps_special_values(tmp_path):
+def test_exp_is_accurate_and_keeps_special_values():
     ends = [0.0, 88.73, 1e30, math.inf, -200, -1e30, -math.inf, math.nan]
     values = np.r_[np.linspace(-86.9, 88.72, 4088), ends].astype(np.float32)
-    found = in_a_dispatch(ew.exp, values, tmp_path / "exp.vmfb")
+    found = in_a_dispatch(ew.exp, values)
     np.testing.assert_allclose(found[:-8], np.exp(values[:-8], dtype=float), rtol=4e-7)
     np.testing.assert_array_equal(found[-8:], [1, *[math.inf] * 3, 0, 0, 0, math.nan])
 
 
-def test_erf_is_accurate_and_keeps_special_values(tmp_path):
+def test_erf_is_accurate_and_keeps_special_values():
     ends = [0.0, -0.0, 1e-30, 5.0, -1e30, math.inf, -math.inf, math.nan]
     values = np.r_[np.linspace(-4.5, 4.5, 4088), ends].astype(np.float32).reshape(1, -1)
-    found = in_a_dispatch(ew.erf, values, tmp_path / "erf.vmfb")
+    found = in_a_dispatch(ew.erf, values)
     wanted = np.vectorize(math.erf)(values.astype(float))
     np.testing.assert_allclose(found, wanted, rtol=4e-7)
     np.testing.assert_array_equal(found[0, -5:], [1, -1, 1, -1, math.nan])
@@ -276,3 +275,30 @@ def test_a_slice_from_a_dynamic_position(torch):
         dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
     )
     agree(model, fast, torch.randn(1, 12, 8))
+
+
+@pytest.mark.parametrize("from_a_file", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"apply": "fold-scale"},
+        {"rules": []},
+        {"target": eqsat.custom_target("mine", base="iree", costs={ew.tanh: 1.0})},
+    ],
+    ids=["apply", "rules", "custom_target"],
+)
+def test_a_users_choices_keep_the_kernels(torch, monkeypatch, options, from_a_file):
+    sources, compile_file = [], backend.compile_file
+
+    def spy(source, *rest):
+        sources.append(source.read_text())
+        compile_file(source, *rest)
+
+    monkeypatch.setattr(backend, "compile_file", spy)
+    model, x = torch.nn.Linear(48, 40), torch.randn(24, 48)
+    given = eqsat.from_torch(model, x) if from_a_file else model
+    fast = eqsat.compile(given, x, measure=False, **options)
+    [source] = sources
+    assert "flow.dispatch" in source and "linalg." not in source
+    assert "flow.dispatch" not in str(fast.result.module)
+    np.testing.assert_allclose(fast(x), model(x).detach(), atol=1e-5)

@@ -6,10 +6,9 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import DTYPES
+from helpers import DTYPES, graph_of
 
 import eqsat
-from eqsat.builder import module_of
 from eqsat.ops import arithmetic as ew
 from eqsat.targets import find_target
 from eqsat.targets.iree.backend import BACKEND
@@ -42,13 +41,12 @@ def run(tmp_path):
     """Compiles `results` of inputs like the arrays, but of a dynamic length, and runs it."""
 
     def run(results, arrays, element, in_dispatches=False, threads=1):
-        b, target = eqsat.Builder(), find_target("iree")
+        b, target = eqsat.Builder(), find_target("cpu" if in_dispatches else "iree")
         first = b.input([None, *arrays[0].shape[1:]], element)
         inputs = [first, *(b.input(first.shape, element) for _ in arrays[1:])]
-        dialect = target.compiled.last_dialect if in_dispatches else target.dialect
-        module = module_of(inputs, results(*inputs), dialect)
-        assert ("linalg" not in str(module)) == in_dispatches
-        BACKEND.builds[0](module, tmp_path / "a program.vmfb", ())
+        document = target.document_of(graph_of(inputs, results(*inputs)))
+        assert ("linalg" not in str(document)) == in_dispatches
+        BACKEND.builds[0](document, tmp_path / "a program.vmfb")
         return BACKEND.load(tmp_path / "a program.vmfb", "main", threads)(arrays)
 
     return run

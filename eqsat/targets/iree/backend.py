@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from eqsat import scratch
 from eqsat.errors import Error
+from eqsat.formats import Document
 from eqsat.formats.mlir.document import MlirDocument
-from eqsat.targets.backend import Backend, Writable
+from eqsat.targets.backend import Backend
 from eqsat.targets.iree import denormals
 from eqsat.targets.iree.runtime import SPARES_INPUTS, Function
 from eqsat.targets.iree.securing import secured
@@ -42,25 +40,19 @@ def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> N
         raise Error(f"IREE cannot compile it: {found[1] if found else 'it crashed'}")
 
 
-def _sparing_inputs(module: Writable) -> MlirDocument:
+def _sparing_inputs(document: Document) -> MlirDocument:
     """IREE updates an input in place, unless it is used later. This use costs nothing."""
-    document = module._document
     document = document.converted(document.format) if document.function else document
     assert isinstance(document, MlirDocument)
     reflection = {"iree.reflection": f'{{{SPARES_INPUTS} = "true"}}'}
     return document.with_last_use("util.optimization_barrier", reflection)
 
 
-def build(
-    module: Writable,
-    path: Path,
-    dtypes: Collection[np.dtype[Any]],
-    flags: Sequence[str],
-) -> None:
+def build(document: Document, path: Path, flags: Sequence[str]) -> None:
     source = path.with_suffix(".mlir")
     try:
         # The generic form is the one that all versions of MLIR read.
-        _sparing_inputs(module).save(source, True)
+        _sparing_inputs(document).save(source, True)
         with denormals.flags(path.parent) as more:
             compile_file(source, path, [*flags, *more])
     finally:

@@ -8,8 +8,6 @@ from eqsat.formats.mlir.program import Operation
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import KINDS, exp, sigmoid
 from eqsat.ops.reductions import softmax
-from eqsat.targets.cpu.kernels.costs import DISPATCHES
-from eqsat.targets.cpu.kernels.schedule import schedule
 from eqsat.targets.generic import LINALG
 from eqsat.targets.iree import backend, costs, dialect, special
 
@@ -39,7 +37,7 @@ def _computes(term: Value) -> bool:
     return term.op not in KINDS or special.computes(term.op, term.args[-1].element)
 
 
-_LINALG_ONLY = replace(
+TARGET = replace(
     LINALG,
     name="iree",
     base="iree",
@@ -49,13 +47,6 @@ _LINALG_ONLY = replace(
     computes=_computes,
     keeping=4,
     model=costs.IREE,
+    rates=("iree",),
     backend=backend.BACKEND,
-)
-TARGET = replace(
-    _LINALG_ONLY,
-    compiled=replace(
-        _LINALG_ONLY,
-        model=DISPATCHES,
-        last_dialect=replace(dialect.IREE, name="iree-dispatches", schedule=schedule),
-    ),
 )

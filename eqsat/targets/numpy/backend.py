@@ -6,7 +6,7 @@ import contextlib
 import runpy
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,17 @@ from threadpoolctl import ThreadpoolController
 
 from eqsat import files, forks
 from eqsat.errors import Error
+from eqsat.formats import Document
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
-from eqsat.targets.backend import Backend, Runner, Writable
+from eqsat.targets.backend import Backend, Runner
+from eqsat.targets.numpy.lowering import Program
 
 
-def _build(module: Writable, path: Path, _: Collection[np.dtype[Any]]) -> None:
-    module.lower(path)
+def _build(document: Document, path: Path) -> None:
+    with exclusive():
+        program = Program(document.root)
+    program.save(path)
 
 
 class _Blas:

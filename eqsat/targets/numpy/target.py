@@ -15,6 +15,7 @@ TARGET = replace(
     base="numpy",
     dialect=write.NUMPY,
     model=costs.NUMPY,
+    rates=("numpy",),
     share=costs.share,
     # Linalg has no scatter, and its definition compares every index with every row.
     computes=lambda term: term.op is not scatter_rows,

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from eqsat import files
+from eqsat.formats import Document
 from eqsat.formats.onnx.session import Session
-from eqsat.targets.backend import Backend, Runner, Writable
+from eqsat.targets.backend import Backend, Runner
 
 
-def _build(module: Writable, path: Path, _: Collection[np.dtype[Any]]) -> None:
+def _build(document: Document, path: Path) -> None:
     # Files are copied under other names, which a model's external data would not survive.
     with files.replacing(path) as file:
-        file.writelines(module._document.written())
+        file.writelines(document.written())
 
 
 def _load(path: Path, function: str, threads: int) -> Runner:

@@ -17,6 +17,7 @@ TARGET = Target(
     keeping=0.95,
     base="onnxruntime",
     model=costs.ONNXRUNTIME,
+    rates=("onnxruntime",),
     backend=backend.BACKEND,
     format="onnx",
 )
