@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from eqsat.egraph.rule import Rule, rule, spreading, variables
 from eqsat.errors import require
-from eqsat.ir.sizes import is_static, static
+from eqsat.ir.sizes import is_static
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import cast
 from eqsat.ops.containment import containing
-from eqsat.ops.movement import slice_
-from eqsat.ops.products import Pair, Window, conv, pad_image, roomy
+from eqsat.ops.products import Pair, Window, conv, roomy
 from eqsat.ops.winograd import (
     F_1_1,
     F_2_3,
     F_2_5,
     F_4_3,
     Tile,
-    tile_products,
+    Tiles,
+    by_tiles,
     winograd_filter,
-    winograd_input,
-    winograd_output,
 )
 
 x, w, bias, window, zero_points = variables("x w bias window zero_points")
@@ -28,11 +26,15 @@ x, w, bias, window, zero_points = variables("x w bias window zero_points")
 def _winograd(tile: Tile) -> Rule:
     m, r = tile.m, tile.r
 
-    def guard(direct: Value, fast: Value) -> Value:
-        rows, columns = (m if k == r else 1 for k in direct.args[1].shape[1:3])
-        return containing(direct, fast, (rows, columns))
+    def tiles_for(w: Value) -> Tiles:
+        rows, columns = (tile if k == r else F_1_1 for k in w.shape[1:3])
+        return rows, columns
 
-    @spreading(guard)
+    def contain(direct: Value, fast: Value) -> Value:
+        rows, columns = tiles_for(direct.args[1])
+        return containing(direct, fast, (rows.m, columns.m))
+
+    @spreading(contain)
     @rule(
         conv(x, w, bias, window, zero_points),
         name=f"winograd-f{m}x{r}",
@@ -53,33 +55,14 @@ def _winograd(tile: Tile) -> Rule:
         )
         require(window.strides == (1, 1), "it has a stride")
         require(window.dilations == (1, 1), "it has a dilation")
-        require(
-            is_static(x.shape[1:] + w.shape),
-            "the image or the filter has a dynamic size",
-        )
+        require(is_static(w.shape), "the filter has a dynamic size")
         shape = conv(x, w, bias, window, zero_points).shape
         require(0 not in shape + x.shape, "it is empty")
-        rows, columns = tiles = tuple(tile if k == r else F_1_1 for k in size)
-        below, right = (
-            -n % t.m for n, t in zip(static(shape[1:3]), tiles, strict=True)
-        )
-        (top, bottom), (left, last) = window.padding
-
+        tiles, element = tiles_for(w), bias.element
         # The transforms add up many elements, and scale them.
-        element = bias.element
         x, w, bias = (cast(t, roomy(t.element)) for t in (x, w, bias))
-        u = winograd_filter(w, (rows, columns))
-        image = pad_image(x, ((top, bottom + below), (left, last + right)))
-        v = winograd_input(image, (rows, columns))
-        products = tile_products(v, u, bias.element)
-        if bias.shape[1:3] != (1, 1):
-            extra = [
-                n * (k != 1)
-                for n, k in zip((below, right), bias.shape[1:3], strict=True)
-            ]
-            bias = pad_image(bias, ((0, extra[0]), (0, extra[1])))
-        whole = winograd_output(products, bias, (rows, columns))
-        return cast(slice_(whole, [0] * 4, shape), element)
+        u = winograd_filter(w, tiles)
+        return cast(by_tiles(x, u, bias, tiles, window.padding), element)
 
     return winograd
 

@@ -23,6 +23,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops.constants import array_of, constant, is_finite, leaf
 from eqsat.ops.products import Pair, Window
 from eqsat.ops.reductions import pool, reduce
+from eqsat.ops.winograd import to_spare
 
 #: The tile of a form in which nothing cancels.
 NO_TILE = (1, 1)
@@ -155,16 +156,18 @@ def _tile_probe(x: Value, w: Value, window: Window, tile: Pair) -> Value:
     """A number that is finite unless a pixel is not, or dwarfs a window of its tile."""
     (n, *size, channels), (kh, kw) = x.shape, static(w.shape[1:3])
     energy = mv.reshape(sum_squares(_as_weighted(x, w)), (n, 1, *size))
-    counts = static(window.counts(x.shape[1:3], (kh, kw)))
-    spare = [0, 0, *(-k % m for k, m in zip(counts, tile, strict=True))]
+    counts = window.counts(x.shape[1:3], (kh, kw))
+    spare = [0, 0, *map(to_spare, counts, tile)]
     low, high = ([0, 0, *side] for side in zip(*window.padding, strict=True))
     image = mv.pad_or_crop(energy, 0, low, high)
     windows = _largest(image, (kh, kw), (1, 1))
     # A window of zeros has no scale, and black borders are common. It counts as ones.
     negated = ew.minimum(-windows, windows * 1e38 - int(channels))
-    least = _largest(mv.pad_or_crop(negated, -math.inf, [0] * 4, spare), tile, tile)
+    least = _largest(
+        mv.pad(negated, constant(-math.inf, F32), [0] * 4, spare), tile, tile
+    )
     span = tile[0] + kh - 1, tile[1] + kw - 1
-    most = _largest(mv.pad_or_crop(image, 0, [0] * 4, spare), span, tile)
+    most = _largest(mv.pad(image, constant(0, F32), [0] * 4, spare), span, tile)
     room = ew.sqrt(least * -(_STANDS_OUT**2) - most)
     # Not every back end's maximum keeps a NaN.
     return sum_all(room) + sum_all(energy)

@@ -6,6 +6,7 @@ matrices here are part of the format. An axis whose filter has size 1 is left al
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,16 @@ from eqsat.ir.types import F32, F64, Array, Element, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import constant
-from eqsat.ops.movement import broadcast_shape, concat, reshape, slice_axis, transpose
-from eqsat.ops.products import matmul, plus_bias
+from eqsat.ops.movement import (
+    broadcast_shape,
+    concat,
+    pad,
+    reshape,
+    slice_,
+    slice_axis,
+    transpose,
+)
+from eqsat.ops.products import NO_PADDING, Padding, Window, matmul, pad_image, plus_bias
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +93,12 @@ F_1_1 = Tile(1, 1, *[np.ones((1, 1))] * 3, growth=0)  # type: ignore[arg-type,mi
 TILES = (F_2_3, F_4_3, F_2_5)
 
 Tiles = tuple[Tile, Tile]  #: for the height and for the width
+
+
+def to_spare(size: Dim, m: int) -> Dim:
+    """The outputs that the last tile of m has beyond this size."""
+    # Not `-size % m`: back ends divide sizes as numbers without a sign.
+    return (size + m - 1) // m * m - size
 
 
 def _rows(matrix: Array) -> str:
@@ -161,7 +176,7 @@ def _(x: Value, tiles: Tiles) -> Value:
     return reshape(transpose(y, (0, 2, 3, 1, 4)), shape)
 
 
-def tile_products(v: Value, u: Value, widen: Element | None = None) -> Value:
+def _products(v: Value, u: Value, widen: Element) -> Value:
     """Transformed tiles times transformed filters: a matmul for each point of a tile."""
     points = v.shape[0] * v.shape[1]
     rows = reshape(v, (points, v.shape[2] * v.shape[3] * v.shape[4], v.shape[5]))
@@ -196,3 +211,26 @@ def _(y: Value, bias: Value, tiles: Tiles) -> Value:
     both = _times(np.kron(a.at, b.at), reshape(y, (ah * aw, th, tw, n, f)))
     image = transpose(reshape(both, (a.m, b.m, th, tw, n, f)), (4, 2, 0, 3, 1, 5))
     return plus_bias(reshape(image, (n, th * a.m, tw * b.m, f)), bias)
+
+
+def _in_whole_tiles(image: Value, padding: Padding, spare: Sequence[Dim]) -> Value:
+    """One `pad` for both, which is what the targets look for."""
+    (top, bottom), (left, right) = padding
+    if min(top, bottom, left, right) < 0:
+        image, top, bottom, left, right = pad_image(image, padding), 0, 0, 0, 0
+    high = 0, bottom + spare[0], right + spare[1], 0
+    return pad(image, constant(0, image.element), (0, top, left, 0), high)
+
+
+def by_tiles(x: Value, u: Value, bias: Value, tiles: Tiles, padding: Padding) -> Value:
+    """A convolution with no stride, whose filters u have been transformed.
+
+    The image may have any size, a dynamic one too: it is padded to whole tiles.
+    """
+    size = Window(padding=padding).counts(x.shape[1:3], (tiles[0].r, tiles[1].r))
+    spare = [to_spare(n, tile.m) for n, tile in zip(size, tiles, strict=True)]
+    v = winograd_input(_in_whole_tiles(x, padding, spare), tiles)
+    varies = zip(spare, bias.shape[1:3], strict=True)
+    bias = _in_whole_tiles(bias, NO_PADDING, [0 if k == 1 else n for n, k in varies])
+    whole = winograd_output(_products(v, u, bias.element), bias, tiles)
+    return slice_(whole, [0] * 4, (x.shape[0], *size, u.shape[3]))

@@ -12,6 +12,7 @@ from eqsat.egraph.snapshot import Match, Snapshot
 from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, Node, Status
+from eqsat.ir.sizes import is_static
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import nan_unless_finite
@@ -124,6 +125,10 @@ class Forced:
         if any(x in better or x in inside for x in outputs) or self._seen.intersection(
             results
         ):
+            return False
+        # A rule holds for every size, but a format may have its result for fixed ones alone.
+        dynamic = (term for term in inside if not is_static(term.shape))
+        if not all(map(self.costs.dialect.can_write, dynamic)):
             return False
         rule, left = match.query.rule, postorder(outputs, given, constants=False)
         summed = rule.sums_factors or not self._summed.isdisjoint(left)

@@ -108,6 +108,30 @@ def test_tosa_stays_tosa_with_a_dynamic_batch():
         assert_close(run(after, x), convolved(x, w, padding=padding) + 1)
 
 
+@pytest.mark.parametrize("target", ["linalg", "numpy", "iree"])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_dynamic_image_is_right_at_every_size(rule, target):
+    r, padding = RULES[rule], ((2, 2), (1, 3))
+    b, w = eqsat.Builder(), random((4, r, r, 4))
+    x = b.input([None, None, None, 4])
+    window = ops.Window(padding=padding)
+    shift = ops.conv(x, b.constant(w[:, :1, :1]), b.constant([[[[1]]]]), ops.Window())
+    # One bias varies over the image, and so is padded to whole tiles too.
+    same = ops.Window(padding=((r // 2, r // 2),) * 2)
+    results = (
+        ops.conv(x, b.constant(w), b.constant([[[[1]]]]), window),
+        ops.conv(x, b.constant(w), shift, same),
+    )
+    result = eqsat.optimize(b.build(*results), apply=rule, target=target)
+    assert [r.rules for r in result.rewrites] == [(rule,)] * 2
+    for shape in [(1, 1, 1), (2, 2, 7), (1, 3, 4), (1, 8, 5), (3, 9, 10)]:
+        x = random((*shape, 4))
+        plain, biased = result.module.run(x)
+        assert_close(plain, convolved(x, w, padding=padding) + 1)
+        shift = convolved(x, w[:, :1, :1]) + 1
+        assert_close(biased, convolved(x, w, padding=same.padding) + shift)
+
+
 def test_f16_sums_into_f32():
     x, w = random((1, 6, 6, 4), "f16"), random((2, 3, 3, 4), "f16")
     text = linalg_conv(x.shape, w.shape, (1, 4, 4, 2), elements=("f16", "f32"))

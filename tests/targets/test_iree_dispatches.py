@@ -132,6 +132,22 @@ def test_convolutions_of_a_dynamic_batch_with_narrower_vectors(torch, avx2):
         agree(model, fast, torch.randn(count, 3, 38, 51))
 
 
+def test_winograd_on_a_dynamic_image(torch):
+    def forward(self, x):
+        y = self.parts[0](x).relu()
+        return [self.parts[1](y) + y]
+
+    parts = [torch.nn.Conv2d(40, 40, 3, 1, 1) for _ in range(2)]
+    sizes = [dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)]
+    x = torch.randn(1, 40, 38, 51)
+    model, fast = compiled(torch, forward, parts, [x], dynamic_shapes=sizes)
+    assert kinds(fast) >= {"winograd_input", "winograd_output"}
+    for size in [(1, 1), (2, 7), (8, 4), (13, 22)]:
+        agree(model, fast, torch.randn(1, 40, *size))
+    x[0, 3, 37, 20] = math.nan
+    agree(model, fast, x)
+
+
 def test_attention_over_several_blocks_of_keys(torch):
     x, mask = sentences(torch, 2, 421)
     model, fast = compiled(torch, *transformer(torch), [x, mask], threads=2)

@@ -25,10 +25,10 @@ from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import is_zero
-from eqsat.ops.movement import broadcast, broadcast_shape, reshape, slice_
-from eqsat.ops.products import Padding, pad_image
+from eqsat.ops.movement import broadcast, broadcast_shape, reshape
+from eqsat.ops.products import Padding
 from eqsat.ops.sampling import Arguments, Source
-from eqsat.ops.winograd import F_4_3, tile_products, winograd_input, winograd_output
+from eqsat.ops.winograd import F_4_3, by_tiles
 
 TILES = F_4_3, F_4_3
 POINTS = F_4_3.alpha**2
@@ -58,12 +58,7 @@ banded_winograd.declare(Trait.SUMS | Trait.PRODUCT)
 
 @banded_winograd.define
 def _(x: Value, u: Value, bias: Value, padding: Padding) -> Value:
-    n, h, w, f = banded_winograd.type_rule(x, u, bias, padding).shape
-    (top, bottom), (left, right) = padding
-    sides = (top, bottom + -int(h) % 4), (left, right + -int(w) % 4)
-    v = winograd_input(pad_image(x, sides), TILES)
-    whole = winograd_output(tile_products(v, u), bias, TILES)
-    return slice_(whole, [0] * 4, (n, h, w, f))
+    return by_tiles(x, u, bias, TILES, padding)
 
 
 @banded_winograd.sample

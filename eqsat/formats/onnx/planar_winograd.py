@@ -15,14 +15,12 @@ from eqsat.ir.sizes import static
 from eqsat.ir.types import Array, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops.constants import array_of
-from eqsat.ops.movement import concat, slice_, slice_axis, transpose
+from eqsat.ops.movement import concat, slice_axis, transpose
 from eqsat.ops.products import Padding, Window, conv, pad_image
 from eqsat.ops.winograd import (
     F_1_1,
     F_4_3,
-    tile_products,
-    winograd_input,
-    winograd_output,
+    by_tiles,
 )
 
 TILES = F_4_3, F_1_1
@@ -55,12 +53,12 @@ planar_winograd.declare(Trait.SUMS | Trait.PRODUCT)
 
 @planar_winograd.define
 def _(x: Value, u: Value, bias: Value, padding: Padding) -> Value:
-    n, f, h, w = planar_winograd.type_rule(x, u, bias, padding).shape
-    (top, bottom), sides = padding
-    image = pad_image(transpose(x, TO_NHWC), ((top, bottom + -int(h) % 4), sides))
-    v = winograd_input(concat([slice_axis(image, 2, i, w) for i in range(3)], 3), TILES)
-    whole = winograd_output(tile_products(v, u), bias, TILES)
-    return transpose(slice_(whole, [0] * 4, (n, h, w, f)), TO_NCHW)
+    rows, sides = padding
+    image = pad_image(transpose(x, TO_NHWC), ((0, 0), sides))
+    columns = [slice_axis(image, 2, i, image.shape[2] - 2) for i in range(3)]
+    return transpose(
+        by_tiles(concat(columns, 3), u, bias, TILES, (rows, (0, 0))), TO_NCHW
+    )
 
 
 def _filtered(

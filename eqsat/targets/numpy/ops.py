@@ -10,15 +10,14 @@ import functools
 from collections.abc import Callable
 
 from eqsat.errors import require
-from eqsat.ir.sizes import static
 from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Op, P, Trait, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import products as pr
 from eqsat.ops.constants import dtype_source, is_zero
-from eqsat.ops.movement import reshape, slice_, transpose
+from eqsat.ops.movement import reshape, transpose
 from eqsat.ops.sampling import Arguments, Source
-from eqsat.ops.winograd import TILES, Tiles, winograd_input, winograd_output
+from eqsat.ops.winograd import TILES, Tiles, by_tiles
 
 #: Each op here, and whether its kernel takes `out=`. All give a new array.
 KERNELS: dict[Op[...], bool] = {}
@@ -113,18 +112,9 @@ def winograd_conv(
     x: Value, u: Value, bias: Value, tiles: Tiles, padding: pr.Padding
 ) -> Value:
     """All of a Winograd convolution. u is (alpha H, alpha W, panels, C, width)."""
-    sides = zip(static(x.shape[1:3]), padding, tiles, strict=True)
-    size = [n + sum(around) - tile.r + 1 for n, around, tile in sides]
-    rows, columns = (
-        (low, high + -n % tile.m)
-        for n, (low, high), tile in zip(size, padding, tiles, strict=True)
-    )
-    v = winograd_input(pr.pad_image(x, (rows, columns)), tiles)
-    ah, aw, th, tw, n, c = v.shape
-    filters = reshape(_swapped(u), (ah * aw, c, f := u.shape[2] * u.shape[4]))
-    products = pr.matmul(reshape(v, (ah * aw, th * tw * n, c)), filters)
-    image = winograd_output(reshape(products, (ah, aw, th, tw, n, f)), bias, tiles)
-    return slice_(image, [0] * 4, (n, *size, f))
+    ah, aw, panels, c, width = u.shape
+    filters = reshape(_swapped(u), (ah, aw, c, panels * width))
+    return by_tiles(x, filters, bias, tiles, padding)
 
 
 @winograd_conv.numpy
