@@ -126,11 +126,12 @@ class Forced:
             results
         ):
             return False
-        # A rule holds for every size, but a format may have its result for fixed ones alone.
-        dynamic = (term for term in inside if not is_static(term.shape))
-        if not all(map(self.costs.dialect.can_write, dynamic)):
-            return False
         rule, left = match.query.rule, postorder(outputs, given, constants=False)
+        # A rule holds for every size, but a target may write its result for fixed ones alone.
+        if (dialect := self.costs.target.dialect) and not rule.linalg:
+            dynamic = (term for term in inside if not is_static(term.shape))
+            if not all(map(dialect.can_write, dynamic)):
+                return False
         summed = rule.sums_factors or not self._summed.isdisjoint(left)
         for old, new in zip(outputs, results, strict=True):
             better[old] = new

@@ -55,6 +55,11 @@ def test_a_wide_layer_becomes_winograd_with_its_norm_folded():
     assert result.report()["functions"][0]["graph_after"]
 
 
+def test_winograd_is_not_forced_on_a_dynamic_image():
+    result = eqsat.optimize(module_of(layer(1, 4, "size")), apply="winograd-f4x3")
+    assert not result.rewrites and "Conv" in ops_of(proto_of(result.module))
+
+
 @pytest.mark.parametrize("growth", [1, 3, 6])
 def test_the_growth_can_be_bounded(growth):
     model = layer(1, 384, 28)

@@ -10,9 +10,7 @@ import numpy as np
 from eqsat.errors import Unsupported, require
 from eqsat.extract.dialect import Dialect
 from eqsat.formats.onnx import (  # noqa: F401
-    banded_winograd,
     branches,
-    planar_winograd,
     resizing,
     winograd,
 )

@@ -14,45 +14,12 @@ import numpy as np
 from eqsat.extract.work import sizes
 from eqsat.formats.onnx.emitter import SPELLINGS, Emitter, Operand
 from eqsat.ir.sizes import Dim, Shape, static
-from eqsat.ir.types import Array, Type
-from eqsat.ir.value import Trait, Value, op
-from eqsat.ops.arithmetic import maximum
+from eqsat.ir.types import Array
+from eqsat.ir.value import Value
 from eqsat.ops.constants import array_of, is_zero
 from eqsat.ops.movement import reshape
-from eqsat.ops.products import Window, conv, matmul
-from eqsat.ops.reductions import pool
-from eqsat.ops.winograd import Tile, Tiles, winograd_input, winograd_output
-
-#: The attributes of a `pool` that takes the largest of each 2x2 pixels.
-HALVING = maximum, (1, 2, 2, 1), (1, 2, 2, 1), (1, 1, 1, 1)
-
-
-def halved(image: Value) -> Value:
-    return pool(image, *HALVING)
-
-
-@op
-def halved_conv(x: Value, w: Value, bias: Value, window: Window) -> Type:
-    """The largest of each 2x2 pixels of `conv`."""
-    return halved(conv(x, w, bias, window)).type
-
-
-halved_conv.declare(Trait.SUMS)
-halved_conv.define(lambda x, w, bias, window: halved(conv(x, w, bias, window)))
-
-
-def _pooled(y: Value, bias: Value, tiles: Tiles) -> Value:
-    return halved(winograd_output(y, bias, tiles))
-
-
-@op
-def pooled_tiles(y: Value, bias: Value, tiles: Tiles) -> Type:
-    """The largest of each 2x2 pixels of `winograd_output`, taken straight from its tiles."""
-    return _pooled(y, bias, tiles).type
-
-
-pooled_tiles.declare(Trait.SUMS)
-pooled_tiles.define(_pooled)
+from eqsat.ops.products import matmul
+from eqsat.ops.winograd import Tile, winograd_input, winograd_output
 
 
 def are_apart(rows: Dim, inner: Dim, columns: Dim) -> bool:
@@ -143,8 +110,9 @@ def _layer(y: Value) -> tuple[Value, Value] | None:
     return (tiles, filters) if fits and filters.is_constant else None
 
 
-@SPELLINGS.of(winograd_output, pooled_tiles)
-def _output(e: Emitter, v: Value) -> str:
+@SPELLINGS.of(winograd_output)
+def output_transform(e: Emitter, v: Value, is_pooled: bool = False) -> str:
+    """With `is_pooled`, v has only the largest of each 2x2 pixels."""
     (y, bias), (a, b), (n, h, w, f) = v.args, v.tiles, v.shape
     (down, across), is_added = static(y.shape[2:4]), is_zero(bias)
     if layer := _layer(y):
@@ -168,6 +136,6 @@ def _output(e: Emitter, v: Value) -> str:
     else:
         half = times(e, b.at, y, a.alpha)
     tiles, shape = times(e, a.at, half), (a.m, b.m, down, across, n * f)
-    pixels = picked(e, tiles, shape, static((h, w)), v.op is pooled_tiles)
+    pixels = picked(e, tiles, shape, static((h, w)), is_pooled)
     image = as_image(e, pixels, v.shape)
     return image if is_added else e("Add", image, bias)

@@ -15,16 +15,9 @@ import math
 from collections.abc import Sequence
 
 from eqsat.extract.work import Model, Work, beyond_cache, count, nbytes, sizes, traffic
-from eqsat.formats.onnx.banded_winograd import (
-    POINTS,
-    banded_winograd,
-    bands,
-    pooled_bands,
-)
 from eqsat.formats.onnx.dialect import whole_ends
 from eqsat.formats.onnx.ops import enlarged, planar, prelu
-from eqsat.formats.onnx.planar_winograd import planar_winograd
-from eqsat.formats.onnx.winograd import are_apart, pooled_tiles
+from eqsat.formats.onnx.winograd import are_apart
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
@@ -33,7 +26,15 @@ from eqsat.ops.constants import splat_of
 from eqsat.ops.containment import if_finite, sum_all, sum_squares
 from eqsat.ops.reductions import pool
 from eqsat.ops.winograd import winograd_input, winograd_output
+from eqsat.targets.onnxruntime.banded_winograd import (
+    POINTS,
+    banded_winograd,
+    bands,
+    pooled_bands,
+)
 from eqsat.targets.onnxruntime.blocks import BLOCK, in_blocks, whole_blocks
+from eqsat.targets.onnxruntime.planar_winograd import planar_winograd
+from eqsat.targets.onnxruntime.pooled import pooled_tiles
 
 #: On a few planes, a convolution adds each into the result, at the cost of so many taps.
 _PLANE_TAPS = 9

@@ -8,10 +8,7 @@ import numpy as np
 
 from eqsat.egraph.rule import Rule, rule, sampled_by, spreading, variables
 from eqsat.errors import require
-from eqsat.formats.onnx.banded_winograd import banded_winograd, pooled_bands
 from eqsat.formats.onnx.ops import TO_NCHW, TO_NHWC, as_planar, prelu
-from eqsat.formats.onnx.planar_winograd import TILES, conv_to_planes, planar_winograd
-from eqsat.formats.onnx.winograd import HALVING, halved, halved_conv, pooled_tiles
 from eqsat.ir.sizes import is_static, static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
@@ -23,6 +20,13 @@ from eqsat.ops.products import CONVOLUTIONS, Padding, Pair, Window, conv, conv_t
 from eqsat.ops.reductions import pool
 from eqsat.ops.sampling import Source
 from eqsat.ops.winograd import F_4_3, Tiles, winograd_filter, winograd_output
+from eqsat.targets.onnxruntime.banded_winograd import banded_winograd, pooled_bands
+from eqsat.targets.onnxruntime.planar_winograd import (
+    TILES,
+    conv_to_planes,
+    planar_winograd,
+)
+from eqsat.targets.onnxruntime.pooled import HALVING, halved, halved_conv, pooled_tiles
 
 x, w, bias, window, slope = variables("x w bias window slope")
 padding, tiles, fast, tile = variables("padding tiles fast tile")

@@ -16,7 +16,6 @@ from eqsat.formats.onnx.emitter import SPELLINGS, Emitter
 from eqsat.formats.onnx.winograd import (
     as_image,
     as_pixels,
-    halved,
     picked,
     tile_positions,
     times,
@@ -29,6 +28,7 @@ from eqsat.ops.movement import broadcast, broadcast_shape, reshape
 from eqsat.ops.products import Padding
 from eqsat.ops.sampling import Arguments, Source
 from eqsat.ops.winograd import F_4_3, by_tiles
+from eqsat.targets.onnxruntime.pooled import halved
 
 TILES = F_4_3, F_4_3
 POINTS = F_4_3.alpha**2
