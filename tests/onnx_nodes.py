@@ -50,7 +50,7 @@ def agree(got, want, rtol=1e-3, atol=1e-6):
     return np.allclose(*wide, rtol, atol, equal_nan=True)
 
 
-def _as_expected(got, case):
+def as_expected(got, case):
     return agree(got, list(case.data_sets[0][1]), case.rtol, max(case.atol, 1e-6))
 
 
@@ -78,7 +78,7 @@ def with_constants(case, is_constant):
     return model, inputs
 
 
-def _variants(case):
+def variants(case):
     yield with_constants(case, lambda i, x: False)
     model, inputs = with_constants(case, lambda i, x: i > 0)
     if len(model.graph.input) < len(case.model.graph.input):
@@ -106,6 +106,18 @@ def edge_inputs(inputs, rng):
     for pool in pools:
         drawn = rng.choice(np.array(pool, x.dtype), x.shape)
         yield [np.asarray(np.where(rng.random(x.shape) < 0.5, drawn, x)), *inputs[1:]]
+
+
+def edge_trials(run, inputs):
+    """Those that the runtime takes, each with its results."""
+    for others in edge_inputs(inputs, np.random.default_rng(0)):
+        try:
+            expected = run(others)
+        except Exception:
+            continue
+        # The runtime rounds some sums of f16 too early.
+        if not any(x.dtype == np.float16 and np.isinf(x).any() for x in expected):
+            yield others, expected
 
 
 def near(got, want):
@@ -138,22 +150,16 @@ def _recorded(module, run, inputs, case):
         return
     expected = run(inputs) if run else case.data_sets[0][1]
     found = ours(inputs, expected)
-    is_right = _as_expected(found, case) if not run else near(found, expected)
+    is_right = as_expected(found, case) if not run else near(found, expected)
     assert is_right, "its terms give other values"
     yield "evaluated" if is_whole else "evaluated with the runtime"
-    for others in edge_inputs(inputs, np.random.default_rng(0)) if run else ():
-        try:
-            expected = run(others)
-        except Exception:
-            continue
-        # The runtime rounds some sums of f16 too early.
-        if not any(x.dtype == np.float16 and np.isinf(x).any() for x in expected):
-            assert near(ours(others, expected), expected), "it is wrong on edge values"
+    for others, expected in edge_trials(run, inputs) if run else ():
+        assert near(ours(others, expected), expected), "it is wrong on edge values"
 
 
 def tried(case):
     """Yields what became of each variant. It raises an `AssertionError` for a fault."""
-    for model, inputs in _variants(case):
+    for model, inputs in variants(case):
         module = eqsat.parse(model.SerializeToString(), "case.onnx")
         result = eqsat.optimize(module)
         assert not any("dropped" in n or "left as" in n for n in result.notes), (
@@ -168,12 +174,12 @@ def tried(case):
         else:
             yield "changed"
         try:
-            passes = _as_expected((run := on_the_runtime(model))(inputs), case)
+            passes = as_expected((run := on_the_runtime(model))(inputs), case)
         except Exception:
             passes = run = None
         yield from _recorded(module, run, inputs, case)
         if passes:
-            assert _as_expected(on_the_runtime(written)(inputs), case), "it is wrong"
+            assert as_expected(on_the_runtime(written)(inputs), case), "it is wrong"
         yield (
             "passed" if passes else f"{'wrong on' if run else 'refused by'} the runtime"
         )
