@@ -6,6 +6,7 @@ model, since a compilation has a high price of its own.
 
 import argparse
 import collections
+import enum
 import itertools
 import os
 import sys
@@ -23,6 +24,9 @@ from eqsat.ir.graph import Status
 from eqsat.targets import find_target
 
 BATCH = 32
+Outcome = enum.IntEnum(
+    "Outcome", "NOT_COUNTED LEFT_TO_THE_RUNTIME COMPILED_IN_PART COMPILED"
+)
 
 
 class Case(NamedTuple):
@@ -30,44 +34,49 @@ class Case(NamedTuple):
     model: onnx.ModelProto
     #: Inputs with the runtime's results. The first are the test's own.
     trials: list[tuple[list[Any], list[Any]]]
-    outcome: str
+    outcome: Outcome
 
 
 def _module(model):
     return eqsat.parse(model.SerializeToString(), "cases.onnx")
 
 
-def _share(model, inputs):
-    """How much of a model is compiled: 2 for all, 1 for some and 0 for nothing."""
+def _outcome(model, inputs):
     runtime, computes = _module(model)._document.runtime, find_target("iree").computes
     graph = runtime.recorded(computes, (), hopeful=True)
     if not takes_sizes(graph, inputs):
-        return 0
+        return Outcome.LEFT_TO_THE_RUNTIME
     if not foreign_nodes(graph):
-        return 2
-    return int(any(node.status is Status.OPEN for node in graph.nodes))
+        return Outcome.COMPILED
+    has_terms = any(node.status is Status.OPEN for node in graph.nodes)
+    return Outcome.COMPILED_IN_PART if has_terms else Outcome.LEFT_TO_THE_RUNTIME
+
+
+def _formed(case, model, inputs):
+    try:
+        _module(model)._document.runtime.require_numbers()
+        expected = (run := nodes.on_the_runtime(model))(inputs)
+        counts = nodes.as_expected(expected, case) and nodes.agree(
+            run(inputs), expected
+        )
+    except Exception:  # each status of the runtime has a class of its own
+        counts = False
+    outcome = _outcome(model, inputs) if counts else Outcome.NOT_COUNTED
+    if outcome < Outcome.COMPILED_IN_PART:
+        return Case(case.name, model, [], outcome)
+    trials = [(inputs, expected), *nodes.edge_trials(run, inputs)]
+    return Case(case.name, model, trials, outcome)
 
 
 def prepared(case, dynamic):
     """The form of which most is compiled. Many ops need constants for later inputs."""
     *fixed, open_ = nodes.variants(case)
-    model, inputs = open_ if dynamic else fixed[0]
-    try:
-        _module(model)._document.runtime.require_numbers()
-        run = nodes.on_the_runtime(model)
-        counts = nodes.as_expected(run(inputs), case)
-    except Exception:
-        counts = False
-    if not (counts and nodes.agree(run(inputs), run(inputs))):
-        return Case(case.name, model, [], "not counted")
-    forms = [(_share(*form), *form) for form in ([open_] if dynamic else fixed)]
-    share, model, inputs = max(forms, key=lambda form: form[0])
-    if not share:
-        return Case(case.name, model, [], "left to the runtime")
-    run = nodes.on_the_runtime(model)
-    trials = [(inputs, run(inputs)), *nodes.edge_trials(run, inputs)]
-    outcome = "compiled" if share == 2 else "compiled in part"
-    return Case(case.name, model, trials, outcome)
+    forms = []
+    for form in [open_] if dynamic else fixed:
+        forms.append(_formed(case, *form))
+        if forms[-1].outcome in (Outcome.COMPILED, Outcome.NOT_COUNTED):
+            break
+    return max(forms, key=lambda form: form.outcome)
 
 
 def _together(cases):
@@ -131,7 +140,7 @@ def main():
     os.environ["EQSAT_CACHE_GB"] = "0"
     chosen = (c for c in nodes.cases() if any(w in c.name for w in args.words or [""]))
     cases, faults = [prepared(case, args.dynamic) for case in chosen], 0
-    print(dict(collections.Counter(case.outcome for case in cases)), flush=True)
+    print(dict(collections.Counter(case.outcome.name for case in cases)), flush=True)
     for batch in batches(cases):
         print(f"{len(batch)} cases, {_named(batch)}", flush=True)
         for fault in faults_of(batch):

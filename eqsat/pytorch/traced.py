@@ -129,6 +129,8 @@ class Traced:
                 result = self.trace.call(list(arguments.values()))
             found = self.trace.nesting.leaves_of(result)
             return [np.array(as_array(x) if torch.is_tensor(x) else x) for x in found]
+        except Error:
+            raise
         except Exception as error:
             raise Error(f"{self.name} fails in PyTorch on {label}: {error}") from error
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from eqsat.errors import require
-from eqsat.formats.graph.lookups import number, taken
-from eqsat.ir.sizes import is_static, static
+from eqsat.formats.graph.lookups import counting, number, taken
+from eqsat.ir.sizes import Dim, is_static, product, static
 from eqsat.ir.types import INDEX
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import array_of, constant
-from eqsat.ops.products import Window, conv_transpose, grouped_conv
-from eqsat.ops.reductions import window_count
+from eqsat.ops.products import Window, conv_transpose, grouped_conv, matmul
+from eqsat.ops.reductions import reduce, window_count
 from eqsat.ops.resampling import MAX_POSITIONS, interpolate
 
 Sides = Sequence[int]
@@ -86,6 +88,8 @@ def convolved_back(
     groups: int,
 ) -> Value:
     """A transposed one. w is (channels, filters of a group, ...), and the sides crop."""
+    if not (w.is_constant and np.isfinite(array_of(w)).all()):
+        return _overlaid(x, w, bias, groups, strides, dilations, low, high)
     channels, share, *size = static(w.shape)
     grouped = mv.reshape(w, (groups, channels // groups, share, *size))
     turned = mv.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
@@ -105,6 +109,48 @@ def convolved_back(
     )
     x, none = mv.pad_or_crop(x, 0, before, after), [0] * len(size)
     return convolved(x, w, bias, [1] * len(size), dilations, none, none)
+
+
+def _overlaid(
+    x: Value, w: Value, bias: Value | None, groups: int, *geometry: Sides
+) -> Value:
+    """A transposed convolution as the sum of each pixel's products with a whole filter.
+
+    Faster forms multiply the weights by zeros too, which would spread one that is NaN.
+    """
+    (batch, _, *image), (channels, share, *size) = x.shape, static(w.shape)
+    own, count = channels // groups, len(size)
+    pixels = mv.transpose(
+        mv.reshape(x, (batch, groups, own, product(image))), (1, 0, 3, 2)
+    )
+    found = matmul(
+        mv.reshape(pixels, (groups, batch * product(image), own)),
+        mv.reshape(w, (groups, own, share * product(size))),
+    )
+    pairs = (axis for i in range(count) for axis in (2 + i, 3 + count + i))
+    found = mv.transpose(
+        mv.reshape(found, (groups, batch, *image, share, *size)),
+        (1, 0, 2 + count, *pairs),
+    )
+    areas = (n * k for n, k in zip(image, size, strict=True))
+    found = mv.reshape(found, (batch, groups * share, *areas))
+    for axis, along_it in enumerate(zip(image, size, *geometry, strict=True), 2):
+        found = _summed_taps(found, axis, *along_it)
+    return found + mv.along(bias, 1, x.rank) if bias else found
+
+
+def _summed_taps(x: Value, axis: int, pixels: Dim, taps: int, *geometry: int) -> Value:
+    """The axis holds each pixel's taps in a row. Those that land in one place are added."""
+    stride, dilation, low, high = geometry
+    length = (pixels - 1) * stride + (taps - 1) * dilation + 1 - low - high
+    tap = counting(taps, 1, 2)
+    start = counting(length, 0, 2) + low - tap * dilation
+    pixel = ew.clamp(start / stride, 0, number(pixels - 1, 2))
+    found = taken(x, axis, ew.cast(pixel * taps + tap, INDEX))
+    shape = (*[1] * axis, length, taps, *[1] * (x.rank - axis - 1))
+    lands = mv.reshape(ew.equal(pixel * stride, start), shape)
+    total = reduce(ew.select(lands, found, 0), ew.add, [axis + 1])
+    return mv.reshape(total, mv.replaced(x.shape, axis, length))
 
 
 def blended(x: Value, axis: int, at: Value, low: Value) -> Value:

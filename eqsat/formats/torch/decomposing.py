@@ -14,9 +14,13 @@ from eqsat.errors import Error
 from eqsat.formats.torch.aten import LIFTS
 from eqsat.formats.torch.tracing import Trace, exporting, require_pure, with_any_strides
 
-#: Ops that stay whole, by how their names begin. PyTorch has to run their simpler forms
-#: too, and those take more steps or fail on other inputs.
-_WHOLE = ("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond")
+#: Ops that stay whole, by how their names begin.
+_WHOLE = (
+    # PyTorch has to run their simpler forms too, which take more steps or fail.
+    *("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond"),
+    # Their simpler forms give other results on some inputs.
+    "_softmax_backward_data",
+)
 
 
 @functools.cache

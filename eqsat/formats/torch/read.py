@@ -226,6 +226,8 @@ class Reader:
             )
             return x
         require(is_array(traced), "it gives no dense tensor")
+        if 0 in x.shape and x.rank == traced.dim():  # IREE refuses most ops on nothing
+            x = mv.full(x.shape, 0, x.element)
         if x.rank != traced.dim():
             shape = [self._scalars.size(expression_of(size)) for size in traced.shape]
             needs.same(x.type.size, product(shape))

@@ -24,7 +24,11 @@ _REGISTERED = 2
 def _stand_in(dtype: torch.dtype) -> Any:
     """The type of ml_dtypes for one that NumPy lacks."""
     name = str(dtype).removeprefix("torch.")
-    return None if hasattr(np, name) else getattr(ml_dtypes, name)
+    if hasattr(np, name):
+        return None
+    if dtype.itemsize not in _INTEGERS or not hasattr(ml_dtypes, name):
+        raise Error(f"eqsat takes and gives no tensors of {dtype}")
+    return getattr(ml_dtypes, name)
 
 
 def require_dense(x: torch.Tensor, name: str) -> torch.Tensor:

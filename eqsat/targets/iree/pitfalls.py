@@ -71,6 +71,10 @@ def _fenced(v: Value) -> Value:
     if v.op is mv.insert and unshaped(v.args[1]).op in (mv.pad, mv.insert, mv.concat):
         # IREE would write both in one go, and cannot if the outer one leaves gaps.
         return v.op.build((v.args[0], behind_fence(v.args[1])), v.attrs)
+    if v.op in (mv.pad, mv.concat):
+        # It also writes these in one go with an insertion before them, and loses its gaps.
+        operands = (behind_fence(x) if _has_gaps(unshaped(x)) else x for x in v.args)
+        return v.op.build(tuple(operands), v.attrs)
     if v.op is not structured or len(v.form.body) != 1:
         return v
     v = with_sound_reduction(_reading_scalars(v))
@@ -92,6 +96,10 @@ def _fenced(v: Value) -> Value:
     # IREE also packs the other operands of the elementwise ops that follow. And the
     # users of an op that stays whole do not see what it is.
     return behind_fence(made) if _pads_batch_as_one(v, 2) or v.origin is True else made
+
+
+def _has_gaps(v: Value) -> bool:
+    return v.op is mv.insert and any(step != 1 for step in v.steps)
 
 
 def _fencing(v: Value, positions: range, *risks: Callable[[Value, int], bool]) -> Value:
