@@ -12,6 +12,7 @@ import numpy as np
 from eqsat import files, formats
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Document
+from eqsat.formats.graph.document import GraphDocument
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.targets.numpy import lowering
@@ -43,12 +44,15 @@ class Module:
             )
         return converted
 
+    def _changed(self, document: Document) -> Module:
+        """Itself, with all that it has worked out, if the document is its own."""
+        return self if document is self._document else Module(document)
+
     def _as_file(self) -> Module:
         """The module as it is saved, where it is a graph with no file behind it."""
-        document = self._document
-        return (
-            Module(document.converted(document.format)) if document.function else self
-        )
+        if isinstance(document := self._document, GraphDocument):
+            return Module(document.mlir.detached())
+        return self
 
     def _fault_of(self, imported: Module) -> str:
         """Why not to trust an import, by runs at each size that can be made up."""

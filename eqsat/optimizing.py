@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eqsat import files
 from eqsat import rules as catalogue
-from eqsat.bisection import culprit
+from eqsat.bisection import retreat
 from eqsat.compare import AnyValidator, Comparison, validator_for
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
@@ -150,6 +150,8 @@ class _Optimization:
         self._left: set[str] = set()  #: the functions that were given up on
 
     def result(self) -> Result:
+        if self._validator and self._target.previews:
+            self._target.previews(self._chosen())
         while (attempt := self._attempt(self._outcomes)).faults:
             self._retreat(attempt.faults)
         outcomes, name = self._outcomes.values(), self._target.name
@@ -170,13 +172,14 @@ class _Optimization:
         result._hints = unapplied(
             self._settings, (p.rules for b in blocks for p in b.places)
         )
-        result._chosen = {
-            name: _reopened(self._graphs[name], o.graph)
-            if self._settings.forced
-            else o.graph
-            for name, o in self._outcomes.items()
-        }
+        result._chosen = self._chosen()
         return result
+
+    def _chosen(self) -> dict[str, Graph]:
+        graphs = {name: outcome.graph for name, outcome in self._outcomes.items()}
+        if not self._settings.forced:
+            return graphs
+        return {name: _reopened(self._graphs[name], g) for name, g in graphs.items()}
 
     def _rewrite(self, name: str, rules: Iterable[Rule]) -> Rewritten:
         costs = Costs(self._target, self._module._document.dialect_of(name))
@@ -211,7 +214,7 @@ class _Optimization:
         return _Attempt(output, comparisons, lacking)
 
     def _retreat(self, faults: Mapping[str, str]) -> None:
-        """Drop the rule at fault from a function; else all rules; else keep its input."""
+        """Drop the rules at fault from a function; else all rules; else keep its input."""
         outcomes, names = self._outcomes, [n for n in faults if n not in self._left]
         if self._settings.forced or not names:
             name, fault = next(iter(faults.items()))
@@ -232,26 +235,41 @@ class _Optimization:
             )
             return
 
-        def fails(names: Sequence[str]) -> bool:
-            outcome = self._rewrite(name, (r for r in rules if r.name in names))
-            return name in self._attempt({**others, name: outcome}).faults
+        def without(dropped: Sequence[str]) -> tuple[Rewritten, str]:
+            outcome = self._rewrite(name, (r for r in rules if r.name not in dropped))
+            return outcome, self._attempt({**others, name: outcome}).faults.get(
+                name, ""
+            )
 
-        guilty = culprit(_suspects(outcomes[name], rules), fails)
+        (outcome, left), dropped = retreat(
+            (outcomes[name], fault),
+            lambda attempt: attempt[1],
+            lambda attempt: _suspects(attempt[0], rules),
+            without,
+        )
         # Past the time limit no rule fires, so every trial passes and proves nothing.
-        guilty = None if self._settings.is_late else guilty
-        self._notes.append(f"@{name}: dropped {guilty or 'all rules'}: {fault}")
-        self._rules[name] = [r for r in rules if guilty and r.name != guilty]
-        outcomes[name] = self._rewrite(name, self._rules[name])
+        if left or self._settings.is_late:
+            dropped, rules = {"all rules": fault}, []
+            outcome = self._rewrite(name, rules)
+        self._notes += (f"@{name}: dropped {n}: {why}" for n, why in dropped.items())
+        self._rules[name] = [rule for rule in rules if rule.name not in dropped]
+        outcomes[name] = outcome
 
 
 def _suspects(outcome: Rewritten, rules: Sequence[Rule]) -> list[str]:
-    """The names of the rules that fired, the most suspect last."""
-    chosen = {n for b in outcome.blocks for place in b.places for n in place.rules}
-    fired = [
-        r for r in rules if any(b.statistics.answers[r.name] for b in outcome.blocks)
-    ]
+    blocks = outcome.blocks
+    chosen = {name for b in blocks for place in b.places for name in place.rules}
     # A rule may do its harm by merging e-classes, and leave no e-node that is chosen.
-    fired.sort(
-        key=lambda r: (not catalogue.is_built_in(r), r.name in chosen, r.error or 0)
-    )
-    return list(dict.fromkeys(rule.name for rule in reversed(fired)))[::-1]
+    fired = [r for r in rules if any(b.statistics.answers[r.name] for b in blocks)]
+    return by_suspicion(fired, chosen)
+
+
+def by_suspicion(rules: Iterable[Rule], chosen: Container[str]) -> list[str]:
+    """The rules' names, with those that a fault most likely lies in last."""
+
+    def suspicion(rule: Rule) -> tuple[bool, bool, bool, float]:
+        is_users = not catalogue.is_built_in(rule)
+        return is_users, rule.name in chosen, rule.late, rule.error or 0
+
+    ordered = sorted(rules, key=suspicion, reverse=True)
+    return list(dict.fromkeys(rule.name for rule in ordered))[::-1]

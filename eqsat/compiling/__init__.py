@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import os
 import platform
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
+from eqsat.bisection import retreat
 from eqsat.compare import limit_in
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest, PlainIsWrong
-from eqsat.compiling.leaving import foreign_ops, op_at_fault
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
 from eqsat.compiling.outcome import Outcome
@@ -103,10 +104,18 @@ def compile(
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())
         bench = Bench(subject, backend, threads, folder, references)
-        compiled = _compiled(bench, chosen, options, measure, key)
+        with contextlib.closing(bench):
+            compiled = _compiled(bench, chosen, options, measure, key)
+    _give_back_memory()
     for fault in compiled._outcome.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
     return compiled
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what was freed amid its heap, such as folded weights, unless it is asked."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _compiled(
@@ -118,7 +127,9 @@ def _compiled(
 ) -> Compiled:
     subject, backend, example = bench.subject, bench.backend, bench.references[0]
     cache, path = ProgramCache(backend.suffixes), bench.new_path()
-    finished = functools.partial(Compiled, subject, backend, bench.threads)
+    finished = functools.partial(
+        Compiled, subject, backend, bench.threads, example.inputs
+    )
     optimizer_for = functools.partial(Optimizer, subject, target, options, example)
     if key and (known := cache.get(key, path)):
         program = bench.checked(Executable(path, _plan_of(known, subject, target)))
@@ -151,34 +162,32 @@ def _searched(
     options: Mapping[str, Any],
     measure: bool,
 ) -> tuple[Result, Executable, Outcome]:
-    """The contest, once more for each kind of op that has to stay with the framework."""
-    subject, avoided, faults = bench.subject, list[str](), list[str]()
-    optimizer = optimizer_for(avoided)
+    """The contest, with those kinds of op left to the framework that have to be."""
+    subject, optimizer = bench.subject, optimizer_for(())
     bench.references += subject.others()
     # A back end rounds in its own way, so even exact numerics get the usual tolerance.
     numerics = numerics_of("relaxed", options["tolerance"])
     limit = limit_in(optimizer.module, subject.function, numerics)
-    while True:
-        pool, module = ThreadPoolExecutor(1), optimizer.module
-        try:
-            result, program, outcome = Contest(bench, optimizer, limit, pool).run(
-                measure
-            )
-            break
-        except PlainIsWrong as fault:
-            label = module._document.function and op_at_fault(
-                bench, target, module, avoided, limit
-            )
-            if not label:
-                raise Error(
-                    f"cannot compile {subject.name}, even without rewrites: {fault}"
-                ) from None
-            faults.append(f"left {label} to {subject.framework}: {fault}")
-            optimizer = optimizer_for(avoided := [*avoided, label])
-        finally:
-            pool.shutdown(wait=False)
-    outcome.avoided, outcome.foreign = avoided, foreign_ops(module)
-    outcome.faults[:0] = faults
+    contest = Contest(bench, optimizer, limit)
+    try:
+        result, program, outcome = contest.run(measure)
+    except PlainIsWrong as first:
+        contest, avoided = retreat(
+            contest,
+            Contest.plain_fault,
+            Contest.labels,
+            lambda labels: Contest(bench, optimizer_for(labels), limit),
+        )
+        if contest.plain_fault():
+            raise Error(
+                f"cannot compile {subject.name}, even without rewrites: {first}"
+            ) from None
+        result, program, outcome = contest.run(measure)
+        outcome.avoided = [*avoided]
+        outcome.faults[:0] = (
+            f"left {label} to {subject.framework}: {why}"
+            for label, why in avoided.items()
+        )
     if outcome.foreign:
         outcome.notes.append(
             f"{subject.framework} runs these ops, between compiled parts: {outcome.foreign}"

@@ -6,7 +6,8 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from eqsat.formats import Document, Plan, Runtime
 from eqsat.formats.graph.parts import linked
 from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
+from eqsat.ops.constants import forget_folded
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
 
@@ -41,6 +43,10 @@ class Executable:
     #: For each reference's label: the largest error, over the largest expected value.
     errors: Mapping[str, float] = field(default_factory=dict)
     refusal: str = ""  #: why it could not be run
+
+
+#: Waits for a program that is being compiled.
+Pending = Callable[[], Executable]
 
 
 def _typed(run: Runner, dtypes: Sequence[np.dtype[np.generic]]) -> Runner:
@@ -68,19 +74,42 @@ class Bench:
         self.references, self._given = references, len(references)
         self._folder, self._numbers = folder, itertools.count()
         self._steady: set[str] = set()
+        self._pool = futures.ThreadPoolExecutor(2)
+        self._builds: list[futures.Future[Executable]] = []
 
     def new_path(self) -> Path:
         return self._folder / f"program{next(self._numbers)}{self.backend.suffixes[0]}"
 
-    def built(self, document: Document, build: Build | None = None) -> Executable:
-        """Compile a document. It is yet to be `checked`."""
-        path = self.new_path()
+    def started(self, document: Document, build: Build | None = None) -> Pending:
+        """Write a document, and compile it meanwhile. It is then yet to be `checked`."""
+        program = Executable(self.new_path())
         try:
-            (build or self.backend.builds[0])(document, path)
+            self.backend.write(document, program.path)
         except Error as error:
-            return Executable(path, refusal=str(error))
-        plan = document.plan
-        return Executable(path, plan and (plan, document.read()[document.function]))
+            return self.refused(error)
+        if plan := document.plan:
+            program = replace(program, plan=(plan, document.read()[document.function]))
+
+        def built() -> Executable:
+            try:
+                (build or self.backend.builds[0])(program.path)
+            except Error as error:
+                return Executable(program.path, refusal=str(error))
+            return program
+
+        self._builds.append(future := self._pool.submit(built))
+        return future.result
+
+    def refused(self, error: Error) -> Pending:
+        return functools.partial(Executable, self.new_path(), refusal=str(error))
+
+    def tried(self, document: Document, build: Build | None = None) -> Executable:
+        """A document, compiled and `checked`."""
+        return self.checked(self.started(document, build)())
+
+    def close(self) -> None:
+        """A compiler that still runs ends with the folder."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _loaded(self, program: Executable) -> Runner:
         def load(function: str) -> Runner:
@@ -97,6 +126,7 @@ class Bench:
         if program.refusal:
             return program
         errors = {}
+        forget_folded()  # the program has them now, and is about to load its own
         try:
             run = self._loaded(program)
             for i, (label, inputs, expected) in enumerate(self.references):
@@ -152,6 +182,7 @@ class Bench:
 
     def timed(self, *programs: Executable) -> list[float]:
         """The seconds of each, on the example."""
+        futures.wait(self._builds)
         _log.info("timing on %s", self.backend.name)
         inputs = self.references[0].inputs
         calls = [functools.partial(b.run, inputs) for b in programs if b.run]

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eqsat import files
+from eqsat import files, progress, scratch
+from eqsat.compare.arrays import error_between
 from eqsat.compiling.bench import Executable
 from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
+from eqsat.ir.types import Array
 from eqsat.report import Measured
-from eqsat.targets.backend import Backend
+from eqsat.targets.backend import Backend, Contents
 
 if TYPE_CHECKING:
     from eqsat.result import Result
+
+_log = logging.getLogger(__name__)
 
 
 def check_name(path: files.PathLike, backend: Backend) -> None:
@@ -35,15 +40,16 @@ class Compiled:
         subject: Subject,
         backend: Backend,
         threads: int,
+        example: Sequence[Array],
         program: Executable,
         outcome: Outcome,
         result: Callable[[], Result],
     ) -> None:
         assert program.run
         self._subject, self._backend = subject, backend
-        self._run = program.run
+        self._run, self._example = program.run, example
         self._files = {
-            suffix: files.held(program.path.with_suffix(suffix))
+            suffix: backend.held(program.path.with_suffix(suffix))
             for suffix in backend.suffixes
         }
         self._outcome, self._result = outcome, result
@@ -66,6 +72,7 @@ class Compiled:
     @functools.cached_property
     def result(self) -> Result:
         """What `optimize` gave. After a hit in the cache, it is worked out when first read."""
+        self._subject.require_unchanged()
         result = self._result()
         result.module = result.module._as_file()
         result.notes += self.notes
@@ -80,12 +87,40 @@ class Compiled:
                 f"{self._subject.name} cannot be saved for {self._backend.name} alone, since"
                 f" it needs {self._subject.framework} for {self._outcome.foreign}"
             )
+        saved = self._bundled() if self._backend.bundle else self._files
         with contextlib.ExitStack() as stack:
-            for suffix, contents in self._files.items():
+            for suffix, contents in saved.items():
                 file = stack.enter_context(
                     files.replacing(Path(path).with_suffix(suffix))
                 )
                 file.write(contents)
+
+    @contextlib.contextmanager
+    def _unpacked(self) -> Iterator[Path]:
+        """The program's files, under a name again."""
+        with scratch.workspace() as folder:
+            path = folder / f"program{self._backend.suffixes[0]}"
+            for suffix, contents in self._files.items():
+                with files.replacing(path.with_suffix(suffix)) as file:
+                    file.write(contents)
+            yield path
+
+    def _bundled(self) -> dict[str, Contents]:
+        """The main file with all that it needs, once it has given this program's results."""
+        backend, name = self._backend, self._subject.name
+        assert backend.bundle
+        with progress.shown(), self._unpacked() as path:
+            _log.info("saving %s", name)
+            if backend.bundle(path):
+                found = backend.load(path, self._subject.function, 1)(self._example)
+                wanted = self._run(self._example)
+                found = [x.astype(y.dtype) for x, y in zip(found, wanted, strict=True)]
+                if (error := error_between(found, wanted)) > self._outcome.limit:
+                    raise Error(
+                        f"{name} was not saved: with the weights inside the file,"
+                        f" {backend.name} changes its results by {error:.1e}"
+                    )
+            return {path.suffix: files.held(path)}
 
     def __str__(self) -> str:
         outcome = self._outcome

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Executor
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from eqsat.bisection import culprit
-from eqsat.compiling.bench import Bench, Executable
+from eqsat.bisection import culprit, retreat
+from eqsat.compiling.bench import Bench, Executable, Pending
 from eqsat.compiling.optimizer import Optimizer
 from eqsat.compiling.outcome import Outcome
 from eqsat.errors import Error
+from eqsat.formats import Document
+from eqsat.formats.graph.parts import foreign_nodes
+from eqsat.ir.graph import Graph, Status
 from eqsat.result import Result
 
 #: At most this many rules are left out, one by one, before all are.
@@ -42,21 +44,25 @@ class Entry(NamedTuple):
     tuned: bool = False
 
 
+def _identity(function: Graph) -> Hashable:
+    """What is equal for graphs that are written alike. Equal terms are one object."""
+    nodes = (node for graph in function.walk() for node in graph.nodes)
+    return function.results, *(
+        (n.status, n.operands, n.results, n.spelling, n.dialect) for n in nodes
+    )
+
+
 class Contest:
-    def __init__(
-        self, bench: Bench, optimizer: Optimizer, limit: float, pool: Executor
-    ) -> None:
-        self._bench, self._optimizer, self._pool = bench, optimizer, pool
+    def __init__(self, bench: Bench, optimizer: Optimizer, limit: float) -> None:
+        self._bench, self._optimizer = bench, optimizer
         self._outcome = Outcome(limit=limit)
-        self._probed: dict[bytes, Executable] = {}
+        self._compile_plain = functools.cache(lambda: bench.started(optimizer.plain))
+        self._probed: dict[Hashable, Pending] = {}
         self._effort = 0.0  #: the seconds that optimizing and compiling took
         self._is_plain_weaker = False
 
     def run(self, measure: bool) -> tuple[Result, Executable, Outcome]:
         bench, outcome = self._bench, self._outcome
-        self._compile_plain = functools.cache(
-            lambda: self._pool.submit(bench.built, self._optimizer.plain)
-        )
         if measure:
             self._compile_plain()  # beside the optimizer, which uses one core
         judge = bench.subject.judge
@@ -69,7 +75,11 @@ class Contest:
         entry = self._righted(self._entry(()))
         outcome.is_plain = bool(self._fault(entry.program))
         if outcome.is_plain:
-            self._retreat(entry)
+            self._require_right_plain()
+            outcome.faults.append(
+                "left out all rewrites, and kept the plain program:"
+                f" {self._fault(entry.program)}"
+            )
         if measure:
             entry = self._fastest(entry)
         program = self._plain if outcome.is_plain else entry.program
@@ -79,10 +89,20 @@ class Contest:
             f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
             f" input{'s' * (len(bench.references) > 1)}: error {bench.error(program):.1e}"
         )
+        if graph := self._optimizer.recorded:
+            counts = Counter(node.label for node in foreign_nodes(graph))
+            listed = (f"{name} x{n}" if n > 1 else name for name, n in counts.items())
+            outcome.foreign = ", ".join(listed)
         outcome.summary = entry.result._summary(is_used=not outcome.is_plain)
         if measure and (rival := bench.subject.rival):
             outcome.summary = f"{bench.beside(rival, program)}\n{outcome.summary}"
         return entry.result, program, outcome
+
+    def labels(self) -> list[str]:
+        """The kinds of op that could stay with the framework, the commonest first."""
+        nodes = graph.nodes if (graph := self._optimizer.recorded) else ()
+        counts = Counter(node.label for node in nodes if node.status is Status.OPEN)
+        return [label for label, _ in counts.most_common()]
 
     def _fault(self, program: Executable) -> str:
         return self._bench.fault(program, self._outcome.limit)
@@ -92,10 +112,10 @@ class Contest:
         """The input itself, compiled in the first way that gets it right."""
         bench, outcome = self._bench, self._outcome
         _log.info("compiling the plain program with %s", bench.backend.name)
-        program = bench.checked(self._compile_plain().result())
+        program = bench.checked(self._compile_plain()())
         for build in bench.backend.builds[1:]:
             if bench.fault(program, _LEEWAY * outcome.limit):
-                program = bench.checked(bench.built(self._optimizer.plain, build))
+                program = bench.tried(self._optimizer.plain, build)
                 self._is_plain_weaker = True
         if (
             outcome.limit / 2
@@ -109,70 +129,73 @@ class Contest:
             )
         return program
 
-    def _entry(self, left_out: tuple[str, ...], tuned: bool = False) -> Entry:
-        start = time.monotonic()
-        result = self._optimizer(left_out, tuned)
-        program = self._compiled(result, left_out)
-        self._effort = time.monotonic() - start
-        return Entry(result, program, left_out, tuned)
-
-    def _compiled(self, result: Result, left_out: Collection[str]) -> Executable:
-        """Many choices of rules give one program, which is compiled once."""
-        digest = hashlib.sha256()
-        try:
-            document = self._optimizer.written(result, left_out)
-            for chunk in document.written():
-                digest.update(chunk)
-        except Error as error:
-            return Executable(self._bench.new_path(), refusal=str(error))
-        if digest.digest() not in self._probed:
-            _log.info("compiling with %s", self._bench.backend.name)
-            program = self._bench.checked(self._bench.built(document))
-            # Each holds its weights, and only neighbouring choices tend to agree.
-            recent = list(self._probed.items())[-2:]
-            self._probed = dict([*recent, (digest.digest(), program)])
-        return self._probed[digest.digest()]
-
-    def _culprit(
-        self, entry: Entry, fails: Callable[[Executable], object]
-    ) -> str | None:
-        suspects = self._optimizer.suspects(entry.result, entry.left_out)
-
-        def fails_with(some: Sequence[str]) -> bool:
-            _log.info("trying %d of %d rules", len(some), len(suspects))
-            left_out = {*entry.left_out, *suspects[len(some) :]}
-            result = self._optimizer(left_out, entry.tuned, validate=False)
-            return bool(fails(self._compiled(result, left_out)))
-
-        return culprit(suspects, fails_with)
-
-    def _righted(self, entry: Entry) -> Entry:
-        """Leave out rules until the back end gets the program right, if it ever does."""
-        while self._fault(entry.program) and len(entry.left_out) < _MOST_CULPRITS:
-            # The plain program shows how far rounding alone moves this model's results.
-            is_near = self._bench.error(entry.program) < math.inf
-            if is_near and self._plain and not self._fault(entry.program):
-                break
-            if self._optimizer.module._document.function:
-                self._require_right_plain()  # an op is at fault, and no rule
-            name = self._culprit(entry, self._fault)
-            if name is None:
-                break
-            self._outcome.faults.append(
-                f"left out {name}: {self._fault(entry.program)}"
-            )
-            entry = self._entry((*entry.left_out, name), entry.tuned)
-        return entry
+    def plain_fault(self) -> str:
+        return self._fault(self._plain)
 
     def _require_right_plain(self) -> None:
-        if fault := self._fault(self._plain):
+        if fault := self.plain_fault():
             raise PlainIsWrong(fault)
 
-    def _retreat(self, entry: Entry) -> None:
-        self._require_right_plain()
-        self._outcome.faults.append(
-            f"left out all rewrites, and kept the plain program: {self._fault(entry.program)}"
-        )
+    def _entry(self, left_out: Sequence[str], tuned: bool = False) -> Entry:
+        start, optimizer = time.monotonic(), self._optimizer
+        # The back end compiles what was chosen while NumPy validates it.
+        previews = functools.partial(self._started, left_out=left_out)
+        is_early = optimizer.has_kernels(left_out)
+        result = optimizer(left_out, tuned, previews if is_early else None)
+        program = self._compiled(result, left_out)
+        self._effort = time.monotonic() - start
+        return Entry(result, program, (*left_out,), tuned)
+
+    def _trial(self, left_out: Sequence[str], tuned: bool = False) -> Entry:
+        """An entry that only the back end checks."""
+        result = self._optimizer(left_out, tuned, validate=False)
+        return Entry(result, self._compiled(result, left_out), (*left_out,), tuned)
+
+    def _started(
+        self,
+        graphs: Mapping[str, Graph],
+        left_out: Collection[str],
+        written: Document | None = None,
+    ) -> Pending:
+        """Many choices of rules give one program, which is compiled once."""
+        bench, has_kernels = self._bench, self._optimizer.has_kernels(left_out)
+        if (key := (has_kernels, *map(_identity, graphs.values()))) not in self._probed:
+            _log.info("compiling with %s", bench.backend.name)
+            try:
+                if has_kernels or not written:
+                    written = self._optimizer.written(graphs, left_out)
+                pending = bench.started(written)
+            except Error as error:
+                pending = bench.refused(error)
+            # Each holds its weights, and only neighbouring choices tend to agree.
+            self._probed = dict([*self._probed.items()][-2:])
+            self._probed[key] = functools.cache(lambda: bench.checked(pending()))
+        return self._probed[key]
+
+    def _compiled(self, result: Result, left_out: Collection[str]) -> Executable:
+        return self._started(result._chosen, left_out, result.module._document)()
+
+    def _righted(self, first: Entry) -> Entry:
+        """Leave out rules until the back end gets the program right, if it ever does."""
+
+        def fault(entry: Entry) -> str:
+            if (
+                self._fault(entry.program)
+                and self._bench.error(entry.program) < math.inf
+            ):
+                self.plain_fault()  # it shows how far rounding alone moves the results
+            return self._fault(entry.program)
+
+        def suspects(entry: Entry) -> Sequence[str]:
+            if self._optimizer.recorded:
+                self._require_right_plain()  # an op is at fault, and no rule
+            if len(entry.left_out) >= _MOST_CULPRITS:
+                return []
+            return self._optimizer.suspects(entry.result, entry.left_out)
+
+        entry, faults = retreat(first, fault, suspects, self._entry, self._trial)
+        self._outcome.faults += (f"left out {n}: {why}" for n, why in faults.items())
+        return entry
 
     def _fastest(self, entry: Entry) -> Entry:
         bench, outcome = self._bench, self._outcome
@@ -232,13 +255,14 @@ class Contest:
         if self._effort * math.log2(2 + len(suspects)) > _PATIENCE:
             return None
 
-        def is_slow(program: Executable) -> bool:
-            if self._fault(program):
+        def is_slow(some: Sequence[str]) -> bool:
+            left_out = [*entry.left_out, *suspects[len(some) :]]
+            if self._fault(program := self._trial(left_out, entry.tuned).program):
                 return True
             before, after = self._bench.timed(self._plain, program)
             return after / before > math.sqrt(ratio)
 
-        name = self._culprit(entry, is_slow)
+        name = culprit(suspects, is_slow)
         found = self._entry((*entry.left_out, name), entry.tuned) if name else None
         if found is None or self._fault(found.program):
             return None

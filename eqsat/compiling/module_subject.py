@@ -39,7 +39,10 @@ class ModuleSubject:
 
     def fingerprint(self) -> Iterable[bytes | memoryview]:
         yield self.function.encode(errors="replace")
-        yield from self._module._document.written()
+        yield from self._module._document.fingerprint()
+
+    def require_unchanged(self) -> None:
+        """A module never changes."""
 
     def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
         return self._module._in_format(target.format)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,11 @@ import eqsat
 from eqsat import rules as catalogue
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.egraph.rule import Rule
+from eqsat.extract.work import assuming
 from eqsat.formats import Document
+from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value
+from eqsat.optimizing import by_suspicion
 from eqsat.targets.target import Target
 from eqsat.tuning.tune import TUNED_OPS, Tuner
 
@@ -34,7 +37,9 @@ class Optimizer:
         avoided: Collection[str],
     ) -> None:
         self._given, self._target = subject.module(target, avoided), target
-        self.module = self._secured(is_final=False)
+        self._function = subject.function
+        self.module = self._given._changed(self._secured(is_final=False))
+        self._source = self.module._document
         self._key = "rules" if options.get("apply") is None else "apply"
         self._rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {
@@ -50,30 +55,37 @@ class Optimizer:
         #: The back end's own ops are left out by this name, as a rule is.
         self._kernels = [own.name] if own and target.fallback else []
 
-    def _secured(self, is_final: bool) -> eqsat.Module:
-        target = self._target
-        assert target.backend
-        document = target.backend.secured(self._given._document, is_final)
-        if is_final and target.dialect:
-            document, _ = document.lowered(target.keeps, target.passes)
-        is_same = document is self._given._document
-        return self._given if is_same else eqsat.Module(document)
+    def _secured(self, is_final: bool) -> Document:
+        assert self._target.backend
+        return self._target.backend.secured(self._given._document, is_final)
 
     @functools.cached_property
     def plain(self) -> Document:
         """The model with no rewrite, but for the ops that the back end would get wrong."""
-        return self._secured(is_final=True)._document
+        target, document = self._target, self._secured(is_final=True)
+        if not target.dialect:
+            return document
+        return document.lowered(target.keeps, target.passes)[0]
+
+    @property
+    def recorded(self) -> Graph | None:
+        """The model's graph, where its framework can run some of the ops."""
+        return self._source.read()[self._function] if self._source.function else None
 
     def _target_without(self, left_out: Collection[str]) -> Target:
         is_out = any(name in left_out for name in self._kernels)
         return (is_out and self._target.fallback) or self._target
 
-    def written(self, result: eqsat.Result, left_out: Collection[str]) -> Document:
-        """What the back end compiles for a result."""
-        target = self._target_without(left_out)
-        if target.backend and target.backend.dialect:
-            return target.written(self.module._document, result._chosen)
-        return result.module._document
+    def written(
+        self, graphs: Mapping[str, Graph], left_out: Collection[str]
+    ) -> Document:
+        """What the back end compiles for chosen graphs, where it has ops of its own."""
+        with assuming(self._source.usual_sizes(self._options["inputs"])):
+            return self._target_without(left_out).written(self._source, graphs)
+
+    def has_kernels(self, left_out: Collection[str]) -> bool:
+        backend = self._target_without(left_out).backend
+        return bool(backend and backend.dialect)
 
     def _tuner(self, left_out: Collection[str]) -> Tuner:
         target = self._target_without(left_out)
@@ -82,7 +94,11 @@ class Optimizer:
         return self._tuners[key]
 
     def __call__(
-        self, left_out: Collection[str], tuned: bool = False, **overrides: Any
+        self,
+        left_out: Collection[str],
+        tuned: bool = False,
+        previews: Callable[[Mapping[str, Graph]], object] | None = None,
+        **overrides: Any,
     ) -> eqsat.Result:
         """If `tuned`, layers that take far longer than their estimates are measured."""
         plain = self._target_without(left_out)
@@ -99,7 +115,7 @@ class Optimizer:
         off = [f"-{rule.name}" for rule in own if rule not in rules]
         options: dict[str, Any] = {
             self._key: [*rules, *off],
-            "target": target,
+            "target": replace(target, previews=previews),
             **overrides,
         }
         return eqsat.optimize(self.module, **self._options | options)
@@ -114,10 +130,5 @@ class Optimizer:
     ) -> Sequence[str]:
         """The rules still in use, with those that a fault most likely lies in last."""
         chosen = {name for rewrite in result.rewrites for name in rewrite.rules}
-        rules = sorted(
-            self._rules,
-            key=lambda r: (not catalogue.is_built_in(r), r.name in chosen, r.late),
-            reverse=True,
-        )
-        names = dict.fromkeys(r.name for r in rules if r.name not in left_out)
-        return [*reversed(names), *(n for n in self._kernels if n not in left_out)]
+        names = *by_suspicion(self._rules, chosen), *self._kernels
+        return [name for name in names if name not in left_out]

@@ -36,6 +36,9 @@ class Subject(Protocol):
     def fingerprint(self) -> Iterable[bytes | memoryview]:
         """All that the model's results depend on."""
 
+    def require_unchanged(self) -> None:
+        """Its graphs hold the model's own weights. It is an `Error` if those have changed."""
+
     def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
         """The model, in the format that a target takes.
 

@@ -47,9 +47,11 @@ class TorchSubject:
     def fingerprint(self) -> Iterable[bytes]:
         return [self._digest]
 
-    def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
+    def require_unchanged(self) -> None:
         if self._hashed() != self._digest:
             raise Error(f"the weights of {self.name} have changed; compile it again")
+
+    def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
         if target.format == "onnx":
             from eqsat.formats.torch.onnx import onnx_of
 

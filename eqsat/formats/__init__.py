@@ -164,6 +164,10 @@ class Document(Protocol):
     ) -> Iterable[bytes | memoryview]:
         """The contents of its file, in pieces."""
 
+    def fingerprint(self) -> Iterable[bytes | memoryview]:
+        """Bytes that tell it from any other program."""
+        return self.written()
+
     def save(self, path: files.PathLike, *flags: bool) -> None:
         """Write its file, and any that go beside it. The flags are those of `written`."""
         with files.replacing(path) as file:

@@ -36,11 +36,24 @@ class Data:
     @staticmethod
     def of(array: Array, element: Element) -> Data:
         array = np.asarray(array, element.dtype)
-        return Data(array.shape, element, lambda: array)
+        data = Data(array.shape, element, lambda: array)
+        data.array = np.broadcast_to(array, array.shape)
+        return data
 
     @functools.cached_property
     def array(self) -> Array:
         return np.broadcast_to(self._load(), self.shape)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it is large, and has not been decoded yet."""
+        return "array" not in vars(self) and math.prod(self.shape) > SMALL
+
+    def once(self) -> Array:
+        """The elements, for a reader that needs them once: a pending array is not kept."""
+        return (
+            np.broadcast_to(self._load(), self.shape) if self.is_pending else self.array
+        )
 
     @functools.cached_property
     def _key(self) -> Hashable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import weakref
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from eqsat import routines
 from eqsat.errors import Unsupported, require
-from eqsat.ir.data import Data, compact
+from eqsat.ir.data import SMALL, Data, compact
 from eqsat.ir.sizes import Dim, Size, static
 from eqsat.ir.types import INDEX, Array, Element, Type, ml_dtypes
 from eqsat.ir.value import OPERATORS, Trait, Value, op
@@ -105,6 +106,9 @@ def expression_code(source: str) -> CodeType:
     return compile(source, "<term>", "eval")
 
 
+_folded: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
+
+
 class _Known:
     def __contains__(self, value: Any) -> bool:
         return value.known is not None
@@ -113,10 +117,20 @@ class _Known:
 def array_of(value: Value) -> Array:
     """The elements of a constant, read-only. Declines for any other value."""
     require(value.is_constant, "an operand is not constant")
-    with np.errstate(all="ignore"):
-        for term in postorder([value], _Known()):
-            term.known = computed(term, [arg.known for arg in term.args])
-    return value.known  # type: ignore[no-any-return]
+    while (found := value.known) is None:  # another thread may have just forgotten it
+        with np.errstate(all="ignore"):
+            for term in postorder([value], _Known()):
+                term.known = computed(term, [*map(array_of, term.args)])
+                if term.args and term.known.size > SMALL:
+                    _folded[id(term)] = term
+    return found  # type: ignore[no-any-return]
+
+
+def forget_folded() -> None:
+    """Let go of the large constants that were computed from others, until next needed."""
+    while _folded:
+        with contextlib.suppress(KeyError):
+            _folded.popitem()[1].known = None
 
 
 def computed(term: Value, operands: Sequence[Array]) -> Array:

@@ -27,7 +27,9 @@ def exported(model: Traced, dialect: str) -> Module:
     if not foreign_nodes(graph):
         written = PLAIN if dialect == "linalg" else DIALECTS[dialect]
         with contextlib.suppress(Unwritable), exclusive():
-            return Module(document_of([graph], written, f"<{model.name}>").numbered())
+            return Module(
+                document_of([graph], written, f"<{model.name}>").numbered().detached()
+            )
     module = Module(mlir_of(model.trace, dialect))
     limit = LEEWAY * graph_limit(graph, Numerics())
     for label, inputs, wanted in [

@@ -42,6 +42,8 @@ class Target(Pricing):
     compiled: Target | None = None
     #: The one that `compile` retreats to, where the back end's own ops fail.
     fallback: Target | None = None
+    #: Sees the chosen graphs before they are validated, so that a compiler can start.
+    previews: Callable[[Mapping[str, Graph]], object] | None = None
 
     def mapped(self, change: Callable[[Target], Target]) -> Target:
         """`change` applied to it, and to each target that may take its place."""
@@ -69,7 +71,7 @@ class Target(Pricing):
         backend, document = self.backend, self.document_of(graph)
         assert backend
         with scratch.workspace() as folder:
-            backend.builds[0](document, path := folder / f"main{backend.suffixes[0]}")
+            backend.build(document, path := folder / f"main{backend.suffixes[0]}")
 
             def load(function: str) -> Runner:
                 return backend.load(path, function, threads)

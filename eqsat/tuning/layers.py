@@ -18,7 +18,7 @@ from eqsat.builder import Builder
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
-from eqsat.formats import USUAL, Document
+from eqsat.formats import Document
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32
@@ -134,9 +134,7 @@ def _document(target: Target, inputs: Sequence[Value], form: Value) -> Document:
         from eqsat.formats.onnx.function import model_of
 
         return model_of(inputs, form, target.dialect)
-    # It is written here, since the threads that build it may make no terms.
-    graph = Graph("main", (*inputs,), (), (form,))
-    return target.document_of(graph).converted(target.format or USUAL)
+    return target.document_of(Graph("main", (*inputs,), (), (form,)))
 
 
 def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] | None]:
@@ -146,12 +144,20 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
     inputs = [
         [t for t in postorder([f], constants=False) if t.op is leaf] for f in forms
     ]
-    documents = [_document(target, *each) for each in zip(inputs, forms, strict=True)]
 
-    def call(i: int) -> Callable[[], object] | None:
+    def written(i: int) -> Path | None:
         path = Path(folder, f"form{i}{backend.suffixes[0]}")
         try:
-            backend.builds[0](documents[i], path)
+            backend.write(_document(target, inputs[i], forms[i]), path)
+        except Error:
+            return None
+        return path
+
+    def call(i: int, path: Path | None) -> Callable[[], object] | None:
+        if path is None:
+            return None
+        try:
+            backend.builds[0](path)
         except Error:
             return None
         arrays = [rng.random(static(x.shape), np.float32) for x in inputs[i]]
@@ -161,8 +167,8 @@ def _calls(target: Target, forms: Sequence[Value]) -> list[Callable[[], object] 
         scratch.folder() as folder,
         ThreadPoolExecutor(min(cores.usable(), 8)) as pool,
     ):
-        each = pool.map if backend.builds_apart else map
-        return list(each(call, range(len(forms))))
+        numbers = range(len(forms))
+        return list(pool.map(call, numbers, map(written, numbers)))
 
 
 def measure(

@@ -125,11 +125,11 @@ def test_the_plain_program_is_the_last_resort_and_a_wrong_one_is_never_given():
     def only_plain(given, path):
         if given is not plain:
             raise eqsat.Error("it is not the plain one")
-        real.builds[0](given, path)
+        real.write(given, path)
 
     target = with_backend(
         "numpy",
-        builds=(only_plain,),
+        write=only_plain,
         secured=lambda document, is_final: plain if is_final else document,
     )
     with pytest.warns(UserWarning, match="kept the plain program: it is not the plain"):
@@ -167,15 +167,14 @@ def test_the_plain_program_is_kept_where_it_is_faster(clock):
 
 def test_a_weaker_baseline_gives_no_speed_up(clock):
     clock["np.divide"] = 1
-    module, [build] = layer(), find_target("numpy").backend.builds
 
-    def all_but_plain(given, *rest):
-        if given is module._document:
+    def all_but_plain(path):
+        if "np.divide" in path.read_text().partition("def main")[2]:
             raise eqsat.Error("it is the plain one")
-        build(given, *rest)
 
-    target = with_backend("numpy", builds=(all_but_plain, build), slower="a slow build")
-    fast = eqsat.compile(module, X, target=target)
+    builds = all_but_plain, lambda _: None
+    target = with_backend("numpy", builds=builds, slower="a slow build")
+    fast = eqsat.compile(layer(), X, target=target)
     assert fast.speedup is None
     assert fast.notes[0].endswith("but for a slow build. Over that, it is 2.00x")
 

@@ -64,7 +64,7 @@ func.func @checked(%x: {SQUARE}, %ok: i32) -> {SQUARE} {{
 def load(request, tmp_path_factory):
     backend = find_target(request.param).backend
     path = tmp_path_factory.mktemp("built") / f"program{backend.suffixes[0]}"
-    backend.builds[0](eqsat.parse(SOURCE)._document, path)
+    backend.build(eqsat.parse(SOURCE)._document, path)
     return lambda name, threads=1: backend.load(path, name, threads)
 
 

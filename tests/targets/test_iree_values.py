@@ -46,7 +46,7 @@ def run(tmp_path):
         inputs = [first, *(b.input(first.shape, element) for _ in arrays[1:])]
         document = target.document_of(graph_of(inputs, results(*inputs)))
         assert ("linalg" not in str(document)) == in_dispatches
-        BACKEND.builds[0](document, tmp_path / "a program.vmfb")
+        BACKEND.build(document, tmp_path / "a program.vmfb")
         return BACKEND.load(tmp_path / "a program.vmfb", "main", threads)(arrays)
 
     return run

@@ -40,12 +40,12 @@ class GraphDocument(Document):
 
     @functools.cached_property
     @exclusive()
-    def _mlir(self) -> MlirDocument:
+    def mlir(self) -> MlirDocument:
         graphs = self._cut.graphs if self._cut else [self.graph]
         return document_of(graphs, self._dialect, self.name, self._fuse)
 
     def converted(self, format_: str) -> Document:
-        return self._mlir if format_ == USUAL else super().converted(format_)
+        return self.mlir if format_ == USUAL else super().converted(format_)
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
         given = inputs.get(MAIN) if isinstance(inputs, Mapping) else inputs
@@ -73,7 +73,7 @@ class GraphDocument(Document):
     def written(
         self, generic: bool = False, locations: bool = False, bytecode: bool = False
     ) -> Iterable[bytes | memoryview]:
-        return self._mlir.written(generic, locations, bytecode)
+        return self.mlir.written(generic, locations, bytecode)
 
 
 def _in_terms(graph: Graph) -> Graph:

@@ -11,12 +11,14 @@ import numpy as np
 
 from eqsat.formats import Plan, Run, Step
 from eqsat.formats.graph.foreign import Foreign, Slot
+from eqsat.ir.data import Data, compact
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph, Node
-from eqsat.ir.sizes import Size, Symbol, lone_symbol, symbols_within
+from eqsat.ir.sizes import Dim, Size, Symbol, lone_symbol, symbols_within
 from eqsat.ir.types import I8, INDEX, Type
 from eqsat.ir.value import Trait, Value
 from eqsat.ir.walks import postorder
-from eqsat.ops.constants import leaf
+from eqsat.ops.constants import array_of, leaf, literal
 
 
 def foreign_nodes(graph: Graph) -> list[Node]:
@@ -118,9 +120,22 @@ def _missing(inputs: Sequence[Value], terms: Sequence[Value]) -> list[Symbol]:
     return [symbol for symbol in dict.fromkeys(needed) if symbol not in there]
 
 
+@exclusive()
+def _detached(op: Foreign) -> Foreign:
+    """With constants of its own, so that a later change of the model does not reach it."""
+
+    def own(x: Value | Dim) -> Value | Dim:
+        if not (isinstance(x, Value) and x.is_constant):
+            return x
+        copy = np.broadcast_to(np.array(compact(array := array_of(x))), array.shape)
+        return literal(Data.of(copy, x.element))
+
+    return replace(op, operands=[*map(own, op.operands)])
+
+
 def linked(plan: Plan, graph: Graph, load: Callable[[str], Run]) -> Run:
     """The whole program, given a graph with its foreign ops and a way to open each part."""
-    foreign = [node.tag for node in foreign_nodes(graph)]
+    foreign = [_detached(node.tag) for node in foreign_nodes(graph)]
     parts = {s.callee: load(s.callee) for s in plan.steps if isinstance(s.callee, str)}
     last_use = {slot: i for i, step in enumerate(plan.steps) for slot in step.reads}
     last_use |= dict.fromkeys(plan.results, len(plan.steps))

@@ -14,7 +14,7 @@ from eqsat.errors import Error, Unsupported
 from eqsat.formats.mlir import blobs
 from eqsat.formats.mlir.program import MlirType
 from eqsat.ir.affine import Affine, AffineMap
-from eqsat.ir.data import Data
+from eqsat.ir.data import SMALL, Data
 from eqsat.ir.types import INDEX, Array, Element, element
 
 _ENUM = re.compile(r"#[\w.]+<(?:\w+ )?(\w+)>")
@@ -177,6 +177,10 @@ class Converter:
                 return np.zeros(shape, scalar.dtype)
             return np.array(attribute).view(scalar.dtype).reshape(shape)
 
+        if (
+            attribute.is_splat and math.prod(shape) > SMALL
+        ):  # it is to be written as one
+            return Data.of(np.broadcast_to(load(), shape), scalar)
         return Data(shape, scalar, load)
 
     def complex_elements(self, printed: str, type_: MlirType) -> Data | str:
@@ -195,18 +199,17 @@ class Converter:
         if name not in self._resources:
             raise Unsupported("a resource that was left out")
         blob = self._resources[name]
-        size = len(blob) // 2 if isinstance(blob, memoryview) else blob.nbytes
+        size = blobs.size_of(blob)
         if scalar.bits not in (1, 8 * scalar.dtype.itemsize):
             raise Unsupported("a resource of packed elements")
         if size != math.prod(shape) * scalar.dtype.itemsize:
             raise Error(f"{self._name}: the resource {name} does not hold a {type_}")
 
         def load() -> Array:
-            if isinstance(blob, np.ndarray) and (blob.shape, blob.dtype) == (
-                shape,
-                scalar.dtype,
-            ):
-                return blob  # it may be a transposed view, which decoding would copy
+            if isinstance(blob, Data) and (blob.shape, blob.element) == (shape, scalar):
+                return (
+                    blob.once()
+                )  # it may be a transposed view, which decoding would copy
             try:
                 return blobs.decode(blob).view(scalar.dtype).reshape(shape)
             except ValueError:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import io
+import math
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
@@ -23,10 +25,15 @@ from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.read import Reader
 from eqsat.formats.mlir.splice import Splicer
 from eqsat.formats.mlir.write import DIALECTS, Writer
+from eqsat.ir.data import SMALL, Data
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Symbol
 
 _OPENING = re.compile(rb'^(?:module|"builtin.module").*\{\n', re.MULTILINE)
+_WEIGHT = re.compile(
+    rb'"arith.constant"\(\) <\{value = dense_resource<(?P<name>[^>]+)> : '
+    rb"(?P<type>tensor<(?P<shape>(?:\d+x)+)(?:b?f|i)(?P<bits>8|16|32|64)>)\}>"
+)
 
 
 class MlirDocument(Document):
@@ -95,12 +102,66 @@ class MlirDocument(Document):
         text = self._print(print_generic_op_form=generic, enable_debug_info=locations)
         if locations:  # the bindings parse from memory, under the name "-"
             text = text.replace(b'loc("-":', f"loc({quoted(self.name)}:".encode())
+        return self._completed(text, self._definitions)
+
+    def _completed(self, text: bytes, definitions: str) -> Iterable[bytes | memoryview]:
+        """Printed text, with its weights and these definitions."""
         text = booleans.with_lists(text)
-        if self._definitions:
+        if definitions:
             top = _OPENING.search(text)
             assert top
-            text = text[: top.end()] + self._definitions.encode() + text[top.end() :]
+            text = text[: top.end()] + definitions.encode() + text[top.end() :]
         return blobs.join(text, self._blobs)
+
+    def without_weights(
+        self, load: Callable[[str, str], tuple[str, str]]
+    ) -> tuple[Iterable[bytes | memoryview], dict[str, blobs.Blob]]:
+        """The text in the generic form, and by name the weights that were taken out of it.
+
+        Given a weight's name and type, `load` gives the op that stands for its constant,
+        up to the colon, and the definition that this op needs.
+        """
+        text = self._print(print_generic_op_form=True)
+        positions, names = blobs.names(text), dict[tuple[int, str], str]()
+        definitions = dict[str, None]()
+
+        def loaded(found: re.Match[bytes]) -> bytes:
+            position, type_ = (
+                positions.get(found["name"].decode()),
+                found["type"].decode(),
+            )
+            count = math.prod(map(int, found["shape"].split(b"x")[:-1]))
+            size = count * int(found["bits"]) // 8
+            blob = None if position is None else self._blobs[position]
+            # A damaged one stays, for the back end to refuse.
+            if position is None or blob is None or isinstance(blob, memoryview):
+                return found[0]
+            if count <= SMALL or blobs.size_of(blob) != size:
+                return found[0]
+            name = names.setdefault((position, type_), f"eqsat_weight{len(names)}")
+            op, definition = load(name, type_)
+            definitions[definition] = None
+            return op.encode()
+
+        if text.count(b'"builtin.module"') == 1:  # an inner one would see no definition
+            text = blobs.without_unused(_WEIGHT.sub(loaded, text))
+        pieces = self._completed(text, "".join([*definitions, self._definitions]))
+        return pieces, {name: self._blobs[i] for (i, _), name in names.items()}
+
+    def fingerprint(self) -> Iterable[bytes | memoryview]:
+        yield from (self._skeleton, self._definitions.encode())
+        for blob in (self._blobs[i] for i in self._resources.values()):
+            yield blob if isinstance(blob, memoryview) else blobs.decode(blob).data
+
+    def detached(self) -> MlirDocument:
+        """A copy with weights of its own, which no change to a model's can reach."""
+        weights = [
+            Data.of(np.array(blob.once()), blob.element)
+            if isinstance(blob, Data)
+            else blob
+            for blob in self._blobs
+        ]
+        return MlirDocument(self._module, self.name, weights, self._definitions)
 
     def _after_passes(self, pipeline: str) -> MlirDocument:
         """A copy that has been through MLIR's own passes."""
@@ -131,7 +192,7 @@ class MlirDocument(Document):
 
         They also get those `attributes` that they lack, which are given as text.
         """
-        module = parser.parse(self._skeleton, self.name)
+        module = self._module.operation.clone(ip=False)
         with module.context:
             for view in module.body.operations:
                 if _is_public_function(function := view.operation):

@@ -23,11 +23,11 @@ class Register:
 
 @dataclass(frozen=True, eq=False)
 class NewOp:
-    """One op in MLIR's syntax, which takes the location of `place`."""
+    """One op in MLIR's syntax, which takes the location of an op, or a layer's name."""
 
     text: str
     results: tuple[Register, ...]
-    place: Operation
+    place: Operation | str
 
 
 @dataclass

@@ -14,7 +14,7 @@ from eqsat.extract.dialect import Dialect
 from eqsat.formats.mlir.edits import Edit, NewOp, Register
 from eqsat.formats.mlir.program import Block, MlirType, Operation, Ssa
 from eqsat.ir.data import Data, compact
-from eqsat.ir.sizes import Symbol
+from eqsat.ir.sizes import Symbol, lone_symbol
 from eqsat.ir.types import F64, Array, Element, Type
 from eqsat.ir.value import Value
 from eqsat.ir.walks import in_build_order, postorder, rebuild
@@ -81,9 +81,13 @@ def _nested(array: Array, element: Element) -> str:
 class Emitter:
     """Collects the new contents of one block."""
 
-    def __init__(self, block: Block, dialect: MlirDialect) -> None:
+    def __init__(
+        self, block: Block, dialect: MlirDialect, names: dict[Value, str] | None = None
+    ) -> None:
+        """`names` has those of the resources that other blocks have written."""
         self.dialect = dialect
-        self.place = block.operations[0]  #: the op whose location new ops take
+        #: What new ops take for their location.
+        self.place: Operation | str = next(iter(block.operations), "")
         self.edit = Edit(block, [])
         self.registers: dict[Value, Register] = {}
         #: The argument and the axis that a dynamic size is read from, where a graph says.
@@ -94,7 +98,7 @@ class Emitter:
         self._inputs: dict[Ssa, Register] = {}
         self._written: dict[str, Register] = {}
         self._names: Iterator[str] = (f"%e{i}" for i in itertools.count())
-        self._resources: dict[Value, str] = {}
+        self._resources = {} if names is None else names
 
     def __call__(self, value: Value) -> Register:
         """Where `value` is, in whatever type it has there. Writes it if need be."""
@@ -110,17 +114,34 @@ class Emitter:
             self.registers[value] = write(self, value)
         return self.registers[value]
 
-    def written(self, roots: Sequence[Value]) -> list[Value]:
-        """Write neutral terms over leaves and constants, and give their last forms."""
+    def given(self, inputs: Sequence[Value]) -> list[Register]:
+        """Take these leaves for the block's arguments, and give their registers."""
+        for x, ssa in zip(inputs, self.edit.block.arguments, strict=True):
+            self.registers[x] = self.existing(ssa)
+            for axis, size in enumerate(x.shape):
+                if symbol := lone_symbol(size):
+                    self.axes.setdefault(symbol, (ssa.id, axis))
+        return [*map(self.existing, self.edit.block.arguments)]
+
+    def last_forms(self, roots: Sequence[Value], fuse: bool) -> dict[Value, Value]:
+        """What to write for the roots and each term under them: lowered, fused and mended."""
         dialect, done = self.dialect, set[Value]()
         terms = in_build_order(postorder(roots, constants=False))
         legal = rebuild(terms, {}, lambda term: dialect.legalize(term, done))
-        roots = [legal.get(root, root) for root in roots]
-        final = dialect.finished(roots, (), fuse=True)
-        found = [final.get(root, root) for root in roots]
-        for term in in_build_order(postorder(found, constants=False)):
-            if term.op.name not in dialect.lazy:
+        final = dialect.finished([legal.get(root, root) for root in roots], (), fuse)
+        forms = {term: legal.get(term, term) for term in (*terms, *roots)}
+        return {term: final.get(form, form) for term, form in forms.items()}
+
+    def write(self, forms: Sequence[Value]) -> None:
+        """Write last forms, each after what it needs."""
+        for term in in_build_order(postorder(forms, self.registers, constants=False)):
+            if term.op.name not in self.dialect.lazy:
                 self(term)
+
+    def written(self, roots: Sequence[Value]) -> list[Value]:
+        """Write neutral terms over leaves and constants, and give their last forms."""
+        final = self.last_forms(roots, fuse=True)
+        self.write(found := [final[root] for root in roots])
         return found
 
     def _declared(self, value: Value) -> Register:
@@ -223,16 +244,16 @@ class Emitter:
     def elements(self, value: Value) -> str:
         """The attribute for a constant: `dense<...> : tensor<...>`, or a resource."""
         element, type_ = value.element, value.type
+        whole = element.bits == 8 * element.dtype.itemsize and element.name != "index"
+        # A weight that nothing has read yet, such as a packed one, is not made here.
+        pending = value.op is literal and value.data.is_pending and whole
         unchanged = value.op is literal and value.data.resource
+        unchanged = unchanged or (pending and element is not F64)
         if not unchanged:
             array = array_of(value)
             if compact(array).size == 1:
                 return f"dense<{number(np.asarray(array.flat[0]), element)}> : {type_}"
-            if (
-                array.size <= INLINE
-                or element.bits != 8 * element.dtype.itemsize
-                or element.name == "index"
-            ):
+            if array.size <= INLINE or not whole:
                 return (
                     f"dense<{_nested(array, element) if array.size else ''}> : {type_}"
                 )

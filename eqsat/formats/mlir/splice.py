@@ -40,6 +40,7 @@ class Splicer:
         for op in edit.operations[:-1]:
             if isinstance(op, NewOp):
                 results.update(zip(op.results, handles[op].results, strict=True))
+                assert isinstance(op.place, Operation)
                 _relocate(handles[op], handles[op.place].location)
             handles[op].move_before(handles[old[-1]])
         moved = {}
@@ -62,19 +63,15 @@ class Splicer:
             *(op.text for op in new),
             "return }",
         ]
-        entries = []
+        positions = {}
         for name, data in edit.resources.items():
-            index = self._resources.get(data.resource or "", len(self._weights))
-            if index == len(self._weights):
-                self._weights.append(data.array)
-            entries.append(f'{name}: "0x40000000{blobs.marker(index)}"')
-        if entries:
-            lines += [
-                "{-# dialect_resources: { builtin: {",
-                ",\n".join(entries),
-                "}} #-}",
-            ]
-        return ir.Module.parse("\n".join(lines), self._context)
+            positions[name] = self._resources.get(
+                data.resource or "", len(self._weights)
+            )
+            if positions[name] == len(self._weights):
+                self._weights.append(data)
+        text = "\n".join(lines) + blobs.section(positions)
+        return ir.Module.parse(text, self._context)
 
 
 def _swept(

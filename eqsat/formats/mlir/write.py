@@ -16,7 +16,6 @@ from eqsat.formats.mlir.program import Operation, Ssa
 from eqsat.formats.mlir.scope import type_of
 from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.graph import Graph, Node, Status, kept
-from eqsat.ir.sizes import lone_symbol
 from eqsat.ir.value import Value
 from eqsat.ir.walks import in_build_order, postorder
 from eqsat.ops.constants import leaf, literal
@@ -63,12 +62,7 @@ class Writer:
         self._block, exports = graph.tag
         self._last = last = self._block.operations[-1]
         self._e = e = Emitter(self._block, dialect)
-        arguments = map(e.existing, self._block.arguments)
-        e.registers.update(zip(graph.inputs, arguments, strict=True))
-        for x, ssa in zip(graph.inputs, self._block.arguments, strict=True):
-            for axis, size in enumerate(x.shape):
-                if symbol := lone_symbol(size):
-                    e.axes.setdefault(symbol, (ssa.id, axis))
+        e.given(graph.inputs)
         self._producers = {v: node for node in graph.nodes for v in node.tag.results}
         #: The term to write for each result of an open node.
         self._values = {

@@ -30,7 +30,7 @@ from eqsat.formats.torch.inputs import Domain
 from eqsat.formats.torch.scalars import Scalars, expression_of
 from eqsat.formats.torch.tensors import as_array
 from eqsat.formats.torch.tracing import layer_of, user_inputs
-from eqsat.ir.data import Data
+from eqsat.ir.data import SMALL, Data
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Dim, product
 from eqsat.ir.types import F64, I1, I64, OPAQUE, Element
@@ -73,8 +73,9 @@ def _declared(traced: Any) -> Declared:
 
 
 def _literal(array: Any, element: Element) -> Value:
-    """With a copy of the elements, so that a later change of the model does not reach it."""
-    own = np.array(signless(array), order="C")
+    """Large floats are held by reference. What a call may read later is copied."""
+    is_weight = element.is_float and np.size(array) > SMALL
+    own = np.array(signless(array), order="C", copy=None if is_weight else True)
     return mv.from_data(Data.of(own, element))
 
 

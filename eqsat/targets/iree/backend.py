@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import functools
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from eqsat import scratch
+from eqsat import files, scratch
 from eqsat.errors import Error
 from eqsat.formats import Document
+from eqsat.formats.mlir import blobs
 from eqsat.formats.mlir.document import MlirDocument
-from eqsat.targets.backend import Backend
+from eqsat.ir.exclusive import exclusive
+from eqsat.targets.backend import Backend, Contents
 from eqsat.targets.iree import denormals
-from eqsat.targets.iree.runtime import SPARES_INPUTS, Function
+from eqsat.targets.iree.runtime import (
+    ALIGNMENT,
+    SCOPE,
+    SPARES_INPUTS,
+    WEIGHTS,
+    Function,
+    contents,
+)
 from eqsat.targets.iree.securing import secured
 
 FLAGS = (
@@ -27,47 +37,100 @@ FLAGS = (
 )
 #: What the `iree` target's output is meant to be compiled with, beside `FLAGS`.
 TILING = ("--iree-opt-data-tiling",)
+_SOURCE, _BUILT_WITH = ".mlir", b"\n// built with "
 
 
 def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    files = [str(source.absolute()), "-o", str(output.absolute())]
-    command = [find_tool("iree-compile"), *files, *FLAGS, *flags]
+    paths = [str(source.absolute()), "-o", str(output.absolute())]
+    command = [find_tool("iree-compile"), *paths, *FLAGS, *flags]
     status, errors = scratch.run(command, output.parent)
     if status:
         found = re.search(r"error: (.{1,300})", errors)
         raise Error(f"IREE cannot compile it: {found[1] if found else 'it crashed'}")
 
 
-def _sparing_inputs(document: Document) -> MlirDocument:
-    """IREE updates an input in place, unless it is used later. This use costs nothing."""
+def _parameter(name: str, type_: str) -> tuple[str, str]:
+    named = f'#flow.parameter.named<"{SCOPE}"::"{name}">'
+    return (
+        f'"util.global.load"() <{{global = @{name}, is_immutable}}>',
+        f"util.global private @{name} = {named} : {type_}\n",
+    )
+
+
+def _write_weights(weights: Mapping[str, blobs.Blob], path: Path) -> None:
+    """As safetensors of bytes. Each is made as it is written, and then let go of."""
+    header, end = {}, 0
+    for name, blob in weights.items():
+        size = blobs.size_of(blob)
+        # The format allows no gap between tensors.
+        for key, count in ((name, size), (f"{name}_gap", -size % ALIGNMENT)):
+            if count:
+                span = [end, end := end + count]
+                header[key] = {"dtype": "U8", "shape": [count], "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
+    with files.replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for blob in weights.values():
+            file.write(blobs.decode(blob).data)
+            file.write(bytes(-blobs.size_of(blob) % ALIGNMENT))
+
+
+@exclusive()
+def _write(document: Document, path: Path) -> None:
+    """The text for IREE's compiler, and the weights for its runtime."""
     document = document.converted(document.format) if document.function else document
     assert isinstance(document, MlirDocument)
+    # IREE updates an input in place, unless it is used later. This use costs nothing.
     reflection = {"iree.reflection": f'{{{SPARES_INPUTS} = "true"}}'}
-    return document.with_last_use("util.optimization_barrier", reflection)
+    document = document.with_last_use("util.optimization_barrier", reflection)
+    text, weights = document.without_weights(_parameter)
+    with files.replacing(path.with_suffix(_SOURCE)) as file:
+        file.writelines(text)
+    _write_weights(weights, path.with_suffix(WEIGHTS))
 
 
-def build(document: Document, path: Path, flags: Sequence[str]) -> None:
-    source = path.with_suffix(".mlir")
-    try:
-        # The generic form is the one that all versions of MLIR read.
-        _sparing_inputs(document).save(source, True)
-        with denormals.flags(path.parent) as more:
-            compile_file(source, path, [*flags, *more])
-    finally:
-        source.unlink(missing_ok=True)
+def _compile(path: Path, flags: Sequence[str]) -> None:
+    with denormals.flags(path.parent) as more:
+        compile_file(path.with_suffix(_SOURCE), path, [*flags, *more])
+
+
+def _build(path: Path, flags: Sequence[str]) -> None:
+    _compile(path, flags)
+    with path.with_suffix(_SOURCE).open("ab") as source:  # for `_bundle`
+        source.write(_BUILT_WITH + " ".join(flags).encode())
+
+
+def _bundle(path: Path) -> bool:
+    """Compile the program once more, with its weights inside."""
+    weights = path.with_suffix(WEIGHTS)
+    if has_weights := weights.stat().st_size > ALIGNMENT:
+        flags = path.with_suffix(_SOURCE).read_bytes().rpartition(_BUILT_WITH)[2]
+        inside = f"--iree-parameter-import={SCOPE}={weights.name}"
+        every = f"--iree-parameter-import-maximum-size={1 << 62}"
+        _compile(path, [*flags.decode().split(), inside, every])
+    weights.unlink()
+    return has_weights
+
+
+def _held(path: Path) -> Contents:
+    """The loaded program has these very bytes in memory."""
+    return files.held(path) if path.suffix == _SOURCE else contents(path).data
 
 
 BACKEND = Backend(
     "IREE",
-    (".vmfb",),
+    (".vmfb", WEIGHTS, _SOURCE),
     ("iree-base-compiler", "iree-base-runtime"),
     "iree",
-    # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
-    (functools.partial(build, flags=TILING), functools.partial(build, flags=())),
+    _write,
     Function,
+    # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
+    (functools.partial(_build, flags=TILING), functools.partial(_build, flags=())),
+    _held,
+    _bundle,
     slower="a slower build without data tiling",
-    builds_apart=True,
     secured=secured,
 )

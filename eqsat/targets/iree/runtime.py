@@ -20,15 +20,17 @@ from eqsat.ir.types import Array
 
 #: In a function's reflection: it never writes to an input, so none needs to be copied.
 SPARES_INPUTS = "eqsat.spares_inputs"
-#: IREE reads an input where it is, if it starts at a multiple of this many bytes.
-_ALIGNMENT = 64
+#: The weights that a program takes as parameters: their file's ending, and their scope.
+WEIGHTS, SCOPE = ".weights.safetensors", "eqsat"
+#: IREE reads an input or a weight where it is, if it starts at a multiple of this many bytes.
+ALIGNMENT = 64
 #: A result of this many bytes is aligned, since it may well be the next call's input.
 _LARGE = 1 << 16
 _PAGE = 4096
 #: The seconds that a failed call waits for the work that it had started.
 _PATIENCE = 60
 _ASSERTION = re.compile(r"FAILED_PRECONDITION; (.+?)(?:; (?:\n.*)?)?$", re.DOTALL)
-_loading = threading.Lock()
+_loading = threading.RLock()
 _flags_lock = threading.Lock()
 
 
@@ -54,7 +56,7 @@ def _driver(threads: int) -> forks.PerProcess[Any]:
     return forks.PerProcess(functools.partial(_new_driver, threads))
 
 
-def _room(size: int, alignment: int = _ALIGNMENT) -> Array:
+def _room(size: int, alignment: int = ALIGNMENT) -> Array:
     memory = np.empty(size + alignment, np.uint8)
     return memory[-memory.ctypes.data % alignment :][:size]
 
@@ -65,18 +67,28 @@ def _aligned(x: Array) -> Array:
     return copy
 
 
-def _contents(path: Path) -> memoryview:
-    """NumPy asks for huge pages, from which weights stream faster than from a mapped file."""
-    contents = _room(path.stat().st_size, _PAGE).data
-    with path.open("rb") as file:
-        file.readinto(contents)
-    return contents
+_contents: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
+
+
+def contents(path: Path) -> Array:
+    """A file's bytes, of which all programs in the process share one copy.
+
+    NumPy asks for huge pages, from which weights stream faster than from a mapped file.
+    """
+    key = files.identity(path)
+    with _loading:
+        if (found := _contents.get(key)) is None:
+            found = _room(path.stat().st_size, _PAGE)
+            with path.open("rb") as file:
+                file.readinto(found.data)
+            _contents[key] = found
+        return found
 
 
 class _Program:
     """A file's contents on a device, with a context for each call that is under way."""
 
-    def __init__(self, contents: memoryview, threads: int) -> None:
+    def __init__(self, code: Array, weights: Array | None, threads: int) -> None:
         from iree import runtime
 
         # Attributes are freed in this order. The device waits for work that a failed call
@@ -85,7 +97,11 @@ class _Program:
         # Without a cache of buffers, each call waits for every page of its own anew.
         self.device = _driver(threads).get().create_default_device(["caching"])
         self._instance = runtime.VmInstance()
-        self.module = runtime.VmModule.wrap_buffer(self._instance, contents)
+        self.module = runtime.VmModule.wrap_buffer(self._instance, code.data)
+        self._weights = runtime.ParameterIndex()
+        if weights is not None:
+            memory = runtime.FileHandle.wrap_memory(weights.data)
+            self._weights.load_from_file_handle(memory, "safetensors")
         # Each call holds its own activations, and more calls than cores gain nothing.
         self._places: queue.SimpleQueue[int] = queue.SimpleQueue()
         for place in range(max(cores.usable(), 2)):
@@ -96,7 +112,9 @@ class _Program:
         from iree import runtime
 
         hal = runtime.create_hal_module(self._instance, self.device)
-        return runtime.VmContext(self._instance, [hal, self.module])
+        provider = self._weights.create_provider(SCOPE)
+        parameters = runtime.create_io_parameters_module(self._instance, provider)
+        return runtime.VmContext(self._instance, [hal, parameters, self.module])
 
     def invoke(self, name: str, given: Any, found: Any) -> None:
         place, context = self._places.get(), None
@@ -122,7 +140,9 @@ def _shared(path: Path, threads: int) -> forks.PerProcess[_Program]:
     key = files.identity(path), threads
     with _loading:
         if (program := _programs.get(key)) is None:
-            make = functools.partial(_Program, _contents(path), threads)
+            beside = path.with_suffix(WEIGHTS)
+            weights = contents(beside) if beside.exists() else None
+            make = functools.partial(_Program, contents(path), weights, threads)
             program = _programs[key] = forks.PerProcess(make)
         return program
 
@@ -187,7 +207,7 @@ class Function:
             return _room(1)
         flags = x.flags
         in_place = self._spares_inputs and flags.c_contiguous and flags.writeable
-        if not in_place or x.ctypes.data % _ALIGNMENT:
+        if not in_place or x.ctypes.data % ALIGNMENT:
             x = _aligned(x)
         return x.reshape(-1).view(np.uint8)
 

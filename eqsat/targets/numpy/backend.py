@@ -22,7 +22,7 @@ from eqsat.targets.backend import Backend, Runner
 from eqsat.targets.numpy.lowering import Program
 
 
-def _build(document: Document, path: Path) -> None:
+def _write(document: Document, path: Path) -> None:
     with exclusive():
         program = Program(document.root)
     program.save(path)
@@ -81,4 +81,4 @@ def _load(path: Path, function: str, threads: int) -> Runner:
     return run
 
 
-BACKEND = Backend("NumPy", (".py", ".weights.npz"), ("numpy",), "", (_build,), _load)
+BACKEND = Backend("NumPy", (".py", ".weights.npz"), ("numpy",), "", _write, _load)

@@ -10,7 +10,7 @@ from eqsat.formats.onnx.session import Session
 from eqsat.targets.backend import Backend, Runner
 
 
-def _build(document: Document, path: Path) -> None:
+def _write(document: Document, path: Path) -> None:
     # Files are copied under other names, which a model's external data would not survive.
     with files.replacing(path) as file:
         file.writelines(document.written())
@@ -21,5 +21,5 @@ def _load(path: Path, function: str, threads: int) -> Runner:
 
 
 BACKEND = Backend(
-    "ONNX Runtime", (".onnx",), ("onnxruntime", "onnx"), "onnx", (_build,), _load
+    "ONNX Runtime", (".onnx",), ("onnxruntime", "onnx"), "onnx", _write, _load
 )
