@@ -73,7 +73,7 @@ class _Function:
         for result in graph.results:
             self._return(e.typed(self._written(result), MlirType.tensor(result.type)))
         if late:
-            self._assert_all(*status, late)
+            self._assert_all(status[0], late)
         self.edit = e.finish(frozenset())
 
     def _last_forms(self, roots: Sequence[Value], fuse: bool) -> dict[Value, Value]:

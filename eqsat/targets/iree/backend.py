@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,7 +44,12 @@ _SOURCE, _BUILT_WITH = ".mlir", b"\n// built with "
 def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    paths = [str(source.absolute()), "-o", str(output.absolute())]
+    # The source's name goes into the program, which should not depend on its folder.
+    paths = [
+        os.path.join(".", os.path.relpath(source.resolve(), output.parent.resolve())),
+        "-o",
+        str(output.absolute()),
+    ]
     command = [find_tool("iree-compile"), *paths, *FLAGS, *flags]
     status, errors = scratch.run(command, output.parent)
     if status:
