@@ -24,8 +24,9 @@ fuzz: .venv/test
 fuzz-iree: .venv/test .venv/iree
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 1000 0 --iree
 
-fuzz-onnx: .venv/onnx
+fuzz-onnx: .venv/onnx .venv/iree
 	$(BIN)/python tests/onnx_nodes.py
+	$(BIN)/python tests/onnx_nodes_iree.py
 	$(BIN)/python tests/fuzz_onnx.py 2000
 
 fuzz-torch: .venv/test .venv/torch

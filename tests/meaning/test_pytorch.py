@@ -96,12 +96,21 @@ def test_an_export_keeps_it_too(torch):
     agrees(torch, run, model, *other)
 
 
-def test_an_export_by_torch_mlir_that_differs_is_refused(torch):
-    model = model_of(
-        torch, lambda x: torch.nn.functional.max_pool1d(x / 255, 2, return_indices=True)
-    )
-    with pytest.raises(eqsat.Error, match="torch-mlir"):
-        eqsat.from_torch(model, torch.arange(120, 136, dtype=torch.uint8).view(1, 2, 8))
+def with_an_op_that_has_no_terms(torch, function):
+    return model_of(torch, lambda x, other: (function(x), other.round(decimals=1)))
+
+
+def test_an_export_by_torch_mlir_that_differs_on_other_inputs_is_refused(torch):
+    model = with_an_op_that_has_no_terms(torch, lambda x: x / 255)
+    with pytest.raises(eqsat.Error, match=r"torch-mlir's export .* bytes above 127"):
+        eqsat.from_torch(model, torch.arange(8, dtype=torch.uint8), torch.ones(2))
+
+
+def test_an_export_by_torch_mlir_keeps_a_default_epsilon(torch):
+    model = with_an_op_that_has_no_terms(torch, torch.nn.RMSNorm(8))
+    x, other = torch.randn(2, 8), torch.ones(2)
+    found, _ = eqsat.from_torch(model, x, other).run(x.numpy() * 1e-4, other.numpy())
+    np.testing.assert_allclose(found, model(x * 1e-4, other)[0], 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -195,6 +204,20 @@ def test_scatters_are_compiled(torch):
     assert not fast.notes
     agrees(torch, fast, model, x, torch.tensor([3, 1, 3]), rows)
     both_raise(fast, model, "index outside", x, torch.tensor([3, 5, 3]), rows)
+
+
+def test_a_transposed_convolution_is_right_for_any_weights(torch):
+    layer = torch.nn.ConvTranspose3d(2, 4, 2, (3, 2, 1), 1, (2, 1, 0), 2, dilation=4)
+
+    def forward(x, w):
+        return layer(x), torch.nn.functional.conv_transpose2d(x[0], w, stride=3)
+
+    model = model_of(torch, forward, layer)
+    x, w = torch.randn(2, 2, 4, 4, 4), torch.randn(4, 2, 3, 2)
+    fast = eqsat.compile(model, x, w, **QUICK)
+    assert not fast.notes
+    w[0, 1, 2, 0] = torch.nan
+    agrees(torch, fast, model, x, w)
 
 
 def test_other_ops_run_on_pytorch_between_compiled_parts(torch, tmp_path):

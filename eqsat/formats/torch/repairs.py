@@ -106,7 +106,17 @@ def _dynamic_view(node: Node) -> Node | None:
     return found
 
 
+def _default_epsilon(node: Node) -> Node | None:
+    """torch-mlir adds no epsilon to an RMSNorm that states none."""
+    x, shape, weight, epsilon = (*node.args, None, None)[:4]
+    if epsilon is not None or not isinstance(x, Node):
+        return None
+    dtype = torch.promote_types(x.meta["val"].dtype, torch.float32)
+    return _call(aten.rms_norm.default, x, shape, weight, torch.finfo(dtype).eps)
+
+
 _REPAIRS: dict[Any, Callable[[Node], Node | None]] = {
+    aten.rms_norm.default: _default_epsilon,
     aten.avg_pool2d.default: _oversized_window,
     aten.constant_pad_nd.default: _cropping_pad,
     aten.view.default: _dynamic_view,
