@@ -254,14 +254,14 @@ def _options(rng):
     return {"target": replace(target, cost=cost, keeping=rng.choice([0.95, 3]))}
 
 
-def check(seed):
+def check(seed, options=None):
     """Whether the model changed. It raises an exception for a fault."""
     maker = Maker(seed)
     for _ in range(maker.rng.randint(3, 12)):
         maker.grow()
     names = [*maker.shapes]
     model = maker.model([*dict.fromkeys([names[-1], maker.rng.choice(names)])])
-    module, options = module_of(model), _options(maker.rng)
+    module, options = module_of(model), options or _options(maker.rng)
     try:
         result = eqsat.optimize(module, validate=False, node_limit=5000, **options)
     except eqsat.Error as error:

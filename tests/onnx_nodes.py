@@ -20,6 +20,7 @@ from onnx import numpy_helper
 
 import eqsat
 from eqsat.compare.graphs import evaluated, takes_sizes
+from eqsat.compare.variants import nudged
 from eqsat.formats.graph.parts import foreign_nodes
 
 
@@ -128,6 +129,15 @@ def near(got, want):
     )
 
 
+def is_unsteady(run, inputs):
+    """Whether the inputs' last bits move the runtime's own results past the limit.
+
+    A softmax of large scores in f16 is, and ONNX leaves open where that is rounded.
+    """
+    rng = np.random.default_rng(0)
+    return not near(run([nudged(x, rng) for x in inputs]), run(inputs))
+
+
 def _recorded(module, run, inputs, case):
     """Tries the graph for a compiler on the plain evaluator."""
     try:
@@ -154,7 +164,8 @@ def _recorded(module, run, inputs, case):
     assert is_right, "its terms give other values"
     yield "evaluated" if is_whole else "evaluated with the runtime"
     for others, expected in edge_trials(run, inputs) if run else ():
-        assert near(ours(others, expected), expected), "it is wrong on edge values"
+        is_right = near(ours(others, expected), expected) or is_unsteady(run, others)
+        assert is_right, "it is wrong on edge values"
 
 
 def tried(case):

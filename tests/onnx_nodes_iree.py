@@ -90,6 +90,16 @@ def _together(cases):
     return helper.make_model(graph, opset_imports=opsets, ir_version=version)
 
 
+def _is_right(case, trial, got):
+    inputs, expected = trial
+    if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in expected]:
+        return False
+    return nodes.near(got, expected) or (
+        trial is not case.trials[0]
+        and nodes.is_unsteady(nodes.on_the_runtime(case.model), inputs)
+    )
+
+
 def faults_of(cases):
     """What goes wrong with these cases of one opset, in words."""
     example = [x for case in cases for x in case.trials[0][0]]
@@ -107,10 +117,9 @@ def faults_of(cases):
             trials = [case.trials[turn % len(case.trials)] for case in cases]
             # A call of `fast` itself would turn to the runtime where the program fails.
             found = iter(fast._run([x for inputs, _ in trials for x in inputs]))
-            for case, (_, expected) in zip(cases, trials, strict=True):
-                got = [*itertools.islice(found, len(expected))]
-                same_types = [x.dtype for x in got] == [x.dtype for x in expected]
-                if not (same_types and nodes.near(got, expected)):
+            for case, trial in zip(cases, trials, strict=True):
+                got = [*itertools.islice(found, len(trial[1]))]
+                if not _is_right(case, trial, got):
                     yield f"{case.name}: it is wrong on {'edge' if turn else 'its own'} values"
     except eqsat.Error as error:
         if len(cases) == 1:

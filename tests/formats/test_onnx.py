@@ -414,7 +414,12 @@ def test_a_model_that_crashes_the_importer_is_refused():
         eqsat.optimize(module_of(model), target="linalg")
 
 
-@pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667, 20024, 20421])
+@pytest.mark.parametrize("seed", [519, 781, 847, 1111, 1667])
 def test_models_that_the_fuzzer_drew(seed):
     """With an `Identity` that stays, a size that ONNX infers wrongly, or a wrong import."""
     fuzz_onnx.check(seed)
+
+
+@pytest.mark.parametrize("seed", [20024, 20421])
+def test_models_that_the_fuzzer_drew_in_linalg(seed):
+    assert fuzz_onnx.check(seed, {"target": "linalg"})

@@ -152,3 +152,16 @@ def test_tensors_that_are_made_from_sizes():
     for x in drawn(1, 3), drawn(4, 1), drawn(5, 2):
         for got, want in zip(module.run(x), results(model, x=x), strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("transform", ["asymmetric", "half_pixel"])
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_ceil"])
+def test_a_nearest_resize_of_a_dynamic_image(transform, rounding):
+    text = f"""g (float[1, 1, h, w] x) => (float[1, 1, H, W] y) {{
+        y = Resize <coordinate_transformation_mode = "{transform}",
+                    nearest_mode = "{rounding}"> (x, , scales)
+    }}"""
+    model = model_of(text, scales=np.float32([1, 1, 2, 3]))
+    module = stated(model)
+    for x in drawn(1, 1, 1, 2), drawn(1, 1, 5, 70):
+        np.testing.assert_array_equal(module.run(x), results(model, x=x))

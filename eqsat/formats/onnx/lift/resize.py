@@ -69,7 +69,14 @@ def _nearest(
     times = int(new // old)
     require(new == old * times and transform != "align_corners", "it is no repeat")
     first = pick(coordinates(transform, 2, 2 * times, np.float32))
-    require(np.array_equal(first, np.arange(2 * times) // times), "it is no repeat")
+    shift = (
+        times - int(np.sum(first == 0)) if first[0] == 0 else -int(np.sum(first < 0))
+    )
+    repeats = np.array_equal(first, (np.arange(2 * times) + shift) // times)
+    require(repeats, "it is no repeat")
+    if shift:
+        picks = ew.clamp((counting(new, 0, 1) + shift) / times, 0, number(old - 1, 1))
+        return taken(x, axis, ew.cast(picks, INDEX))
     once = mv.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
     whole = mv.broadcast(once, mv.replaced(once.shape, axis + 1, times))
     return mv.reshape(whole, mv.replaced(x.shape, axis, new))
