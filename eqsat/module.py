@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 from typing import Any
 
-import numpy as np
-
 from eqsat import files, formats
-from eqsat.errors import Error, Unsupported
+from eqsat.compare.functions import MlirFunction
+from eqsat.compare.graphs import RecordedGraph
+from eqsat.compare.runnable import Runnable
+from eqsat.compare.runtimes import RuntimeModel, import_fault
+from eqsat.errors import Error
 from eqsat.formats import Document
 from eqsat.formats.graph.document import GraphDocument
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.types import Array
 from eqsat.targets.numpy import lowering
-
-#: An import is compared with its source at so many sizes.
-_SAMPLES = 3
 
 
 class Module:
@@ -37,7 +35,9 @@ class Module:
         if format_ in ("", self._document.format):
             return self
         converted = Module(self._document.converted(format_))
-        if converted._document.is_imported and (fault := self._fault_of(converted)):
+        if converted._document.is_imported and (
+            fault := import_fault(self._runnable(None), converted._program)
+        ):
             raise Error(
                 f"{self._document.name}: {fault}; `compile` takes any model, and so does"
                 " the target onnxruntime"
@@ -54,23 +54,14 @@ class Module:
             return Module(document.mlir.detached())
         return self
 
-    def _fault_of(self, imported: Module) -> str:
-        """Why not to trust an import, by runs at each size that can be made up."""
-        runtime = self._document.runtime
-        assert runtime
-        try:
-            with runtime.opened() as run:
-                samples = list(itertools.islice(runtime.generated(run), _SAMPLES))
-        except Error as error:
-            return f"it needs torch-mlir's importer, which cannot be checked: {error}"
-        try:
-            runs = ((imported.run(*inputs), expected) for inputs, expected in samples)
-            is_right = all(all(map(_is_near, *both)) for both in runs)
-        except Unsupported as error:
-            return f"it needs torch-mlir's importer, which cannot be checked: {error}"
-        except Error:  # it has taken a dynamic size for a fixed one
-            is_right = False
-        return "" if is_right else "torch-mlir's importer changes its results"
+    def _runnable(self, function: str | None) -> Runnable:
+        """A function as validation runs it."""
+        document, name = self._document, self._name_of(function)
+        if document.function:
+            return RecordedGraph(document.read()[name])
+        if document.runtime:
+            return RuntimeModel(document, name)
+        return MlirFunction(self._program, name)
 
     def _name_of(self, function: str | None) -> str:
         if (only := self._document.function) and function in (None, only):
@@ -114,14 +105,6 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<eqsat.Module {self._document.name!r}>"
-
-
-def _is_near(found: Array, expected: Array) -> bool:
-    a, b = (np.nan_to_num(np.asarray(x, float)) for x in (found, expected))
-    # A last bit may move a rounded value by 1, or decide a comparison.
-    limit = np.abs(b).max(initial=0) * (1e-3 if expected.itemsize > 2 else 5e-2)
-    share = 0 if expected.dtype.kind == "f" else 0.01
-    return a.shape == b.shape and bool(np.sum(abs(a - b) > limit) <= share * a.size)
 
 
 def check_name(path: files.PathLike, format_: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from eqsat import files
 from eqsat import rules as catalogue
 from eqsat.bisection import retreat
-from eqsat.compare import AnyValidator, Comparison, validator_for
+from eqsat.compare import Comparison, Validator
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.extract.costs import Costs
@@ -71,7 +71,7 @@ def optimize(
     )
     chosen = tuned(chosen) if tune else chosen
     module = module._in_format(chosen.format)
-    validator = validator_for(module, settings.numerics, inputs) if validate else None
+    validator = Validator(module, settings.numerics, inputs) if validate else None
     with assuming(module._document.usual_sizes(inputs)):
         if max_growth is not None:
             chosen, settings = _within(max_growth, module, chosen, settings)
@@ -135,7 +135,7 @@ class _Optimization:
         module: Module,
         target: Target,
         settings: Settings,
-        validator: AnyValidator | None,
+        validator: Validator | None,
     ) -> None:
         self._module, self._target = module, target
         self._settings, self._validator = settings, validator
@@ -202,7 +202,7 @@ class _Optimization:
             document, lacking = document.lowered(target.keeps, target.passes)
         output, validator = Module(document), self._validator
         comparisons = {
-            name: validator.check(
+            name: validator.compare(
                 name,
                 output,
                 [(b.graph, b.equal) for b in outcomes[name].blocks],

@@ -12,7 +12,7 @@ import numpy as np
 
 from eqsat import files, formats
 from eqsat.cli import options, seeing, terminal
-from eqsat.compare import outputs_of
+from eqsat.compare.functions import outputs_of
 from eqsat.errors import Error
 from eqsat.module import Module, check_name, parse, parts
 from eqsat.optimizing import optimize
@@ -103,7 +103,7 @@ def run(args: Namespace) -> None:
     if module._document.runtime:
         outputs = module.run(*inputs)
     else:
-        outputs = outputs_of(module._program, name, inputs, max_steps=None)
+        outputs = outputs_of(module._program, name, inputs)
     if args.output and not all(
         isinstance(x, np.ndarray) and x.dtype != object for x in outputs
     ):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,20 @@ from eqsat.ir.types import Array
 
 #: Values near the largest float would excuse any error in the rest.
 _HUGE = 1e30
+
+
+def flattened(values: Iterable[Any]) -> list[Array]:
+    """The numbers within values, which on a runtime may be sequences, maps or text."""
+    found: list[Array] = []
+    for x in values:
+        parts = [*x, *x.values()] if isinstance(x, Mapping) else x
+        if isinstance(parts, list):
+            found += np.array(len(parts)), *flattened(parts)
+        elif (array := np.asarray(x)).dtype.kind in "OSU":
+            found.append(np.frombuffer(repr(array.tolist()).encode(), np.uint8))
+        else:
+            found.append(array)
+    return found
 
 
 def error_between(

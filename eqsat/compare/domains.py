@@ -54,13 +54,14 @@ def holds(domain: Domain, x: Array, size: Callable[[Symbol], int]) -> bool:
 
 
 def fitting_sizes(
-    leaves: Sequence[Value], terms: Sequence[Value], size: int
+    leaves: Sequence[Value], terms: Sequence[Value], sizes: tuple[int, int]
 ) -> Callable[[Symbol], int]:
-    """This size for each dynamic axis, but where the terms assume it to equal another.
+    """One size for a dynamic first axis and one for the others, unless terms tie them.
 
     So a mask is as long as the cache and the new tokens together.
     """
-    found = {s: size for x in leaves for n in x.shape for s in symbols(n)}
+    axes = (each for x in leaves for each in enumerate(x.shape))
+    found = {s: sizes[axis > 0] for axis, n in axes for s in symbols(n)}
     assumed = (term for term in terms if term.op is mv.assume)
     pairs = dict.fromkeys(
         pair
@@ -81,7 +82,7 @@ def fitting_sizes(
                     found[symbol] = max(value(other), 0)
                     break
     solved = found if all(value(a) == value(b) for a, b in pairs) else {}
-    return lambda symbol: solved.get(symbol, size)
+    return lambda symbol: solved.get(symbol, sizes[1])
 
 
 def integer_domains(terms: Sequence[Value]) -> dict[Value, list[Domain]]:

@@ -26,6 +26,8 @@ class Evaluator:
     """Call it for the elements of one term, given those of its operands."""
 
     def __init__(self) -> None:
+        #: Terms whose elements are there already, for the inputs of the run to come.
+        self.known: dict[Value, Array] = {}
         self._code: dict[Value, CodeType] = {}
         self._definitions: dict[Hashable, Value] = {}
 

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from eqsat import routines
+from eqsat.ir.data import compact
 from eqsat.ir.types import Array, Element
+from eqsat.ir.value import Value
+from eqsat.ops.constants import array_of
+
+#: A constant with more numbers than this is a weight, and no threshold.
+FEW = 8
 
 
 class Draw(NamedTuple):
@@ -47,6 +54,28 @@ class Draw(NamedTuple):
 
 #: Gives a vector. It is then cast to the element type.
 Family = Callable[[Draw], Array]
+
+
+def fitted(numbers: Array, element: Element) -> Array:
+    """What a family gave, in an element type. Integers wrap round."""
+    if element.kind == "bool":
+        return np.asarray(numbers % 2 == 1)
+    if element.is_integer:
+        numbers = routines.wrap(numbers.astype(np.int64), element.bits)
+    return np.asarray(numbers).astype(element.dtype)
+
+
+def stated_numbers(terms: Iterable[Value]) -> tuple[list[float], list[int]]:
+    """The floats and the integers that terms state, such as thresholds and epsilons."""
+    floats: dict[float, None] = {}
+    integers: dict[int, None] = {}
+    for x in dict.fromkeys(a for t in terms for a in t.args if a.is_constant):
+        if (array := compact(array_of(x))).size <= FEW:
+            if x.element.is_float:
+                floats |= dict.fromkeys(array[np.isfinite(array)].astype(float))
+            elif x.element.kind == "int":
+                integers |= dict.fromkeys(array.ravel().tolist())
+    return list(floats), list(integers)
 
 
 def special_values(element: Element, extreme: bool = True) -> list[Any]:

@@ -1,41 +1,38 @@
-"""Runs a `Graph` as it is, on the plain evaluator, and compares two in that way."""
+"""Runs a recorded `Graph` as it is, on the plain evaluator."""
 
 from __future__ import annotations
 
 import collections
-import logging
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from eqsat.compare.comparison import Blocks, Comparison, with_places
 from eqsat.compare.evaluator import Evaluator, release
-from eqsat.compare.inputs import Trial
-from eqsat.compare.margin import Margin, graph_limit
+from eqsat.compare.margin import graph_limit
+from eqsat.compare.runnable import Runnable
 from eqsat.egraph.numerics import Numerics
-from eqsat.errors import Error, Unsupported
+from eqsat.errors import Error
 from eqsat.formats.graph.foreign import Foreign
 from eqsat.formats.graph.parts import foreign_nodes, signless
 from eqsat.ir.graph import Check, Graph
-from eqsat.ir.sizes import Symbol, symbols_within
+from eqsat.ir.sizes import Symbol, is_static, symbols_within
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
-from eqsat.module import Module
 from eqsat.ops.constants import array_of, leaf
-
-_log = logging.getLogger(__name__)
+from eqsat.targets.numpy.lowering.program import Outline
 
 
 class _Run:
     def __init__(self, graph: Graph, evaluator: Evaluator) -> None:
-        self._evaluator, self._done = evaluator, set[Value]()
-        terms = postorder(graph.roots, constants=False)
+        self._evaluator, self._known = evaluator, dict(evaluator.known)
+        self._done = set(self._known)
+        terms = postorder(graph.roots, self._done, constants=False)
         self._uses = collections.Counter(x for term in terms for x in term.args)
         self._uses.update(graph.roots)
-        self._known: dict[Value, Array] = {}
         self._sizes: dict[str, int] = {}
         self.shapes: dict[int, Sequence[int]] = {}
 
@@ -102,49 +99,29 @@ def takes_sizes(graph: Graph, inputs: Sequence[Array]) -> bool:
     return True
 
 
-class GraphValidator:
-    """Holds the input's results, so that each attempt runs only the output."""
+class RecordedGraph(Runnable):
+    is_vouched_for = True
 
-    def __init__(self, graph: Graph, numerics: Numerics, inputs: Any) -> None:
-        given = inputs[graph.name] if isinstance(inputs, Mapping) else inputs
-        self._graph, self._trial = graph, Trial([*map(signless, given)])
-        self._margin = Margin(numerics, graph_limit(graph, numerics))
-        self._expected: list[Array] | None = None
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self.name = graph, graph.name
 
-    def check(self, name: str, output: Module, blocks: Blocks = ()) -> Comparison:
-        _log.info("validating @%s", name)
-        given = dict(zip(self._graph.inputs, self._trial.arrays, strict=True))
-        whole = self._whole(output._document.read()[name])
-        return with_places(whole, blocks, self._margin.numerics, given)
+    @property
+    def arguments(self) -> Sequence[Value]:
+        return self._graph.inputs
 
-    def _whole(self, other: Graph) -> Comparison:
-        graph, margin, trial = self._graph, self._margin, self._trial
-        try:
-            self._expected = self._expected or evaluated(graph, trial.arrays)
-        except Error as cause:
-            return Comparison(note=f"not validated: @{graph.name}: {cause}")
-        try:
-            found = evaluated(other, trial.arrays)
-        except Unsupported as cause:
-            return Comparison(note=f"not validated: @{graph.name}: {cause}")
-        except Error as cause:
-            return Comparison(fault=f"validation failed: {cause}")
-        new = set(postorder(other.roots, constants=False))
-        own = [t for t in postorder(graph.roots, constants=False) if t not in new]
-        worst = 0.0
-        for i, (actual, expected) in enumerate(zip(found, self._expected, strict=True)):
-            error = margin.error(np.asarray(actual), np.asarray(expected), trial)
-            if error <= margin.limit:
-                worst = max(worst, error)
-            elif not margin.excuses(
-                actual,
-                expected,
-                trial,
-                own,
-                lambda noisy, i=i: evaluated(graph, trial.arrays, noisy)[i],  # type: ignore[misc]
-            ):
-                return Comparison(error, f"validation failed: {margin.fault(error)}")
-        if not all(np.isfinite(x).any() or not x.size for x in self._expected):
-            why = "an output was NaN or infinite throughout, which tests nothing"
-            return Comparison(note=f"not validated: @{graph.name}: {why}")
-        return Comparison(worst)
+    @functools.cached_property
+    def outline(self) -> Outline:
+        graph = self._graph
+        terms = postorder(graph.roots, constants=False)
+        # The terms of a result end at a foreign op, and so do not tell how it is made.
+        results = () if foreign_nodes(graph) else graph.results
+        return Outline(terms, results, not all(is_static(t.shape) for t in terms))
+
+    def limit(self, numerics: Numerics) -> float:
+        return graph_limit(self._graph, numerics)
+
+    def accept(self, given: Sequence[Any]) -> list[Any]:
+        return [*map(signless, given)]
+
+    def run(self, inputs: Sequence[Any], evaluate: Evaluator) -> list[Array]:
+        return [*map(np.asarray, evaluated(self._graph, inputs, evaluate))]

@@ -13,52 +13,73 @@ import numpy as np
 
 from eqsat import routines
 from eqsat.compare import families
+from eqsat.compare.arrays import flattened
 from eqsat.compare.domains import fitting_sizes, integer_domains
 from eqsat.compare.families import Draw, Family
 from eqsat.compare.probe import Probe
 from eqsat.errors import Error, Unsupported
-from eqsat.ir.data import compact
 from eqsat.ir.sizes import is_static, resolve
 from eqsat.ir.types import INDEX, OPAQUE, Array
 from eqsat.ir.value import Value
-from eqsat.ops.constants import array_of
+from eqsat.ops.products import Pair
 
 T = TypeVar("T")
 
 #: A program with a larger tensor than this is not run.
 MAX_ELEMENTS = 1 << 28
 #: How many sizes are tried, where some are dynamic.
-SIZES = 3
-_SIZES = (3, 8, 1, 2, 4, 5, 6, 12, 16, 32)
-#: Ranges for the integers of a program that refuses wider ones.
-_TAME = (0, 8), (1, 8), (0, 2), (1, 2), (0, 1)
-#: A constant with more numbers than this is a weight, and no threshold.
-_FEW = 8
+_SIZES = 3
 _MAX_CONSTANTS = 48
 #: A constant this large gets inputs of its own.
 _LARGE = 1000
 _MAX_ROWS = 1 << 20
 
 
+class Menu(NamedTuple):
+    """What is tried for ordinary inputs, in order, until some suit the program."""
+
+    sizes: Sequence[Pair]  #: for a dynamic first axis, and for the others
+    ranges: Sequence[
+        Pair | None
+    ]  #: for integers; None for the widest that suit their use
+    most: int | None = (
+        None  #: the elements that dynamic inputs may have, if not any tensor's
+    )
+
+
+#: For a program whose terms show what its integers are for.
+SEEN = Menu(
+    [(n, n) for n in (3, 8, 1, 2, 4, 5, 6, 12, 16, 32)],
+    [None, (0, 8), (1, 8), (0, 2), (1, 2), (0, 1)],
+)
+#: For a whole model on a runtime. Its integers may be ids, masks, sizes or counts of
+#: iterations, so they stay small.
+UNSEEN = Menu(
+    [(2, 32), (1, 7), (3, 64), (1, 16), (1, 224), (1, 256), (2, 2), (1, 1)],
+    [(0, 8), (0, 2), (1, 2)],
+    most=1 << 24,
+)
+
+
 class Trial(NamedTuple):
     """One set of inputs."""
 
     arrays: Sequence[Any]
-    size: int = _SIZES[0]  #: of each dynamic axis that nothing ties to another
+    size: int = SEEN.sizes[0][1]  #: of each dynamic axis that nothing ties to another
     #: Whether it was made to find faults, and may be far from any real data.
     bold: bool = False
 
     @property
     def is_finite(self) -> bool:
-        return all(np.isfinite(x).all() for x in self.arrays)
+        return all(np.isfinite(x).all() for x in flattened(self.arrays))
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    size: int
+    size: Pair
     floats: Sequence[Family] = (Draw.normal,)  #: each input takes one of them
     integers: Family | None = None  #: None for those that suit each input's use
-    tame: tuple[int, int] | None = None  #: or else this range for all
+    tame: Pair | None = None  #: or else this range for all
     turn: int = 0
     seed: int = 0
 
@@ -75,6 +96,9 @@ class Inputs:
     bitwise: bool = False
     given: Mapping[Value, Array] = field(default_factory=dict)
     also: Sequence[Value] = ()  #: more terms, whose constants are worth trying too
+    menu: Menu = SEEN
+    #: Of the leaves whose integers have no sign, which an element type does not tell.
+    dtypes: Mapping[Value, np.dtype[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._domains = integer_domains(self.terms)
@@ -92,6 +116,10 @@ class Inputs:
         self._errors: list[Error] = []
         self._speculates = False
 
+    @property
+    def is_dynamic(self) -> bool:
+        return not all(is_static(x.shape) for x in self.leaves if x not in self.given)
+
     def ordinary(
         self, run: Callable[[Trial], T], probe: Probe
     ) -> Iterator[tuple[Trial, T]]:
@@ -99,22 +127,24 @@ class Inputs:
 
         `run` raises an `Error` for inputs that do not suit it. If none does, so does this.
         """
-        sizes = [_SIZES[0]]
-        if not all(is_static(x.shape) for x in self.leaves if x not in self.given):
+        menu, sizes = self.menu, self.menu.sizes[:1]
+        if self.is_dynamic:
             stated = (
                 n for t in self.terms for n in t.shape if isinstance(n, int) and n
             )
-            sizes = list(dict.fromkeys([*_SIZES, *stated]))[:24]
+            sizes = list(dict.fromkeys([*menu.sizes, *((n, n) for n in stated)]))[:24]
         for seed, size in enumerate(sizes):
-            if seed and self._dynamic_elements(size) > MAX_ELEMENTS:
+            if self._dynamic_elements(size) > (menu.most or MAX_ELEMENTS):
                 continue
-            ranges = [None, *_TAME] if self._has("int") else [None]
+            ranges = menu.ranges if self._has("int") else [None]
             ladder = [_Recipe(size, tame=tame, seed=seed) for tame in ranges]
             if found := self._first(ladder, run, probe, bold=False):
                 self._suited.append(found[0])
                 yield found[1:]
-            if len(self._suited) == SIZES:
+            if len(self._suited) == _SIZES:
                 return
+        if not (self._suited or self._errors):
+            raise Unsupported("its inputs are too large to validate")
         if not self._suited:
             cause = self._errors[0]
             raise Error(f"no generated input suits it; give your own ({cause})")
@@ -123,8 +153,8 @@ class Inputs:
         self, run: Callable[[Trial], T], probe: Probe
     ) -> Iterator[tuple[Trial, T]]:
         """Every family that `run` takes, the most telling first."""
-        usual = next(iter(self._suited), _Recipe(_SIZES[0]))
-        for seed, recipe in enumerate(self._recipes(usual), len(_SIZES)):
+        usual = next(iter(self._suited), _Recipe(self.menu.sizes[0]))
+        for seed, recipe in enumerate(self._recipes(usual), len(self.menu.sizes)):
             if probe.is_spent:
                 return
             # Where the integers do not suit, the floats may still tell something.
@@ -146,7 +176,7 @@ class Inputs:
         for recipe in ladder:
             if probe.is_spent and (bold or fallback):
                 break
-            trial = Trial(self._arrays(recipe), recipe.size, bold)
+            trial = Trial(self._arrays(recipe), recipe.size[1], bold)
             probe.begin()
             try:
                 found = recipe, trial, run(trial)
@@ -162,7 +192,7 @@ class Inputs:
         self._speculates |= not bold and bool(fallback)
         return fallback if self._speculates else None
 
-    def _dynamic_elements(self, size: int) -> int:
+    def _dynamic_elements(self, size: Pair) -> int:
         """Those of all inputs that grow with the size. A block may have hundreds."""
         dynamic = (
             x for x in self.leaves if not (x in self.given or is_static(x.shape))
@@ -173,7 +203,8 @@ class Inputs:
         return any(x.element.kind in kinds for x in self.leaves if x not in self.given)
 
     def _recipes(self, usual: _Recipe) -> Iterator[_Recipe]:
-        floats, integers = self._constants()
+        floats, integers = families.stated_numbers([*self.terms, *self.also])
+        floats, integers = floats[:_MAX_CONSTANTS], integers[:_MAX_CONSTANTS]
         counts = [resolve(x.type.size, self._sizes(usual.size)) for x in self.leaves]
         fewest = max(min(counts, default=1), 1)
         groups = _by_magnitude(floats) if self._has("float", "complex") else []
@@ -207,20 +238,7 @@ class Inputs:
         for turn in range(1, max(turns, default=0)):
             yield _Recipe(usual.size, turn=turn)
 
-    def _constants(self) -> tuple[list[float], list[int]]:
-        """The numbers that the program states, such as thresholds and epsilons."""
-        floats: dict[float, None] = {}
-        integers: dict[int, None] = {}
-        terms = *self.terms, *self.also
-        for x in dict.fromkeys(a for t in terms for a in t.args if a.is_constant):
-            if (array := compact(array_of(x))).size <= _FEW:
-                if x.element.is_float:
-                    floats |= dict.fromkeys(array[np.isfinite(array)].astype(float))
-                elif x.element.kind == "int":
-                    integers |= dict.fromkeys(array.ravel().tolist())
-        return list(floats)[:_MAX_CONSTANTS], list(integers)[:_MAX_CONSTANTS]
-
-    def _range(self, x: Value, size: int) -> range | None:
+    def _range(self, x: Value, size: Pair) -> range | None:
         """The integers that suit an input's use as an index, a divisor or a shift."""
         found = self._domains.get(x) or self._elsewhere
         if not found or x.element.kind != "int":
@@ -248,18 +266,19 @@ class Inputs:
             share = rng.choice([0.5, 0.5, 0.02, 0.98]) if recipe.integers else 0.5
             values = rng.random(draw.length) < share
         elif kind == "int":
-            values = routines.wrap(self._integers(x, recipe, draw), x.element.bits)
+            values = self._integers(x, recipe, draw)
         else:
             family = recipe.floats[int(rng.integers(len(recipe.floats)))]
             values = family(draw)
             if kind == "complex":
                 values = routines.make_complex(values, family(draw))
-        return np.asarray(values.astype(x.element.dtype).reshape(shape))
+        array = families.fitted(values, x.element).reshape(shape)
+        return array.view(self.dtypes.get(x, array.dtype))
 
     def _integers(self, x: Value, recipe: _Recipe, draw: Draw) -> Array:
         if recipe.tame:
             return draw.between(*recipe.tame)
-        steers = self.steered and (draw.length <= _FEW or x.element is INDEX)
+        steers = self.steered and (draw.length <= families.FEW or x.element is INDEX)
         if recipe.integers:
             return recipe.integers(draw) % 16 if steers else recipe.integers(draw)
         rows = self._range(x, recipe.size)

@@ -47,11 +47,12 @@ class _Sizes(dict[str, int]):
     """One size for every dynamic axis but those of these arrays."""
 
     def __init__(self, size: int, arrays: Mapping[Value, Array]) -> None:
-        self._size = size
+        self._size, self.is_guessed = size, False
         for x, array in arrays.items():
             self.update(zip(map(repr, x.shape), array.shape, strict=True))
 
     def __missing__(self, name: str) -> int:
+        self.is_guessed = True
         return self._size
 
     def __contains__(self, name: object) -> bool:
@@ -101,8 +102,12 @@ class Places:
             done |= dict.fromkeys(steps)
             self._places.append(_Change(old, new, steps, own, starts))
         self._terms = list(done)
+        rest = postorder(block.roots, done, constants=False)
+        read = {*block.roots, *(a for term in rest for a in term.args)}
+        #: What the rest of the block reads, and its elements where all inputs were given.
+        self._ends, self.known = read & done.keys(), dict[Value, Array]()
         self._leaves = [term for term in done if term.op is leaf]
-        elements = (x.element for t in done for x in (t, *t.args))
+        elements = {x.element for t in done for x in (t, *t.args)}
         self._margin = Margin(numerics, limit_of(elements, done, numerics), within=True)
 
     def __len__(self) -> int:
@@ -123,22 +128,26 @@ class Places:
         steered = not all(is_static(term.shape) for term in self._terms)
         bitwise, probe, worst = self._margin.bitwise, Probe(seconds), 0.0
         inputs = Inputs(self._leaves, self._terms, steered, bitwise, given or {})
-        kinds = [inputs.ordinary] + [inputs.bold] * (given is None)
+        kinds = [inputs.ordinary, inputs.bold] if given is None else [inputs.ordinary]
         if once and not steered and all(x.element.is_float for x in self._leaves):
             kinds = kinds[-1:]
         for trials in kinds:
-            for trial, found in trials(lambda trial: self._run(trial, probe), probe):
+            for trial, found in trials(
+                lambda trial: self._run(trial, probe, given or {}), probe
+            ):
                 if found.fault:
                     return found
                 worst = worst if trial.bold else max(worst, found.error)
         return Finding(worst)
 
     @np.errstate(all="ignore")
-    def _run(self, trial: Trial, probe: Probe) -> Finding:
+    def _run(self, trial: Trial, probe: Probe, given: Mapping[Value, Array]) -> Finding:
         known = dict(zip(self._leaves, trial.arrays, strict=True))
         sizes, worst = _Sizes(trial.size, known), 0.0
         uses = collections.Counter(a for term in self._terms for a in term.args)
         uses.update(x for place in self._places for x in place.reads)
+        is_real = bool(given) and all(x in given for x in self._leaves)
+        uses.update(self._ends if is_real else ())
         for place in self._places:
             for term in (term for term in place.steps if term.op is not leaf):
                 # Only the input decides whether a trial is within the ops' domains.
@@ -155,6 +164,8 @@ class Places:
                 return found
             worst = max(worst, found.error)
             release(place.reads, uses, known)
+        if is_real and not sizes.is_guessed:
+            self.known = {x: known[x] for x in self._ends}
         return Finding(worst)
 
     def _judge(

@@ -11,10 +11,12 @@ from eqsat.ir.value import Trait, Value
 
 # Seconds are estimated and not measured, so that every machine tries the same inputs.
 _RUN, _OP, _ELEMENT, _MULTIPLICATION = 5e-4, 2e-5, 1.5e-9, 3e-11
+#: The estimated seconds for which a function is run on one input after another.
+SECONDS = 0.1
 
 
 class Probe(Evaluator):
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float = SECONDS) -> None:
         """`seconds` is what all the runs together may take."""
         super().__init__()
         self.allowed, self.spent, self._start = seconds, 0.0, 0.0

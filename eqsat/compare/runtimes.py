@@ -1,95 +1,93 @@
-"""Compares whole programs on their format's runtime, which has ops that eqsat lacks."""
+"""Runs a whole program on its format's runtime, which has ops that eqsat lacks."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from eqsat.compare.arrays import error_between
-from eqsat.compare.comparison import Blocks, Comparison, with_places
-from eqsat.compare.inputs import SIZES
-from eqsat.compare.margin import Margin, graph_limit
+from eqsat.compare.arrays import errors_between, flattened
+from eqsat.compare.evaluator import Evaluator
+from eqsat.compare.inputs import UNSEEN, Inputs
+from eqsat.compare.margin import graph_limit
+from eqsat.compare.runnable import Runnable
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error, Unsupported
-from eqsat.formats import Document, Runtime
+from eqsat.formats import Document, Run
+from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
-from eqsat.module import Module
-
-Sample = tuple[Sequence[Any], list[Any]]
-
-
-def _flat(outputs: Any) -> Iterator[Array]:
-    """The arrays within results, which may be sequences, maps or missing."""
-    if isinstance(outputs, Mapping):
-        outputs = [*outputs, *outputs.values()]
-    if isinstance(outputs, list):
-        yield np.array(len(outputs))
-        for each in outputs:
-            yield from _flat(each)
-    elif (array := np.asarray(outputs)).dtype.kind in "OSU":
-        yield np.frombuffer(repr(array.tolist()).encode(), np.uint8)
-    else:
-        yield array
+from eqsat.ir.value import Value
+from eqsat.targets.numpy.lowering.program import Outline, Program
 
 
-class RuntimeValidator:
-    def __init__(self, document: Document, numerics: Numerics, inputs: Any) -> None:
+class RuntimeModel(Runnable):
+    is_evaluated, outline = False, Outline([], (), steered=True)
+
+    def __init__(self, document: Document, name: str) -> None:
         assert document.runtime
         self._document, self._runtime = document, document.runtime
-        self._numerics, self._inputs = numerics, self._runtime.example(inputs)
-        # The runtime's own rewrites round otherwise, and may differ between the two.
-        self._optimized = not numerics.exact
-        self._samples: list[Sample] | Error | None = None
+        self.name = name
+        self._run: Run | None = None
 
-    def check(self, name: str, output: Module, blocks: Blocks = ()) -> Comparison:
-        graph, given = blocks[0][0] if blocks else self._document.read()[name], None
-        if self._inputs is not None:
-            given = dict(zip(graph.inputs, self._inputs, strict=True))
-        assert output._document.runtime
-        margin = Margin(self._numerics, graph_limit(graph, self._numerics))
-        whole = self._against(name, output._document.runtime, margin)
-        return with_places(whole, blocks, self._numerics, given)
+    @functools.cached_property
+    def _graph(self) -> Graph:
+        return self._document.read()[self.name]
 
-    def _expected(self) -> list[Sample] | Error:
-        runtime = self._runtime
+    @property
+    def arguments(self) -> Sequence[Value]:
+        return self._graph.inputs
+
+    def limit(self, numerics: Numerics) -> float:
+        return graph_limit(self._graph, numerics)
+
+    def accept(self, given: Sequence[Any]) -> list[Any]:
+        return self._runtime.accept(given)
+
+    @contextlib.contextmanager
+    def opened(self, exact: bool = True) -> Iterator[None]:
+        with self._runtime.opened(optimized=not exact) as self._run:
+            try:
+                yield
+            finally:
+                self._run = None
+
+    def run(self, inputs: Sequence[Any], evaluate: Evaluator) -> list[Array]:
+        assert self._run
         try:
-            with runtime.opened(self._optimized) as run:
-                more = runtime.generated(run)
-                if self._inputs is None:
-                    return [*itertools.islice(more, SIZES)]
-                samples: list[Sample] = [(self._inputs, run(self._inputs))]
-                with contextlib.suppress(Error):
-                    samples += itertools.islice(more, 2 * runtime.is_dynamic)
-                return samples
+            return flattened(self._run(inputs))
         except Error as error:
-            if self._inputs is None or isinstance(error, Unsupported):
-                return error
-            raise Error(f"{self._document.name}: {error}") from None
+            raise type(error)(f"{self._document.name}: {error}") from None
 
-    def _against(self, name: str, other: Runtime, margin: Margin) -> Comparison:
-        self._samples = samples = self._samples or self._expected()
-        if isinstance(samples, Error):
-            return Comparison(note=f"not validated: @{name}: {samples}")
-        worst, shown = 0.0, False
-        try:
-            with other.opened(self._optimized) as run:
-                for inputs, outputs in samples:
-                    expected, actual = [*_flat(outputs)], [*_flat(run(inputs))]
-                    floats = [x for x in _flat([*inputs]) if x.dtype.kind == "f"]
-                    spreads = not all(np.isfinite(x).all() for x in floats)
-                    spreads &= not self._numerics.exact
-                    error = error_between(actual, expected, margin.bitwise, spreads)
-                    worst = max(worst, error)
-                    shown |= all(np.isfinite(x).any() or not x.size for x in expected)
-        except Error as error:
-            return Comparison(fault=f"validation failed: {error}")
-        if worst > margin.limit:
-            return Comparison(worst, f"validation failed: {margin.fault(worst)}")
-        if not shown:
-            cause = "an output was NaN or infinite throughout, which tests nothing"
-            return Comparison(note=f"not validated: @{name}: {cause}")
-        return Comparison(worst)
+    def inputs(self, bitwise: bool = False, also: Sequence[Value] = ()) -> Inputs:
+        dtypes = self._runtime.leaves()
+        return Inputs([*dtypes], (), menu=UNSEEN, dtypes=dtypes)
+
+
+def import_fault(source: Runnable, imported: Program) -> str:
+    """Why not to trust another tool's import, by runs at each size that can be made up."""
+    unchecked = "it needs torch-mlir's importer, which cannot be checked: {}"
+    try:
+        samples = source.samples()
+    except Error as error:
+        return unchecked.format(error)
+    try:
+        runs = ((imported.run(None, inputs), wanted) for inputs, wanted in samples)
+        is_right = all(all(map(_is_near, *both)) for both in runs)
+    except Unsupported as error:
+        return unchecked.format(error)
+    except Error:  # it has taken a dynamic size for a fixed one
+        is_right = False
+    return "" if is_right else "torch-mlir's importer changes its results"
+
+
+def _is_near(found: Array, expected: Array) -> bool:
+    if found.shape != expected.shape:
+        return False
+    errors = errors_between(np.asarray(found, float), np.asarray(expected, float))
+    # A last bit may move a rounded value by 1, or decide a comparison.
+    limit = 1e-3 if expected.itemsize > 2 else 5e-2
+    share = 0 if expected.dtype.kind == "f" else 0.01
+    return bool(np.sum(errors > limit) <= share * errors.size)

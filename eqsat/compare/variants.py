@@ -7,7 +7,7 @@ lengths or a padding mask, and that no integer comes twice.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,20 @@ def shuffled(x: Array, rng: np.random.Generator) -> Array:
 def redrawn(x: Array, shape: Sequence[int], rng: np.random.Generator) -> Array:
     """New elements of the same range. An example of one value gets a range of its own."""
     return _ordered_like(x, np.asarray(_drawn(x, shape, rng)).astype(x.dtype))
+
+
+def like(
+    example: Sequence[Array], other_shapes: Iterable[Sequence[Sequence[int]]] = ()
+) -> Iterator[tuple[str, list[Array]]]:
+    """The example in another order, and new inputs of each shape, as messages call them."""
+    rng = np.random.default_rng(0)
+    yield "the example, shuffled", [shuffled(x, rng) for x in example]
+    for shapes in ([x.shape for x in example], *other_shapes):
+        yield label_of(shapes), all_redrawn(example, shapes, rng)
+
+
+def label_of(shapes: Iterable[Sequence[int]]) -> str:
+    return f"random inputs of shape {', '.join(str(list(shape)) for shape in shapes)}"
 
 
 def all_redrawn(

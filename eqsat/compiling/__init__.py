@@ -17,7 +17,6 @@ import numpy as np
 from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
 from eqsat.bisection import retreat
-from eqsat.compare import limit_in
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
@@ -167,7 +166,7 @@ def _searched(
     bench.references += subject.others()
     # A back end rounds in its own way, so even exact numerics get the usual tolerance.
     numerics = numerics_of("relaxed", options["tolerance"])
-    limit = limit_in(optimizer.module, subject.function, numerics)
+    limit = optimizer.module._runnable(subject.function).limit(numerics)
     contest = Contest(bench, optimizer, limit)
     try:
         result, program, outcome = contest.run(measure)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.compare import samples, variants
+from eqsat.compare import variants
 from eqsat.compiling.subject import Reference, array_from, like_inputs
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Runtime
@@ -64,11 +64,9 @@ class ModuleSubject:
             return Reference(label, arrays, None)
 
     def _generated(self) -> Iterator[Reference]:
-        for inputs, outputs in samples(self._module._program, self.function):
-            shapes = ", ".join(str(list(np.shape(x))) for x in inputs)
-            yield Reference(
-                f"random inputs of shape {shapes}", self._checked(inputs), outputs
-            )
+        for inputs, outputs in self._module._runnable(self.function).samples():
+            label = variants.label_of(map(np.shape, inputs))
+            yield Reference(label, self._checked(inputs), outputs)
 
     def example(self) -> Reference:
         if self._example is None:
@@ -79,12 +77,7 @@ class ModuleSubject:
         return self.reference("the example", self._example)
 
     def others(self) -> Iterator[Reference]:
-        example, rng = self._example or [], np.random.default_rng(0)
-        tries = {
-            "the example, shuffled": [variants.shuffled(x, rng) for x in example],
-            "random inputs": [variants.redrawn(x, x.shape, rng) for x in example],
-        }
-        for label, inputs in tries.items():
+        for label, inputs in variants.like(self._example or []):
             with contextlib.suppress(Error):  # the function does not take these
                 # Without the evaluator, nothing tells whether new inputs are valid.
                 if (reference := self.reference(label, inputs)).expected is not None:

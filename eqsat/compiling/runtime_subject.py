@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from eqsat.compare.graphs import takes_sizes
-from eqsat.compare.inputs import SIZES
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.subject import Reference, array_from
 from eqsat.errors import Error
@@ -75,12 +71,3 @@ class RuntimeSubject(ModuleSubject):
     def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         arrays = self._checked(inputs)
         return Reference(label, arrays, self._module.run(*arrays))
-
-    def _generated(self) -> Iterator[Reference]:
-        with self._runtime.opened() as run:
-            for inputs, outputs in itertools.islice(
-                self._runtime.generated(run), SIZES
-            ):
-                shapes = ", ".join(str(list(np.shape(x))) for x in inputs)
-                label = f"random inputs of shape {shapes}"
-                yield Reference(label, self._checked(inputs), outputs)

@@ -13,7 +13,6 @@ from collections.abc import (
     Collection,
     Container,
     Iterable,
-    Iterator,
     Mapping,
     Sequence,
 )
@@ -76,16 +75,13 @@ class Runtime(Protocol):
     def accept(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with an array of its type and shape for each tensor."""
 
-    def example(self, given: Any) -> list[Any] | None:
-        """What `optimize` was given as `inputs`, accepted."""
-
     def opened(
         self, optimized: bool = False, threads: int = 1
     ) -> AbstractContextManager[Run]:
         """The program, whose random ops draw the same numbers in every run."""
 
-    def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
-        """Seeded inputs that it runs on, at several sizes, with their results."""
+    def leaves(self) -> Mapping[Value, Any]:
+        """A term for each input, with its dtype. Raises `Unsupported` if one is no tensor."""
 
     def recorded(
         self, computes: Callable[[Value], bool], avoided: Collection[str], hopeful: bool

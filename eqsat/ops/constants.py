@@ -95,6 +95,7 @@ def scalar(number: complex, like: Value) -> Value:
     return constant(np.full((1,) * like.rank, number), like.element)
 
 
+@functools.cache
 def dtype_source(element: Element) -> str:
     """How NumPy source names the storage of `element`."""
     name = element.dtype.name

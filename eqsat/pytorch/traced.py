@@ -144,12 +144,8 @@ class Traced:
 
     def others(self) -> Iterator[tuple[str, list[Array], list[Array]]]:
         """Inputs like the example that the model takes, with a label and the results."""
-        example, rng = self.example, np.random.default_rng(0)
-        tries = {"the example, shuffled": [variants.shuffled(x, rng) for x in example]}
-        for shapes in (own := shapes_of(example), *self.domain.other_shapes(own)):
-            label = f"random inputs of shape {', '.join(map(str, map(list, shapes)))}"
-            tries[label] = variants.all_redrawn(example, shapes, rng)
-        for label, inputs in tries.items():
+        shapes = self.domain.other_shapes(shapes_of(self.example))
+        for label, inputs in variants.like(self.example, shapes):
             if not self.last_graph or takes_sizes(self.last_graph, inputs):
                 with contextlib.suppress(Error):
                     yield label, inputs, self.eagerly(inputs, label)

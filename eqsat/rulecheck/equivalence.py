@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from eqsat import rules
+from eqsat.compare.functions import MlirFunction
 from eqsat.compare.inputs import Trial
 from eqsat.compare.margin import Margin
 from eqsat.compare.reference import Difference, Reference
-from eqsat.compare.subject import Subject, limit_for
 from eqsat.egraph.graph import EGraph
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Rule
@@ -76,7 +76,9 @@ def _sides(functions: Sequence[Operation], numerics: Numerics) -> list[list[Valu
 
 
 class _Pair:
-    def __init__(self, first: Subject, second: Subject, numerics: Numerics) -> None:
+    def __init__(
+        self, first: MlirFunction, second: MlirFunction, numerics: Numerics
+    ) -> None:
         self._first, self._second, self._numerics = first, second, numerics
         self._functions = first.op, second.op
 
@@ -109,7 +111,7 @@ class _Pair:
         return Equivalence(True, False, f"{name}: equivalent, {tested}")
 
     def _reference(self, hint: list[Array] | None) -> Reference:
-        limit = max(limit_for(f, self._numerics) for f in self._functions)
+        limit = max(f.limit(self._numerics) for f in (self._first, self._second))
         margin = Margin(self._numerics, limit, either_way=True)
         reference = Reference(self._first, margin)
         reference.generate(_SECONDS, self._second.outline.terms)
@@ -232,7 +234,7 @@ def equivalent(
         return Equivalence(False, False, f"only one of them has @{lone[0]}")
     verdicts = []
     for names in _paired(first, second):
-        one, other = map(Subject, programs, names)
+        one, other = map(MlirFunction, programs, names)
         verdicts.append(_Pair(one, other, numerics_of(numerics, tolerance)).decide())
         if not verdicts[-1]:
             return verdicts[-1]

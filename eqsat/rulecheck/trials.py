@@ -13,7 +13,6 @@ from eqsat.compare.arrays import error_between
 from eqsat.compare.evaluator import Evaluator, Sizes
 from eqsat.egraph.numerics import narrowest
 from eqsat.egraph.rule import Rule
-from eqsat.ir.data import compact
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Trait, Value, expand
 from eqsat.ir.walks import postorder
@@ -167,15 +166,6 @@ def _is_elementwise(case: Case) -> bool:
     return not any(Trait.SUMS in t.op.traits for t in postorder(case.left))
 
 
-def _constants(case: Case) -> list[float]:
-    terms = postorder([*case.left, *case.right], constants=False)
-    found: list[float] = []
-    for c in (a for t in terms for a in t.args if a.is_constant):
-        if c.element.kind in ("int", "float") and (a := compact(array_of(c))).size <= 8:
-            found += (a if c.element.is_integer else a.astype(float)).ravel().tolist()
-    return [n for n in dict.fromkeys(found) if math.isfinite(n)]
-
-
 def _families(
     element: Element, numbers: Sequence[float], extreme: bool
 ) -> list[families.Family]:
@@ -198,7 +188,10 @@ def trials(rule: Rule, case: Case, turn: int = 0, count: int = 6) -> Iterator[In
             x: families.sprinkled(a, x.element, rng, extreme) if special else a
             for x, a in plain.items()
         }
-    numbers = _constants(case)
+    stated = families.stated_numbers(
+        postorder([*case.left, *case.right], constants=False)
+    )
+    numbers = list(dict.fromkeys([*stated[0], *stated[1]]))
     for step in range(count):
         inputs = {}
         for x, shape in shapes.items():
@@ -209,16 +202,8 @@ def trials(rule: Rule, case: Case, turn: int = 0, count: int = 6) -> Iterator[In
             draw = families.Draw(rng, math.prod(shape), x.element, turn + step)
             with np.errstate(all="ignore"):
                 drawn = options[which % len(options)](draw)
-                inputs[x] = _fitted(drawn, x.element).reshape(shape)
+                inputs[x] = families.fitted(drawn, x.element).reshape(shape)
         yield inputs
-
-
-def _fitted(array: Array, element: Element) -> Array:
-    if element.kind == "bool":
-        return np.asarray(array % 2 == 1)
-    spare = 64 - element.bits
-    wrapped = array.astype(np.int64) << spare >> spare if element.is_integer else array
-    return np.asarray(wrapped).astype(element.dtype)
 
 
 def first_failure(

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat import files, rules, scratch
-from eqsat.compare import Validator, limit_for, outputs_of
+from eqsat.compare import Validator
 from eqsat.compare.arrays import error_between
+from eqsat.compare.functions import outputs_of
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Error
 from eqsat.module import Module, parts
@@ -78,12 +79,12 @@ def faults(case: Path, settings: Mapping[str, Any]) -> tuple[list[str], list[str
                     module, written, case.with_suffix(".npz"), numerics
                 )
                 continue
-            validator = Validator(module._program, numerics)
+            validator = Validator(module, numerics)
             for name in module._program.functions:
                 own = [
                     (b.graph, b.equal) for b in result._blocks if b.graph.name == name
                 ]
-                found = validator.compare(name, written._program, own)
+                found = validator.compare(name, written, own)
                 problems += [f"@{name}: {found.fault}"] * bool(found.fault)
                 notes += filter(None, [found.note])
         problems += _lines(
@@ -102,11 +103,9 @@ def _against_arrays(
     )
     name = before._program.name_of(None)
     # Another implementation made these, and it rounds in its own way.
-    limit = 2 * limit_for(before._program.entry(name), replace(numerics, exact=False))
+    limit = 2 * before._runnable(name).limit(replace(numerics, exact=False))
     for label, module in (("as it stands", before), ("optimized", after)):
-        actual = outputs_of(module._program, name, inputs, max_steps=None)[
-            : len(expected) or None
-        ]
+        actual = outputs_of(module._program, name, inputs)[: len(expected) or None]
         # An .npz file has no type for bf16, and integers are signless.
         pairs = zip(expected, actual, strict=False)
         wanted = [

@@ -8,7 +8,7 @@ from helpers import random
 
 import eqsat
 from eqsat import ops
-from eqsat.compare import Validator, samples
+from eqsat.compare import Validator
 from eqsat.compare.inputs import Inputs
 from eqsat.compare.probe import Probe
 from eqsat.egraph.numerics import Numerics
@@ -112,7 +112,7 @@ def test_a_difference_is_found(name):
     [ours], [theirs] = (module.run(*verdict.inputs) for module in (first, second))
     assert not np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
     # The harness and the pytest plugin compare as validation does.
-    assert Validator(first._program, Numerics()).compare("main", second._program).fault
+    assert Validator(first, Numerics()).compare("main", second).fault
 
 
 @pytest.mark.parametrize("name", ["no maximum", "ceiling", "high ceiling", "epsilon"])
@@ -123,8 +123,8 @@ def test_equivalence_goes_both_ways(name):
 
 def test_an_erased_nan_is_a_fault():
     first = program(lambda x: ops.add(ops.mul(x, 0), ops.tanh(x)))
-    validator = Validator(first._program, Numerics())
-    assert validator.compare("main", program(ops.tanh)._program).fault
+    validator = Validator(first, Numerics())
+    assert validator.compare("main", program(ops.tanh)).fault
 
 
 def scaled_twice(x):
@@ -184,7 +184,7 @@ def test_indices_and_divisors_stay_where_their_ops_are_defined():
     b = eqsat.Builder()
     index, divisor = b.input([64], "i32"), b.input([64], "i32")
     module = b.build(lookup(100)(index), ops.div(index, divisor))
-    [((rows, divisors), _)] = samples(module._program, "main")
+    [((rows, divisors), _)] = module._runnable("main").samples()
     assert rows.min() >= 0 and rows.max() == 99 and len(set(rows)) == 64
     assert divisors.all()
 

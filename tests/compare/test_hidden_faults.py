@@ -180,6 +180,5 @@ def test_what_exported_models_hold_is_validated(body):
 
 
 def test_a_ceiling_is_reached_in_a_program_with_time_for_one_run(monkeypatch):
-    monkeypatch.setattr(compare, "SECONDS", 1e-6)
-    monkeypatch.setattr(compare.comparison, "SECONDS", 1e-6)
+    monkeypatch.setattr(compare.validator, "SECONDS", 1e-6)
     test_a_ceiling_is_reached()

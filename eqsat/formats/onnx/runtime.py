@@ -1,10 +1,9 @@
-"""Runs a whole model on ONNX Runtime, on inputs that are given or made up."""
+"""Runs a whole model on ONNX Runtime."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 from eqsat import scratch
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Run, Runtime
 from eqsat.formats.graph.lookups import BY_ZERO
 from eqsat.formats.onnx import checks, protos
+from eqsat.formats.onnx.elements import STORED
 from eqsat.formats.onnx.foreign import session_of
 from eqsat.formats.onnx.lift.call import OUT_OF_RANGE
 from eqsat.formats.onnx.read import MAIN
@@ -26,14 +26,10 @@ from eqsat.formats.onnx.record import Recording
 from eqsat.formats.onnx.session import Session
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.graph import Graph
-from eqsat.ir.types import Array
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.types import I64, Type
 from eqsat.ir.value import Value
-
-#: For a dynamic first axis and for the others, in the order that they are tried.
-_SIZES = (2, 32), (1, 7), (3, 64), (1, 16), (1, 224), (1, 256), (2, 2), (1, 1)
-#: Integers may be ids, masks, sizes or counts of iterations, so they stay small.
-_RANGES = (0, 8), (0, 2), (1, 2)
-_MAX_ELEMENTS = 1 << 24
+from eqsat.ops.constants import leaf
 
 
 class OnnxRuntime(Runtime):
@@ -105,24 +101,19 @@ class OnnxRuntime(Runtime):
             # Only a new session starts from the seeds again.
             yield (lambda x: Session(path, threads, optimized)(x)) if draws else session
 
-    def generated(self, run: Run) -> Iterator[tuple[Sequence[Any], list[Any]]]:
-        rng, causes, found = np.random.default_rng(0), [], False
-        has_integers = any(
-            _drawn(x, (1, 1), (0, 1), rng).dtype.kind in "iu" for x in self._inputs
-        )
-        for sizes in _SIZES if self.is_dynamic else _SIZES[:1]:
-            for ends in _RANGES if has_integers else _RANGES[:1]:
-                try:
-                    arrays = [_drawn(x, sizes, ends, rng) for x in self._inputs]
-                    sample = arrays, run(arrays)
-                except Error as error:
-                    causes.append(error)
-                    continue
-                found = True
-                yield sample
-                break
-        if not found:
-            raise Error(f"no generated input suits it; give your own ({causes[0]})")
+    def leaves(self) -> dict[Value, np.dtype[Any]]:
+        found = {}
+        for i, x in enumerate(self._inputs):
+            tensor = x.type.tensor_type
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1)
+            if not tensor.HasField("shape") or dtype.kind not in "biuf":
+                raise Unsupported(f"cannot make up the input {x.name!r}; give your own")
+            stated = enumerate(protos.sizes_of(x.type))
+            shape = [Size.of(Symbol(i, axis)) if n is None else n for axis, n in stated]
+            found[leaf(i, Type(tuple(shape), STORED.get(tensor.elem_type, I64)))] = (
+                dtype
+            )
+        return found
 
 
 def _seed(model: ModelProto) -> bool:
@@ -137,21 +128,3 @@ def _seed(model: ModelProto) -> bool:
                 typed = seed if node.op_type == "Dropout" else float(seed)
                 node.attribute.append(helper.make_attribute("seed", typed))
     return draws
-
-
-def _drawn(
-    x: ValueInfoProto, sizes: tuple[int, int], ends: tuple[int, int], rng: Any
-) -> Array:
-    tensor = x.type.tensor_type
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1)
-    if not tensor.HasField("shape") or dtype.kind not in "biuf":
-        raise Unsupported(f"cannot make up the input {x.name!r}; give your own")
-    stated = enumerate(protos.sizes_of(x.type))
-    shape = [sizes[axis > 0] if n is None else n for axis, n in stated]
-    if math.prod(shape) > _MAX_ELEMENTS:
-        raise Error(f"the input {x.name!r} is too large to make up")
-    if dtype.kind == "f":
-        return np.asarray(rng.standard_normal(shape), dtype)
-    return np.asarray(
-        rng.integers(*((0, 2) if dtype.kind == "b" else ends), shape), dtype
-    )

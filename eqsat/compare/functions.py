@@ -1,4 +1,4 @@
-"""A function of a module, as validation runs it."""
+"""A function of MLIR as it is written, with its loops, calls and memrefs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from eqsat.compare.evaluator import Evaluator
 from eqsat.compare.inputs import MAX_ELEMENTS, Inputs
 from eqsat.compare.margin import limit_of
+from eqsat.compare.runnable import Runnable
 from eqsat.egraph.numerics import Numerics
 from eqsat.errors import Unsupported
 from eqsat.formats.mlir.lift import Scope
@@ -23,6 +24,7 @@ from eqsat.ir.types import Array, Type
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
 from eqsat.ops.constants import leaf
+from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.targets.numpy.lowering.program import Outline, Program
 
 #: Loop iterations and calls, past which a function is not validated.
@@ -33,7 +35,7 @@ def outputs_of(
     program: Program,
     name: str,
     inputs: Sequence[Any],
-    max_steps: int | None = MAX_STEPS,
+    max_steps: int | None = None,
     evaluate: Evaluator | None = None,
 ) -> list[Array]:
     """A function's results, then its memref arguments. The inputs are not changed."""
@@ -42,13 +44,6 @@ def outputs_of(
     arguments = [np.array(x) if i in written else x for i, x in enumerate(inputs)]
     results = program.run(name, arguments, max_steps, evaluate or Evaluator())
     return [*results, *(arguments[i] for i in written)]
-
-
-def limit_for(function: Operation, numerics: Numerics) -> float:
-    """The error that a function's results may have."""
-    ops = list(function.walk())
-    types = {v.type for op in ops for v in (*op.operands, *op.results)}
-    return limit_of((t.element for t in types if t.element), _terms(ops), numerics)
 
 
 def _terms(ops: Sequence[Operation]) -> Iterator[Value]:
@@ -64,15 +59,17 @@ def _terms(ops: Sequence[Operation]) -> Iterator[Value]:
             yield from postorder(filter(None, results), constants=False)
 
 
-class Subject:
+class MlirFunction(Runnable):
     def __init__(self, program: Program, name: str) -> None:
         self._program, self.name = program.plain, name
         self.op = program.entry(name)
-        self.arguments = [_leaf(ssa) for ssa in self.op.body.arguments]
+
+    @functools.cached_property
+    def arguments(self) -> Sequence[Value]:
+        return [_leaf(ssa) for ssa in self.op.body.arguments]
 
     @functools.cached_property
     def outline(self) -> Outline:
-        """What it computes. Raises `Unsupported` if it cannot be run."""
         for op in self.op.walk():
             for ssa in (*op.operands, *op.results):
                 if math.prod(n or 1 for n in ssa.type.shape or ()) > MAX_ELEMENTS:
@@ -80,16 +77,23 @@ class Subject:
                     raise Unsupported(f"{op.location}: {reason}")
         return self._program.outline(self.name)
 
+    def limit(self, numerics: Numerics) -> float:
+        ops = list(self.op.walk())
+        types = {v.type for op in ops for v in (*op.operands, *op.results)}
+        return limit_of((t.element for t in types if t.element), _terms(ops), numerics)
+
+    def accept(self, given: Sequence[Any]) -> list[Any]:
+        return accept(self.op, given)
+
     def run(self, inputs: Sequence[Any], evaluate: Evaluator) -> list[Array]:
-        return outputs_of(self._program, self.name, inputs, evaluate=evaluate)
+        return outputs_of(self._program, self.name, inputs, MAX_STEPS, evaluate)
 
     def inputs(self, bitwise: bool = False, also: Sequence[Value] = ()) -> Inputs:
-        """Inputs that suit it, and that lie near the constants of `also` too."""
-        terms, _, steered = self.outline
+        made = super().inputs(bitwise, also)
         for ssa in self.op.body.arguments:
             if ssa.type.element is None or ssa.type.kind == "other":
                 raise Unsupported(f"cannot make an input of type {ssa.type}")
-        return Inputs(self.arguments, terms, steered, bitwise, also=also)
+        return made
 
 
 def _leaf(ssa: Ssa) -> Value:
