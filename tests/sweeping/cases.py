@@ -27,6 +27,7 @@ class Case(NamedTuple):
     tensors: list
     dtype: torch.dtype
     text: str
+    takes_nan: bool = True
 
     def __call__(self, *tensors):
         found = pytree.tree_leaves(self.function(*tensors))
@@ -78,6 +79,8 @@ def _from_samples(info):
                 case = _case(
                     info.op, dtype, (sample.input, *sample.args), sample.kwargs
                 )
+                # For a NaN, PyTorch's recurrences return a variable that they never set.
+                case = case._replace(takes_nan="_polynomial_" not in info.name)
                 sizes = [x.numel() for x in case.tensors]
                 if sum(sizes) < _MOST_ELEMENTS and _is_function_of_its_inputs(case):
                     found.append((min(max(sizes, default=2), 2), case))

@@ -59,7 +59,8 @@ def varied(case, with_indices):
         dict.fromkeys(KINDS, x) if keeps else of(x)
         for x, keeps in zip(case.tensors, kept, strict=True)
     ]
-    return {kind: [forms[kind] for forms in each] for kind in KINDS}
+    found = {kind: [forms[kind] for forms in each] for kind in KINDS}
+    return found if case.takes_nan else found | {"NaN": found["others"]}
 
 
 #: The manual's tolerances, by the bytes of a float.
