@@ -66,7 +66,10 @@ def built_in() -> tuple[Rule, ...]:
 
 
 def owned_by(target: str | None) -> list[Rule]:
-    return [rule for rule, owner in owners().items() if owner and owner == target]
+    """A target's own rules, and those of the target that its `rules/` names as `BASE`."""
+    own = [rule for rule, owner in owners().items() if owner and owner == target]
+    package = own and importlib.import_module(f"eqsat.targets.{target}.rules")
+    return [*owned_by(base), *own] if (base := getattr(package, "BASE", "")) else own
 
 
 def is_built_in(rule: Rule) -> bool:

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from eqsat.targets import profile
+from eqsat.targets.cpu import probes
 
 PROGRAMS = {
     "llvm": "mlir-opt-22",
@@ -41,4 +42,7 @@ def pytest_runtest_setup(item):
 def _own_cache(tmp_path, monkeypatch):
     """Keep the user's cache out of the tests, and the host's profile out of their choices."""
     monkeypatch.setattr(profile, "host_family", lambda: "any")
+    monkeypatch.setattr(
+        probes, "measured", lambda units, rates: {u: rates[u] for u in units}
+    )
     monkeypatch.setenv("EQSAT_CACHE", str(tmp_path / "cache"))

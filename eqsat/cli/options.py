@@ -60,7 +60,7 @@ def search_options(args: Namespace) -> dict[str, Any]:
         "target": target,
         "numerics": args.numerics,
         "tolerance": args.tolerance,
-        "rules": [*rules, *still_off],
+        "rules": [*rules, *still_off, *(off if rules else ())],
         "profile": args.profile,
         "tune": args.tune,
         "node_limit": args.node_limit,

@@ -6,6 +6,7 @@ has one, holds the rules that only it gains by.
 
 from __future__ import annotations
 
+import functools
 import importlib
 from dataclasses import replace
 
@@ -48,15 +49,22 @@ def find_target(name: str, profile: PathLike | None = None) -> Target:
         raise unknown("target", name, TARGETS)
 
     def priced(target: Target) -> Target:
-        if not target.model:
+        if not (model := target.model):
             return target
-        return replace(target, cost=target.model.priced(rates_of(target, profile)))
+        # Only a target that prices something may need to measure the CPU.
+        listed = _listed(target, profile)
+        cost = functools.cache(lambda: model.priced(target.completed(listed, profile)))
+        return replace(target, cost=lambda term: cost()(term))
 
     return TARGETS[name].mapped(priced)
 
 
-def rates_of(target: Target, profile: PathLike | None) -> Rates:
+def _listed(target: Target, profile: PathLike | None) -> Rates:
     found: Rates = {}
     for key in target.rates:
         found |= rates_for(key, profile)
     return found
+
+
+def rates_of(target: Target, profile: PathLike | None) -> Rates:
+    return target.completed(_listed(target, profile), profile)

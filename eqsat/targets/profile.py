@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.resources
 import json
 import math
@@ -85,6 +86,23 @@ def read(path: files.PathLike) -> dict[str, Rates]:
 def write(path: files.PathLike, rates: dict[str, Rates]) -> None:
     data = {"version": VERSION, "cpu": host_name(), "rates": rates}
     files.write_text(path, json.dumps(data, indent=1) + "\n")
+
+
+def _own() -> dict[str, Rates]:
+    return read(own_profile()) if own_profile().exists() else {}
+
+
+def of_this_cpu(target: str) -> Rates:
+    """The rates that were measured on this machine, or on one of its family."""
+    shipped = _shipped().get(host_family())
+    return (read(shipped).get(target, {}) if shipped else {}) | _own().get(target, {})
+
+
+def add_to_own(target: str, rates: Rates) -> None:
+    with contextlib.suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        own = _own()
+        write(own_profile(), own | {target: own.get(target, {}) | rates})
 
 
 def rates_for(target: str, profile: files.PathLike | None = None) -> Rates:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from eqsat import scratch
 from eqsat.extract.costs import Pricing
 from eqsat.extract.work import Model
+from eqsat.files import PathLike
 from eqsat.formats import Document, Keeps
 from eqsat.formats.graph.document import GraphDocument
 from eqsat.formats.graph.parts import linked
@@ -15,6 +16,7 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value
 from eqsat.targets.backend import Backend, Runner
+from eqsat.targets.profile import Rates
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Target(Pricing):
     model: Model | None = None
     #: The keys of those rates in a profile. A later one's replace an earlier one's.
     rates: tuple[str, ...] = ()
+    #: Adds to those rates what a profile lacks, given the one that was named, if any.
+    completed: Callable[[Rates, PathLike | None], Rates] = lambda rates, _: rates
     #: What compiles and runs a program for this target, if anything does.
     backend: Backend | None = None
     #: Whether the back end gets a term's own op right, and in reasonable time. A model's

@@ -175,8 +175,8 @@ def calibrate(targets: Sequence[str] | None, output: str | None, layers: int) ->
             name = target.rates[-1]
             samples = collect(target, sample_layers(min(layers, 500)))
             prior |= profile.rates_for(name, profile.CAUTIOUS)
-            regrets = held_out(samples, prior | _CALLING)
-            fitted = fit(samples, prior | _CALLING)
+            guesses = target.completed(prior, profile.CAUTIOUS) | _CALLING
+            regrets, fitted = held_out(samples, guesses), fit(samples, guesses)
             rates[name] = {work: fitted[work] for work in prior}
             prior = rates[name].copy()
             near = sum(r <= NEAR for r in regrets)

@@ -14,7 +14,8 @@ from helpers import graph_of, with_kernels
 import eqsat
 from eqsat.ops import arithmetic as ew
 from eqsat.targets import find_target
-from eqsat.targets.cpu.kernels import attention, code, masks, products, tiles
+from eqsat.targets.cpu.kernels import attention, masks, tiles
+from eqsat.targets.cpu.machine import Machine, writing_for
 from eqsat.targets.iree import backend
 
 pytestmark = pytest.mark.needs("torch", "iree")
@@ -29,16 +30,10 @@ def torch():
 
 
 @pytest.fixture
-def avx2(monkeypatch):
+def avx2():
     """Write for 16 registers of 8 lanes. Such code runs on any CPU."""
-    monkeypatch.setattr(code, "host_features", lambda: "avx avx2")
-    yield forget_the_host()
-    forget_the_host()
-
-
-def forget_the_host():
-    code.host.cache_clear()
-    tiles.best_tile.cache_clear()
+    with writing_for(Machine.having("avx")):
+        yield
 
 
 def compiled(torch, forward, parts, inputs, **options):
@@ -274,7 +269,7 @@ def test_erf_is_accurate_and_keeps_special_values():
 
 
 def test_a_wrong_dispatch_is_named_and_left_out(torch, monkeypatch):
-    monkeypatch.setattr(products, "summed", lambda *_: None)
+    monkeypatch.setattr(tiles, "add_products", lambda *_: None)
     model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
     with pytest.warns(UserWarning, match="left out iree-dispatches"):
         fast = eqsat.compile(model, x, measure=False, rules="fold-scale")

@@ -65,8 +65,8 @@ module attributes {{transform.with_named_sequence}} {{
       %first, %rest = "transform.split_handle"(%all) <{{overflow_result = 1}}>
         : (!op) -> (!op, !op)
       transform.util.cast_and_call inline_call %clear before %first : (!op, !op) -> ()
-      %made = transform.structured.match ops{{["llvm.inline_asm"]}} in %function
-        : (!op) -> !op
+      %made = transform.structured.match ops{{["llvm.inline_asm"]}}
+        attributes {{constraints = "=r,{code.clobbered}"}} in %function : (!op) -> !op
       %flags = transform.get_result %made[0] : (!op) -> !transform.any_value
       transform.util.cast_and_call inline_call %restore(%flags) before %last
         : (!op, !transform.any_value, !op) -> ()

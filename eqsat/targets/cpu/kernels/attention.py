@@ -6,6 +6,7 @@ brings a larger score, what was summed before is scaled down to match it.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,18 +17,21 @@ from eqsat.ir.sizes import product
 from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops.constants import constant
-from eqsat.targets.cpu.kernels.code import Number, Vector, covering, least
+from eqsat.targets.cpu.kernels.code import Vector
 from eqsat.targets.cpu.kernels.epilogue import Epilogue, Output
 from eqsat.targets.cpu.kernels.functions import exp_of_negative
+from eqsat.targets.cpu.kernels.instructions import MULTIPLY_ADD
 from eqsat.targets.cpu.kernels.layouts import Placed, placed
+from eqsat.targets.cpu.kernels.loops import Number, covering, least
 from eqsat.targets.cpu.kernels.masks import (
     ORDINARY,
     magnitudes,
     unmasked,
     visible_keys,
 )
-from eqsat.targets.cpu.kernels.products import Panels, Product
-from eqsat.targets.cpu.kernels.tiles import add_row, best_tile, spread
+from eqsat.targets.cpu.kernels.packing import Panels
+from eqsat.targets.cpu.kernels.products import Product
+from eqsat.targets.cpu.kernels.tiles import add_products, best_tile
 from eqsat.targets.iree.ops import attend_without_nan
 
 #: About this many queries and keys make a block. They bound what is on the stack.
@@ -35,7 +39,7 @@ _QUERIES, _KEYS, _WIDEST = 24, 384, 256
 
 
 def takes_values(values: Value) -> bool:
-    return 4 <= int(values.shape[-1]) <= _WIDEST
+    return isinstance(width := values.shape[-1], int) and 4 <= width <= _WIDEST
 
 
 class Scores(NamedTuple):
@@ -60,7 +64,7 @@ class _Block:
         self._panels = Panels(width, lanes, self._tile.vectors)
         self._scores = scores
         self._product = (
-            Product(code, *scores[:2], overlap=False)
+            Product(code, scores.queries, scores.keys, overlap=False)
             if isinstance(scores, Scores)
             else None
         )
@@ -102,7 +106,7 @@ class _Block:
     def _row_tiles(self, rows: int) -> Iterator[list[Number]]:
         """Rows within the block. Those past its end are computed too, and never stored."""
         for first in self.code.range(self._count(), step=rows):
-            yield spread(self.code, first, rows, self._rows)
+            yield self.code.spread(first, rows, self._rows)
 
     def _query(self, row: Number) -> Number:
         if self._count() == self._rows:
@@ -193,6 +197,10 @@ class _Block:
         start = (row * int(self._panels.count) + panel) * width
         return [start + i for i in range(0, width, self.code.lanes)]
 
+    def _values_of(self, columns: list[Number], key: Number, i: int) -> list[Vector]:
+        at = *self._matrix, key + i
+        return [self._values.load(self.code, [*at, j]) for j in columns]
+
     def weigh(self, first: Number, count: Number) -> None:
         code, rows_each = self.code, self._tile.rows
         for panel in code.range(int(self._panels.count)):
@@ -205,16 +213,10 @@ class _Block:
                     for row, i in places
                 ]
                 for k in code.range(count, carried=sums):
-                    values = [
-                        self._values.load(code, [*self._matrix, first + k, j])
-                        for j in columns
-                    ]
-                    add_row(
-                        code,
-                        self._powers,
-                        [row * self._pitch + k for row in rows],
-                        values,
-                        sums,
+                    powers = [row * self._pitch + k for row in rows]
+                    values = functools.partial(self._values_of, columns, first + k)
+                    add_products(
+                        code, MULTIPLY_ADD, self._powers, powers, 1, values, sums
                     )
                 for total, (_, i) in zip(sums, places, strict=True):
                     code.store(total, self._sums, i)
@@ -243,7 +245,7 @@ class _Block:
                     for x in (bound, bound * -1)
                 )
                 risk[0] += high + low
-        is_low = code.apply("arith.cmpf olt,", code.across(risk[0], "add"), ORDINARY)
+        is_low = code.compare("olt", code.across(risk[0], "add"), ORDINARY)
         return code.select(is_low, 0, 1)
 
     def stretches(self) -> Iterator[tuple[Number, Number]]:
@@ -263,7 +265,7 @@ class _Block:
     def _cleared(self, row: Number, total: Vector) -> Vector:
         """A row's total. If that is NaN, it is 0, and the values get weights of 0."""
         code = self.code
-        is_nan = code.apply("arith.cmpf uno,", total, total)
+        is_nan = code.compare("uno", total, total)
         for _ in code.if_below(0, code.whole(code.select(is_nan, 1, 0))):
             for panel in code.range(int(self._panels.count)):
                 columns = self._panels.columns(code, panel)

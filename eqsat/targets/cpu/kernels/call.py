@@ -16,6 +16,7 @@ from eqsat.ir.value import Value, op
 
 
 class Source(NamedTuple):
+    kind: str
     name: str  #: its kind and a digest, so that equal layers share one
     function: str
 
@@ -35,8 +36,12 @@ def dispatch(
     sizes: Shape,
     workgroups: Dim,
     type_: Type,
+    work: Sequence[tuple[str, float]],
 ) -> Type:
-    """What the workgroups write, each running `source` on the operands and the sizes."""
+    """What the workgroups write, each running `source` on the operands and the sizes.
+
+    `work` has the units that its price is made of, each with its amount.
+    """
     return type_
 
 

@@ -9,10 +9,10 @@ from eqsat.ir.value import Value
 from eqsat.ops.constants import is_finite
 from eqsat.ops.movement import transpose
 from eqsat.ops.products import Padding
-from eqsat.targets.cpu.kernels.code import Number, Vector, least
+from eqsat.targets.cpu.kernels.code import Vector
 from eqsat.targets.cpu.kernels.epilogue import Output
 from eqsat.targets.cpu.kernels.layouts import placed
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number, least
 
 #: The vectors of filters that are summed at once.
 _VECTORS = 8
@@ -49,8 +49,8 @@ def store_pixel(
                         if runs
                         else item(i, j, c)
                     )
-                    total[0] += code.apply("math.absf", found)
-        return code.apply("arith.cmpf oeq,", code.across(total[0], "add"), 0)
+                    total[0] += abs(found)
+        return code.compare("oeq", code.across(total[0], "add"), 0)
 
     def item(i: Number, j: Number, c: Number) -> Vector:
         address = image.layout.address(code, pixel(i, j, c))
@@ -62,7 +62,7 @@ def store_pixel(
     count = min(_VECTORS, -(-filters // code.lanes))
     waiting = code.scratch(count * code.lanes)
     for first in code.range(filters, step=count * code.lanes):
-        starts = spread(code, first, count, filters, code.lanes)
+        starts = code.spread(first, count, filters, code.lanes)
         sums = [code.splat(0)] * count
         for i in code.range(*rows, carried=sums):
             for j in code.range(*columns, carried=sums):

@@ -12,9 +12,11 @@ from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import splat_of
-from eqsat.targets.cpu.kernels.code import Code, Number, Vector, host, least
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.functions import applied
 from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, Layout, Placed, placed
+from eqsat.targets.cpu.kernels.loops import Number, least
+from eqsat.targets.cpu.machine import machine
 
 
 class Group(NamedTuple):
@@ -33,7 +35,7 @@ class Group(NamedTuple):
 
 def lanes_for(size: Dim) -> int:
     """The elements in a vector along an axis of this size."""
-    return min(int(size), host().lanes)
+    return min(size, machine().lanes) if isinstance(size, int) else machine().lanes
 
 
 class Operand:
@@ -57,7 +59,7 @@ class Operand:
             found = self._place.load(code, position, count)
         else:
             found = code.splat(self._number)
-        return code.apply("arith.cmpf une,", found, 0) if self._is_mask else found
+        return code.compare("une", found, 0) if self._is_mask else found
 
 
 class Epilogue:
@@ -108,25 +110,27 @@ class Output(Epilogue):
     def __init__(self, group: Group, new: Mapping[Value, Value], lanes: int) -> None:
         require(group.last.element is F32, "it gives no f32")
         super().__init__(group, new, lanes)
-        self.code, last = Code(lanes), group.last
+        last = group.last
         self._shape = (group.pad or last).shape
+        self.code = Code(lanes, self._shape)
         starts = group.pad.low if group.pad else (0,) * last.rank
         inside = Layout.dense(self._shape).sliced(starts, last.shape, (1,) * last.rank)
         self._layout = inside.back_through(self._moves)
         require(self._layout.runs(lanes), "its vectors would be scattered")
 
     def store(self, x: Vector, position: Sequence[Number]) -> None:
-        code = self.code
-        store = code.store_one if self.group.root.shape[-1] == 1 else code.store
-        store(
-            self.value(x, position), code.output, self._layout.address(code, position)
-        )
+        code, at = self.code, self._layout.address(self.code, position)
+        if self.group.root.shape[-1] == 1:
+            code.store_one(self.value(x, position), code.output, at)
+        else:
+            count = self._layout.left(code, position)
+            code.store(self.value(x, position), code.output, at, count)
 
     def finished(self, kind: str, workgroups: Dim) -> Value:
         if self.group.pad:
             for _ in self.code.if_below(self.code.workgroup, 1):
                 _write_border(self.code, self.group.pad)
-        return self.code.finished(kind, self._shape, workgroups)
+        return self.code.finished(kind, workgroups)
 
 
 def _write_border(code: Code, pad: Value) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from eqsat.ir.types import F32, I1
+from eqsat.ir.types import F32, I1, I32
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.targets.cpu.kernels.code import Code, Vector
@@ -53,9 +53,11 @@ def applied(code: Code, v: Value, operands: Sequence[Vector]) -> Vector:
     if v.op in _OWN:
         return _OWN[v.op](*operands)
     if v.op in _ON_BITS:
-        return code.apply(ew.KINDS[v.op].scalar["int"], *operands, type_=code.bits)
-    name = ew.KINDS[v.op].scalar["float"]
-    return code.apply(name + "," * (" " in name), *operands)
+        return code.apply(ew.KINDS[v.op].scalar["int"], *operands)
+    name, _, predicate = ew.KINDS[v.op].scalar["float"].partition(" ")
+    return (
+        code.compare(predicate, *operands) if predicate else code.apply(name, *operands)
+    )
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -85,19 +87,15 @@ def _exp_in_range(x: Vector) -> Vector:
     n = shifted - _ROUNDING
     # The first part of ln(2) has so few bits that its product is exact.
     rest = code.fma(n, 0.693359375 - math.log(2), code.fma(n, -0.693359375, x))
-    words = f"vector<{code.lanes}xi32>"
-    bits = code.apply("arith.bitcast", shifted, type_=f"{code.floats} to {words}")
-    places = Vector(code, code.constant(f"dense<23> : {words}"))
-    bits = code.apply("arith.shli", bits, places, type_=words)
-    half = code.apply("arith.bitcast", bits, type_=f"{words} to {code.floats}")
+    half = (shifted.bits_as(I32) << 23).bits_as(F32)
     return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half
 
 
 def exp(x: Vector) -> Vector:
     """Results near 0 are scaled down last. The lowest are 0 before, which is faster."""
     code = x.code
-    low = code.apply("arith.cmpf olt,", x, -80)
-    none = code.apply("arith.cmpf olt,", x, -104)
+    low = code.compare("olt", x, -80)
+    none = code.compare("olt", x, -104)
     raised = code.select(none, -87.5, code.select(low, x + 32, code.at_most(x, 89)))
     found = _exp_in_range(raised)
     return found * code.select(low, math.exp(-32), 1)
@@ -113,7 +111,7 @@ def sigmoid(x: Vector) -> Vector:
 def log(x: Vector) -> Vector:
     """IREE takes a denormal for the least normal number."""
     code = x.code
-    tiny = code.apply("arith.cmpf olt,", x, float(F32.limits.tiny))
+    tiny = code.compare("olt", x, float(F32.limits.tiny))
     found = code.apply("math.log", code.select(tiny, x * 2.0**64, x))
     return found - code.select(tiny, 64 * math.log(2), 0)
 
@@ -123,7 +121,7 @@ def exp_of_negative(x: Vector) -> Vector:
 
     It gives 0 below 1e-30, since products with less would soon be denormal, and slow.
     """
-    tiny = x.code.apply("arith.cmpf olt,", x, math.log(1e-30))
+    tiny = x.code.compare("olt", x, math.log(1e-30))
     return x.code.select(tiny, 0, _exp_in_range(x))
 
 

@@ -10,7 +10,8 @@ from eqsat.ir.affine import inverse
 from eqsat.ir.sizes import Dim, Shape, product
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
-from eqsat.targets.cpu.kernels.code import Code, Number, Vector
+from eqsat.targets.cpu.kernels.code import Code, Vector
+from eqsat.targets.cpu.kernels.loops import Number
 
 #: The ops that move every element to one new place, and those that also skip or repeat.
 ONE_TO_ONE = (mv.reshape, mv.assume, mv.transpose)
@@ -32,7 +33,7 @@ def _axis(*digits: Digit) -> Axis:
     for size, stride in digits:
         if found and found[-1].stride == size * stride:
             size *= found.pop().size
-        found += [Digit(size, stride)] * (size != 1)
+        found += [Digit(size, stride)] if size != 1 else []
     return tuple(found)
 
 
@@ -144,6 +145,11 @@ class Layout(NamedTuple):
             not digits[1:] or _divides(lanes, digits[-1].size)
         )
 
+    def left(self, code: Code, position: Sequence[Number]) -> Number | None:
+        """The elements from here to the end of a row, if its length is dynamic."""
+        length = product([digit.size for digit in self.axes[-1]])
+        return None if isinstance(length, int) else code.size(length) - position[-1]
+
     def address(self, code: Code, position: Sequence[Number]) -> Number:
         total = code.size(self.offset)
         for axis, i in zip(self.axes, position, strict=True):
@@ -166,6 +172,7 @@ class Placed(NamedTuple):
         """The vector along the last axis that starts here, of at most `count` elements."""
         memory, at = code.operand(self.base), self.layout.address(code, position)
         last = self.layout.axes[-1]
+        count = self.layout.left(code, position) if count is None else count
         repeats = not last or last[-1].stride == 0
         return code.load_one(memory, at) if repeats else code.load(memory, at, count)
 

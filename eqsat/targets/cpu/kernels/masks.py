@@ -20,10 +20,10 @@ from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import array_of, splat_of
-from eqsat.targets.cpu.kernels.code import Code, Number, Vector
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.epilogue import Group
 from eqsat.targets.cpu.kernels.layouts import Placed
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number
 
 #: A mask hides a key by a score this low, or by adding so much.
 _HIDING = -1e30
@@ -82,14 +82,14 @@ def magnitudes(
     total *= -(-int(width) // step) if whole else 1
     for row in code.range(stop, start, carried=total):
         if whole:
-            for i, column in enumerate(spread(code, 0, len(total), width, step)):
+            for i, column in enumerate(code.spread(0, len(total), width, step)):
                 found = place.load(code, [*matrix, row, column])
-                total[i] += code.apply("math.absf", found)
+                total[i] += abs(found)
             continue
         for column in code.range(code.size(width), carried=total):
             at = place.layout.address(code, [*matrix, row, column])
             found = code.load_one(code.operand(place.base), at)
-            total[0] += code.apply("math.absf", found)
+            total[0] += abs(found)
     return code.across(functools.reduce(operator.add, total), "add")
 
 

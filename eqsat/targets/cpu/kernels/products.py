@@ -1,241 +1,164 @@
-"""Matrix products. A convolution is one too, whose left operand is a view of patches."""
+"""Matrix products that read their left operand where it lies.
+
+A convolution is one too, whose left operand is a view of patches.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from eqsat.extract.work import sizes
-from eqsat.ir.data import Data
-from eqsat.ir.sizes import Dim, product, static
-from eqsat.ir.types import F32, Array
+from eqsat.ir.sizes import Dim
 from eqsat.ir.value import Value
-from eqsat.ops.constants import array_of, literal
-from eqsat.targets.cpu.kernels.code import Code, Number, Vector, covering, least
+from eqsat.targets.cpu.kernels import tiles
+from eqsat.targets.cpu.kernels.blocks import Block
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.epilogue import Output
+from eqsat.targets.cpu.kernels.formats import PLAIN, Format
 from eqsat.targets.cpu.kernels.layouts import Layout, Placed, placed
-from eqsat.targets.cpu.kernels.tiles import (
-    Tile,
-    best_tile,
-    dotted,
-    spread,
-    summed,
-)
+from eqsat.targets.cpu.kernels.loops import Number, least
+from eqsat.targets.cpu.kernels.packing import Panels, packed, packed_weights
+from eqsat.targets.cpu.kernels.tiles import Tile
 
-#: The elements in a line of the cache, and in a page. Rows a page apart share a set.
-_LINE, _PAGE = 16, 1024
-#: A right operand of up to this many elements stays in the cache while all rows pass.
-_SMALL = 1 << 15
-#: Otherwise a block of rows does, with about this many elements or at least so many rows.
-_BLOCK, _LEAST_ROWS = 3 << 15, 192
+#: The words in a page. Rows a page apart share a set of the cache, which has so many ways.
+_PAGE, _WAYS = 1024, 6
 #: Up to this many rows, a right operand is read as it lies even along its columns.
 _FEW_ROWS = 4
 #: An epilogue of up to this many instructions is written out for each vector of a tile.
 _LIGHT = 4
-
-
-@dataclass(frozen=True)
-class Panels:
-    """The columns of a right operand, in runs of so many vectors."""
-
-    size: Dim
-    lanes: int
-    vectors: int
-    #: Whether the last vectors move back to end at the last column, or else run past it.
-    overlap: bool = True
-
-    @property
-    def width(self) -> int:
-        return self.lanes * self.vectors
-
-    @property
-    def count(self) -> Dim:
-        return covering(self.size, self.width)
-
-    def columns(self, code: Code, panel: Number) -> list[Number]:
-        """The first column of each of a panel's vectors."""
-        if self.overlap:
-            return spread(code, panel * self.width, self.vectors, self.size, self.lanes)
-        return [panel * self.width + i * self.lanes for i in range(self.vectors)]
-
-
-def _packed_constant(b: Value, panels: Panels) -> Value:
-    code, count = Code(panels.lanes), int(panels.count)
-    starts = [panels.columns(code, panel) for panel in range(count)]
-    columns = np.add.outer(np.array(starts), np.arange(panels.lanes)).reshape(count, -1)
-    *batch, inner, size = static(b.shape)
-
-    def load() -> Array:
-        found = np.empty((*batch, count, inner, panels.width), np.float32)
-        for panel, each in enumerate(np.minimum(columns, size - 1)):
-            found[..., panel, :, :] = array_of(b)[..., each]
-        return found
-
-    return literal(Data((*batch, count, inner, panels.width), F32, load))
-
-
-def _packed(b: Value, panels: Panels) -> Value:
-    """b with each panel in one piece: (batch, panels, inner size, width)."""
-    if b.is_constant:
-        return _packed_constant(b, panels)
-    code, (base, layout) = Code(panels.lanes), placed(b)
-    *batch, inner, size = b.shape
-    *matrix, panel = code.digits(code.workgroup, [*batch, panels.count])
-    for i, column in enumerate(panels.columns(code, panel)):
-        first = code.workgroup * code.size(inner * panels.width) + i * panels.lanes
-        columns = [
-            least(column + lane, code.size(size) - 1) for lane in range(code.lanes)
-        ]
-        for k in code.range(code.size(inner)):
-            for lane, each in enumerate(columns):
-                item = code.load_one(
-                    code.operand(base), layout.address(code, [*matrix, k, each])
-                )
-                code.store_one(item, code.output, first + k * panels.width + lane)
-    shape = (*batch, panels.count, inner, panels.width)
-    return code.finished("pack", shape, product(shape[:-2]))
-
-
-def _is_even(layout: Layout, rows: Dim) -> bool:
-    """Whether rows lie a constant apart."""
-    return isinstance(rows, int) and len(layout.axes[-2]) < 2
+#: What to prefetch of the weights, at a word of each column.
+Ahead = Callable[[Number], Sequence[Number]]
 
 
 def _lies_along(x: Value, axis: int, lanes: int) -> Placed | None:
     """x as it is in memory already, if that has neighbours along an axis."""
     found = placed(x)
-    return (
-        found
-        if found.layout.runs(lanes, axis)
-        and [d.stride for d in found.layout.axes[axis]] == [1]
-        else None
-    )
+    is_dense = [d.stride for d in found.layout.axes[axis]] == [1]
+    return found if is_dense and found.layout.runs(lanes, axis) else None
 
 
 def has_few_rows(a: Value, lanes: int) -> bool:
     """Whether a left operand is so short that packing the right one would not pay."""
     rows, inner = a.shape[-2:]
-    return (
-        isinstance(rows, int)
-        and isinstance(inner, int)
-        and rows <= _FEW_ROWS
-        and not inner % lanes
-    )
+    if not (isinstance(rows, int) and isinstance(inner, int)):
+        return False
+    return rows <= _FEW_ROWS and not inner % lanes and lanes.bit_count() == 1
+
+
+def tile_for(a: Value, columns: Dim, lanes: int, form: Format = PLAIN) -> Tile:
+    height, digits = a.shape[-2], placed(a).layout.axes[-2]
+    rows, width = sizes([height, columns])
+    is_even = isinstance(height, int) and len(digits) < 2
+    most = tiles.MOST_ROWS if is_even else tiles.MOST_APART
+    if any(isinstance(d.stride, int) and not d.stride % _PAGE for d in digits[-1:]):
+        most = _WAYS
+    return tiles.best_tile(rows, -(-width // lanes), most, form.instruction)
 
 
 class Product:
     """The tiles of `a @ b`."""
 
-    def __init__(self, code: Code, a: Value, b: Value, overlap: bool = True) -> None:
-        self._code, self._left = code, placed(a)
-        self._inner, (rows, columns) = a.shape[-1], sizes([a.shape[-2], b.shape[-1]])
-        lanes, layout = code.lanes, self._left.layout
+    def __init__(
+        self, code: Code, a: Value, b: Value, form: Format = PLAIN, overlap: bool = True
+    ) -> None:
+        self._code, self._how, lanes = code, form.instruction, code.lanes
+        self._inner, step = a.shape[-1], self._how.left
+        self._left = placed(a, lambda at: step == 1 or not at.axes[-1][-1].size % step)
         few = has_few_rows(a, lanes) and not b.is_constant
         self._dots = few and _lies_along(a, -1, lanes) and _lies_along(b, -2, lanes)
-        steps = [d.stride for d in layout.axes[-2][-1:] if isinstance(d.stride, int)]
-        most = 6 if any(step % _PAGE == 0 for step in steps) else rows
-        self.tile = best_tile(
-            rows, -(-columns // lanes), _is_even(layout, a.shape[-2]), most
-        )
-        self.tile = Tile(rows, 1) if self._dots else self.tile
+        self.tile = tile_for(a, b.shape[-1], lanes, form)
+        self.tile = Tile(int(a.shape[-2]), 1) if self._dots else self.tile
         self.panels = Panels(b.shape[-1], lanes, self.tile.vectors, overlap)
-        self._as_it_lies = (
-            None if b.is_constant or not overlap else _lies_along(b, -1, lanes)
-        )
-        if not (self._dots or self._as_it_lies):
-            self._right = _packed(b, self.panels)
+        self._as_it_lies = None
+        if b.is_constant:
+            self._right = packed_weights(b, self.panels, form)
+        elif overlap and (found := _lies_along(b, -1, lanes)):
+            self._as_it_lies = found
+        elif not self._dots:
+            self._right = packed(b, self.panels)
 
     def panel_start(self, matrix: Sequence[Number], panel: Number) -> Number:
         layout = Layout.dense(self._right.shape)
         return layout.address(self._code, [*matrix, panel, 0, 0])
+
+    def _words(
+        self, matrix: Sequence[Number], panel: Number, first: Number, i: int
+    ) -> list[Vector]:
+        """Word `first + i` of each column."""
+        code, width, k = self._code, self.panels.width, first + i
+        if self._as_it_lies:
+            columns = self.panels.columns(code, panel)
+            return [self._as_it_lies.load(code, [*matrix, k, j]) for j in columns]
+        start, right = self.panel_start(matrix, panel), code.operand(self._right)
+        return [
+            code.load(right, start + k * width + j) for j in range(0, width, code.lanes)
+        ]
 
     def sums(
         self,
         matrix: Sequence[Number],
         rows: Sequence[Number],
         panel: Number,
-        ahead: Callable[[Number], Sequence[Number]] = lambda _: (),
+        ahead: Ahead = lambda _: (),
     ) -> list[Vector]:
-        """A tile, row by row. `ahead` gives what to prefetch of the panels at each step."""
-        code, (base, layout) = self._code, self._left
+        """A tile, row by row."""
+        code, (base, layout), how = self._code, self._left, self._how
+        left, inner = code.operand(base), layout.axes[-1]
         starts = [layout.address(code, [*matrix, row, 0]) for row in rows]
-        columns = self.panels.columns(code, panel)
         if right := self._dots:
-            last = code.size(self.panels.size) - 1
-            return dotted(
-                code,
-                code.operand(base),
-                starts,
-                code.operand(right.base),
-                lambda lane: right.layout.address(
-                    code, [*matrix, 0, least(columns[0] + lane, last)]
-                ),
-                int(self._inner),
+            [first] = self.panels.columns(code, panel)
+            columns = (
+                least(first + lane, code.size(self.panels.size) - 1)
+                for lane in range(code.lanes)
             )
-
-        def row_of_right(k: Number) -> list[Vector]:
-            if self._as_it_lies:
-                return [self._as_it_lies.load(code, [*matrix, k, j]) for j in columns]
-            memory, width = code.operand(self._right), self.panels.width
-            for address in ahead(k):
-                code.prefetch(memory, address)
-            first = self.panel_start(matrix, panel) + k * width
-            return [code.load(memory, first + i) for i in range(0, width, code.lanes)]
-
-        sums = [code.splat(0)] * (len(rows) * len(columns))
-        summed(code, code.operand(base), starts, layout.axes[-1], row_of_right, sums)
+            places = [right.layout.address(code, [*matrix, 0, j]) for j in columns]
+            memory, length = code.operand(right.base), int(self._inner)
+            return [tiles.dotted(code, left, i, memory, places, length) for i in starts]
+        sums = [code.splat(0)] * (len(rows) * self.tile.vectors)
+        stride = code.size(inner[-1].stride) if inner else 0
+        for k, offset in tiles.positions(code, inner, how.left, sums):
+            word = k // how.left * how.right
+            for address in ahead(word):
+                code.prefetch(code.operand(self._right), address)
+            words = functools.partial(self._words, matrix, panel, word)
+            items = [start + offset for start in starts]
+            tiles.add_products(code, how, left, items, stride, words, sums)
         return sums
 
 
 def matmul(out: Output, a: Value, b: Value) -> Value:
-    """A workgroup takes a block of rows through one panel, or through all if they are small.
-
-    Meanwhile it fetches the next workgroup's weights, a little at each step. So they
-    arrive from memory while the multipliers are busy.
-    """
-    code, (*batch, height, inner) = out.code, a.shape
-    each = Product(code, a, b)
-    tile, panels, (rows, depth) = each.tile, each.panels, sizes([height, inner])
-    count = int(panels.count)
-    together = count if depth * count * panels.width <= _SMALL else 1
-    most = 8 * tile.rows if together == count else max(_BLOCK // depth, _LEAST_ROWS)
-    if isinstance(height, int):  # blocks of about one size
-        most = -(-rows // -(-rows // most))
-    tiles = -(-most // tile.rows)
-    grid = [*batch, covering(height, tiles * tile.rows), count // together]
-    *matrix, block, first = code.digits(code.workgroup, grid)
-    top = block * (tiles * tile.rows)
-    stride = -(-panels.width // min(tiles, -(-rows // tile.rows)))
-    streams = b.is_constant and rows < 64 * tile.rows
-    for t in code.range(
-        least(tiles, (code.size(height) - top + (tile.rows - 1)) // tile.rows)
-    ):
-        at = spread(code, top + t * tile.rows, tile.rows, height)
-        for panel in code.range(first + together, first) if together > 1 else [first]:
+    code, form = out.code, getattr(out.group.root, "form", PLAIN)
+    each, [inner] = Product(code, a, b, form), sizes(a.shape[-1:])
+    tile, panels = each.tile, each.panels
+    depth = inner // form.instruction.left * form.instruction.right
+    block = Block(code, a.shape[:-1], tile.rows, panels, inner, depth)
+    for t in block.tiles():
+        rows = code.spread(block.top + t * tile.rows, tile.rows, a.shape[-2])
+        for panel in block.panels():
 
             def ahead(k: Number, t: Number = t, panel: Number = panel) -> list[Number]:
-                start = (
-                    each.panel_start(matrix, panel + together)
-                    + (t * depth + k) * stride
-                )
-                return [start + i for i in range(0, stride * streams, _LINE)]
+                if not b.is_constant:
+                    return []
+                start = each.panel_start(block.matrix, panel + block.together)
+                return block.share(start, t * depth + k, 1)
 
             columns = panels.columns(code, panel)
-            sums = iter(each.sums(matrix, at, panel, ahead))
+            sums = each.sums(block.matrix, rows, panel, ahead)
             if out.work <= _LIGHT:
-                for row, column in itertools.product(at, columns):
-                    out.store(next(sums), [*matrix, row, column])
+                for total, at in zip(
+                    sums, itertools.product(rows, columns), strict=True
+                ):
+                    out.store(total, [*block.matrix, *at])
                 continue
             # Written out for a whole tile, a long epilogue would not fit in the registers.
             waiting = code.scratch(tile.rows * panels.width)
             for i, total in enumerate(sums):
                 code.store(total, waiting, i * code.lanes)
             for r in code.range(tile.rows):
-                row = least(at[0] + r, code.size(height) - 1)
+                row = least(rows[0] + r, code.size(a.shape[-2]) - 1)
                 for j, column in enumerate(columns):
                     total = code.load(waiting, r * panels.width + j * code.lanes)
-                    out.store(total, [*matrix, row, column])
-    return out.finished("matmul", product(grid))
+                    out.store(total, [*block.matrix, row, column])
+    return out.finished("matmul", block.workgroups)

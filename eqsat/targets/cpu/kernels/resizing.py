@@ -13,10 +13,10 @@ from eqsat.ir.value import Value
 from eqsat.ops.constants import constant
 from eqsat.ops.movement import replaced
 from eqsat.ops.resampling import interpolate
-from eqsat.targets.cpu.kernels.code import Number, Vector
+from eqsat.targets.cpu.kernels.code import Vector
 from eqsat.targets.cpu.kernels.epilogue import Output
 from eqsat.targets.cpu.kernels.layouts import placed
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number
 
 #: Positions are stored as f32, which holds whole numbers up to this.
 _LONGEST = 1 << 24
@@ -45,7 +45,7 @@ def picked(out: Output, x: Value) -> Value:
         tables = [v.low, v.high] if blends else [v.indices]
         rows = [replaced(at, v.axis, code.whole(entry(table))) for table in tables]
         for vector in code.range(int(width), step=code.lanes):
-            [column] = spread(code, vector, 1, width, code.lanes)
+            [column] = code.spread(vector, 1, width, code.lanes)
             found, *others = (source.load(code, [*each, column]) for each in rows)
             if blends:
                 near = found * entry([1 - weight for weight in v.weight])

@@ -7,22 +7,25 @@ once more for the result, from the nearest cache. Nothing between is stored.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from eqsat.errors import require
-from eqsat.ir.sizes import Dim, product
-from eqsat.ir.types import F32
+from eqsat.extract.work import sizes
+from eqsat.ir.sizes import Dim, is_static, product, static
+from eqsat.ir.types import F32, I32
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.reductions import reduce
-from eqsat.targets.cpu.kernels.code import Number, Vector, covering, host, least
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.epilogue import Group, Operand, Output
+from eqsat.targets.cpu.kernels.formats import Row
 from eqsat.targets.cpu.kernels.functions import applied, is_supported
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number, covering, least
+from eqsat.targets.cpu.kernels.prepared import Arrangement
+from eqsat.targets.cpu.machine import machine
 
 #: The elements that a workgroup takes, about.
 _SHARE = 1 << 13
@@ -41,15 +44,13 @@ def row_count(v: Value) -> Dim:
 
 def goes_by_rows(v: Value) -> bool:
     """Whether each row of v follows from the same row of its operands."""
-    if not all(
-        x.rank and isinstance(x.shape[-1], int) and 0 not in x.shape
-        for x in (v, *v.args)
-    ):
+    if not all(x.rank and 0 not in x.shape for x in (v, *v.args)):
         return False
     if v.op is reduce:
         return v.element is F32 and v.combine in _COMBINED and v.axes == (v.rank - 1,)
     if v.op is mv.concat:
-        wide = all(int(x.shape[-1]) >= _LEAST_LANES for x in v.args)
+        widths = [x.shape[-1] for x in v.args]
+        wide = is_static(widths) and min(static(widths)) >= _LEAST_LANES
         return v.element is F32 and v.axis == v.rank - 1 and wide
     if v.op is mv.reshape:
         return v.shape[-1] == v.args[0].shape[-1]
@@ -58,8 +59,8 @@ def goes_by_rows(v: Value) -> bool:
 
 def lanes_of(terms: Collection[Value]) -> int:
     """The widest vector that fits in every row, but for rows of one element."""
-    widths = {int(x.shape[-1]) for v in terms for x in (v, *v.args)} - {1}
-    lanes = min([host().lanes, *widths])
+    widths = {x.shape[-1] for v in terms for x in (v, *v.args)} - {1}
+    lanes = min([machine().lanes, *(n for n in widths if isinstance(n, int))])
     require(widths and lanes >= _LEAST_LANES, "its rows are too short")
     return 1 << lanes.bit_length() - 1
 
@@ -69,12 +70,12 @@ class _Row:
 
     def __init__(
         self,
-        out: Output,
+        code: Code,
         terms: Sequence[Value],
         new: Mapping[Value, Value],
         row: Number,
     ) -> None:
-        self._code, self._terms, self._new, self._row = out.code, set(terms), new, row
+        self._code, self._terms, self._new, self._row = code, set(terms), new, row
         #: The terms of one column, each in all lanes.
         self._single: dict[Value, Vector] = {}
         for v in terms:
@@ -83,25 +84,34 @@ class _Row:
                     self._reduced(v) if v.op is reduce else self.vector(v, 0, 0)
                 )
 
-    def _ends(self, v: Value) -> set[int]:
+    def _joints(self, v: Value) -> list[int]:
         """The columns where v passes from one of the joined rows to the next."""
-        ends: dict[Value, set[int]] = {}
-        for term in filter(
-            self._terms.__contains__, postorder([v], _Outside(self._terms))
-        ):
+        joints: dict[Value, set[int]] = {}
+        for term in postorder([v], _Outside(self._terms)):
             found, start = set[int](), 0
             for x in term.args if term.shape[-1] != 1 else ():
-                if x.shape[-1] != 1 or term.op is mv.concat:
-                    found |= {start + n for n in (0, *ends.get(x, ()))}
-                start += int(x.shape[-1]) * (term.op is mv.concat)
-            ends[term] = found
-        return {0, *ends.get(v, ()), int(v.shape[-1])}
+                found |= {start + n for n in (0, *joints.get(x, ()))}
+                start += int(x.shape[-1]) if term.op is mv.concat else 0
+            joints[term] = found
+        return sorted({0, *joints.get(v, ())})
 
-    def parts(self, v: Value) -> Iterator[tuple[int, int]]:
+    def parts(self, v: Value) -> Iterator[tuple[int, Dim]]:
         """The start and the width of each stretch of v that one loop can take."""
-        for start, end in itertools.pairwise(sorted(self._ends(v))):
-            require(end - start >= self._code.lanes, "a part is narrower than a vector")
+        starts = self._joints(v)
+        for start, end in zip(starts, [*starts[1:], v.shape[-1]], strict=True):
+            fits = not isinstance(end, int) or end - start >= self._code.lanes
+            require(fits, "a part is narrower than a vector")
             yield start, end - start
+
+    def vectors(
+        self, v: Value, carried: list[Vector] | None = None
+    ) -> Iterator[tuple[Number, Vector]]:
+        """The loops over a row: each vector with its column. The last may overlap."""
+        code = self._code
+        for start, width in self.parts(v):
+            for i in code.range(code.size(width), step=code.lanes, carried=carried):
+                [at] = code.spread(i, 1, width, code.lanes)
+                yield start + at, self.vector(v, start, at)
 
     def vector(self, root: Value, start: int, i: Number) -> Vector:
         """The vector at column `start + i`, within the part that begins at `start`."""
@@ -136,8 +146,15 @@ class _Row:
         code, lanes, [x] = self._code, self._code.lanes, v.args
         name, kind, neutral = _COMBINED[v.combine]
         combine = functools.partial(code.apply, f"arith.{name}")
-        totals = [code.splat(neutral)] * min(_CHAINS, -(-int(x.shape[-1]) // lanes))
-        for start, width in self.parts(x):
+        if not isinstance(length := x.shape[-1], int):
+            totals = [code.splat(neutral)]
+            for i, found in self.vectors(x, totals):
+                there = code.first(code.size(length) - i)
+                totals[0] = combine(totals[0], code.select(there, found, neutral))
+            return code.across(totals[0], kind)
+        totals = [code.splat(neutral)] * min(_CHAINS, -(-length // lanes))
+        for start, size in self.parts(x):
+            width = int(size)
             whole = width - width % (len(totals) * lanes)
             for i in code.range(whole, step=len(totals) * lanes, carried=totals):
                 totals[:] = [
@@ -160,19 +177,65 @@ class _Outside:
         return v not in self._terms
 
 
+def _rows(
+    code: Code, count: Dim, terms: Sequence[Value]
+) -> tuple[Iterator[Number], Dim]:
+    """The loop over a workgroup's share of so many rows, and the number of workgroups."""
+    each = max(_SHARE // max(sizes(x.shape[-1] for t in terms for x in t.args)), 1)
+    first = code.workgroup * each
+    loop = code.range(least(first + each, code.size(count)), first)
+    return loop, covering(count, each)
+
+
 def by_rows(group: Group, terms: Sequence[Value], new: Mapping[Value, Value]) -> Value:
     """`terms` has operands first, and ends in the group's root."""
     out, v = Output(group, new, lanes_of(terms)), group.root
-    code, count = out.code, row_count(v)
-    each = max(_SHARE // max(int(x.shape[-1]) for t in terms for x in t.args), 1)
-    first = code.workgroup * each
-    for number in code.range(least(first + each, code.size(count)), first):
-        row, position = _Row(out, terms, new, number), code.digits(number, v.shape[:-1])
-        if v.shape[-1] == 1:
-            out.store(row.vector(v, 0, 0), [*position, 0])
-            continue
-        for start, width in row.parts(v):
-            for i in code.range(width, step=code.lanes):
-                [at] = spread(code, i, 1, width, code.lanes)
-                out.store(row.vector(v, start, at), [*position, start + at])
-    return out.finished("rows", covering(count, each))
+    numbers, workgroups = _rows(code := out.code, row_count(v), terms)
+    for number in numbers:
+        row, position = (
+            _Row(code, terms, new, number),
+            code.digits(number, v.shape[:-1]),
+        )
+        is_single = v.shape[-1] == 1
+        for at, x in [(0, row.vector(v, 0, 0))] if is_single else row.vectors(v):
+            out.store(x, [*position, at])
+    return out.finished("rows", workgroups)
+
+
+def _stores(
+    code: Code, order: Arrangement, matrix: Number, row: Number, carried: list[Vector]
+) -> Iterator[tuple[Number, Callable[[Vector], None]]]:
+    for cut in code.range(int(covering(order.length, order.stretch)), carried=carried):
+        first, start = cut * order.stretch, order.start(code, matrix, cut, row)
+        for i in code.range(
+            least(order.stretch, order.length - first), step=code.lanes, carried=carried
+        ):
+            at = start + i * order.tile.rows
+            yield first + i, functools.partial(code.store, buffer=code.output, i=at)
+
+
+def prepared_rows(terms: Sequence[Value], new: Mapping[Value, Value]) -> Value:
+    """The same, where the last term puts each row into a product's format."""
+    *before, v = terms
+    [x], order, form = v.args, v.arrangement, v.arrangement.form
+    code = Code(lanes := order.lanes, v.shape, v.element)
+    elements = code.scratch(size := order.length * form.per_word)
+    for i in range(int(x.shape[-1]) // lanes * lanes, size, lanes):
+        code.store(code.splat(0), elements, i)
+    numbers, workgroups = _rows(code, v.shape[0] * order.height, terms)
+    for number in numbers:
+        matrix, row = code.digits(number, [v.shape[0], order.height])
+        height = code.size(x.shape[-2])
+        source = _Row(code, before, new, matrix * height + least(row, height - 1))
+        # As integers, magnitudes keep their order, and NaN is above all.
+        largest = [code.splat(0, I32)]
+        for at, found in source.vectors(x, largest):
+            code.store(found, elements, at)
+            largest[0] = code.apply("arith.maxsi", largest[0], abs(found).bits_as(I32))
+        top = code.across(largest[0], "maxsi").bits_as(F32)
+        stores = functools.partial(_stores, code, order, matrix, row)
+        both = form.row(Row(code, elements, top, stores), form.instruction)
+        for i, each in enumerate(both):
+            at = order.scale(code, matrix, row) + i
+            code.store_one(each.bits_as(v.element), code.output, at)
+    return code.finished("prepare", workgroups)

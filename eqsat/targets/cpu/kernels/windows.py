@@ -13,10 +13,11 @@ from eqsat.ir.sizes import product, static
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.movement import transpose
-from eqsat.targets.cpu.kernels.code import Number, Vector, host
+from eqsat.targets.cpu.kernels.code import Vector
 from eqsat.targets.cpu.kernels.epilogue import Output, lanes_for
 from eqsat.targets.cpu.kernels.layouts import placed
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number
+from eqsat.targets.cpu.machine import machine
 
 #: A row of a window is written out, so this bounds the code.
 _WIDEST = 32
@@ -32,13 +33,13 @@ def _slide(
     (kh, kw), (sh, sw), (dh, dw) = geometry
     require(kw <= _WIDEST, "the window is too wide")
     image, [width] = placed(x, lambda at: at.runs(code.lanes)), sizes([w])
-    counts = range(1, min(width, host().registers // 2 - 2) + 1)
+    counts = range(1, min(width, machine().registers // 2 - 2) + 1)
     count = min(counts, key=lambda c: -(-width // c) * (max(c, 4) + 2))
     batch, row = code.digits(code.workgroup, [n, h])
     for first in code.range(code.size(w), step=count):
-        pixels = spread(code, first, count, w)
+        pixels = code.spread(first, count, w)
         for vector in code.range(int(channels), step=code.lanes):
-            [c] = spread(code, vector, 1, channels, code.lanes)
+            [c] = code.spread(vector, 1, channels, code.lanes)
             totals = [code.splat(start)] * count
             for i in code.range(kh, carried=totals):
                 # Pixel by pixel, so that each is loaded once and soon done with.

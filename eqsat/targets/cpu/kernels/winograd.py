@@ -9,11 +9,11 @@ import numpy as np
 from eqsat.ir.sizes import Dim, Shape, product
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
-from eqsat.targets.cpu.kernels.code import Code, Number, Vector, least
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.direct import store_pixel
 from eqsat.targets.cpu.kernels.epilogue import Output
 from eqsat.targets.cpu.kernels.layouts import Placed, placed
-from eqsat.targets.cpu.kernels.tiles import spread
+from eqsat.targets.cpu.kernels.loops import Number, least
 
 #: Ordinary products are some 40 times a pixel's largest lane. With this many times,
 #: their rounding nears 1e-4 of the pixels beside it.
@@ -60,7 +60,7 @@ def _channels(
     code: Code, shape: Shape, carried: list[Vector] | None = None
 ) -> Iterator[Number]:
     for vector in code.range(int(shape[-1]), step=code.lanes, carried=carried):
-        yield from spread(code, vector, 1, shape[-1], code.lanes)
+        yield from code.spread(vector, 1, shape[-1], code.lanes)
 
 
 def _workgroups(shape: Shape) -> Dim:
@@ -156,7 +156,7 @@ def checked_transform(out: Output, y: Value, x: Value, w: Value) -> Value:
         for down in code.range(least(a.m, code.size(v.shape[1]) - row * a.m)):
             for across in code.range(least(b.m, code.size(v.shape[2]) - column * b.m)):
                 square = code.load(squares, (down * b.m + across) * lanes)
-                for _ in code.if_none(code.apply("arith.cmpf oge,", square, bound)):
+                for _ in code.if_none(code.compare("oge", square, bound)):
                     place = [image, row * a.m + down, column * b.m + across]
                     store_pixel(out, x, w, v.padding, place)
     return out.finished("winograd_output", _workgroups(y.shape))

@@ -6,62 +6,50 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 
-from eqsat.errors import Declined
+from eqsat.errors import Declined, require
 from eqsat.ir.affine import inverse
 from eqsat.ir.registry import Registry
-from eqsat.ir.sizes import Shape, is_static, product, static
-from eqsat.ir.types import F32, Type
-from eqsat.ir.value import Op, Value, expand, op
-from eqsat.ir.walks import postorder
+from eqsat.ir.sizes import is_static, product, static
+from eqsat.ir.types import F32
+from eqsat.ir.value import Op, Value, expand
+from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
-from eqsat.ops.constants import is_zero
+from eqsat.ops.constants import array_of, constant, is_zero
 from eqsat.ops.containment import contained
+from eqsat.targets.cpu.kernels import exact
+from eqsat.targets.cpu.kernels.prepared import Arrangement
+from eqsat.targets.cpu.machine import machine
+from eqsat.targets.cpu.ops import (
+    checked_output,
+    cropped_output,
+    matmul_in,
+    multiplied,
+    no_bias,
+    prepared,
+)
 from eqsat.targets.iree.ops import dot_rows
 
 #: An image with fewer channels is padded plane by plane, as it came in.
 _FEW_CHANNELS = 8
+_LONGEST = 1 << 14
 _FORMS: Registry[Op[...], Callable[[Value], Value]] = Registry()
 
 
+#: These also take rows of a dynamic length.
+_ANY_LENGTH = (pr.matmul, dot_rows, reductions.softmax)
+
+
 def fits(v: Value) -> bool:
-    """Whether a dispatch can compute a term: in f32, and in rows of a known length."""
+    """Whether a kernel can compute a term: in f32, and mostly in rows of a known length."""
+    if v.op is multiplied:
+        return True
     plain = all(x.element is F32 and 0 not in x.shape for x in (v, *v.args))
-    return plain and v.rank > 0 and isinstance(v.shape[-1], int)
-
-
-@op
-def cropped_output(y: Value, tiles: winograd.Tiles, to: Shape) -> Type:
-    """Winograd's output transform, less the pixels that the last tiles have to spare."""
-    return y.type.with_shape(to)
-
-
-@cropped_output.define
-def _(y: Value, tiles: winograd.Tiles, to: Shape) -> Value:
-    return mv.slice_(winograd.winograd_output(y, _zero(), tiles), [0] * 4, to)
-
-
-@op
-def checked_output(
-    y: Value, x: Value, w: Value, tiles: winograd.Tiles, padding: pr.Padding
-) -> Type:
-    """The convolution of x and w, from Winograd's products y wherever those serve."""
-    return _convolved(y, x, w, tiles, padding).type
-
-
-def _convolved(
-    y: Value, x: Value, w: Value, tiles: winograd.Tiles, padding: pr.Padding
-) -> Value:
-    return pr.conv(x, w, _zero(), pr.Window(padding=padding))
-
-
-checked_output.define(_convolved)
-
-
-def _zero() -> Value:
-    return mv.full([1] * 4, 0, F32)
+    return (
+        plain and v.rank > 0 and (isinstance(v.shape[-1], int) or v.op in _ANY_LENGTH)
+    )
 
 
 def _image(v: Value) -> Value:
@@ -81,7 +69,32 @@ def as_matmul(v: Value) -> Value:
 @_FORMS.of(pr.depthwise_conv, pr.grouped_conv)
 def _bare(v: Value) -> Value:
     window = v.window._replace(padding=pr.NO_PADDING)
-    return pr.plus_bias(v.op(_image(v), v.args[1], _zero(), window), v.args[2])
+    return pr.plus_bias(v.op(_image(v), v.args[1], no_bias(), window), v.args[2])
+
+
+def in_format(v: Value, factors: Value | None = None) -> Value:
+    """A `matmul_in`, with its rows prepared by a kernel of their own if its format asks."""
+    (a, b), lanes = v.args, machine().lanes
+    inner, columns = static(b.shape[-2:])
+    require(v.form.instruction_on(machine()), "the CPU has no instruction for it")
+    require(fits(v) and min(inner, columns) >= lanes, "it is narrower than a vector")
+    if not v.form.row:
+        return v
+    require(inner <= _LONGEST, "a row would not fit on the stack")
+    order = Arrangement.of(a, b, v.form)
+    if factors:
+        return multiplied([prepared(a * factors, order), b, factors], order)
+    return multiplied([prepared(a, order), b], order)
+
+
+@_FORMS.of(matmul_in)
+def _balanced(v: Value) -> Value:
+    if v.form is not exact.PAIRED:
+        return in_format(v)
+    factors = exact.balance(weights := array_of(v.args[1]))
+    if not exact.is_dense(weights, factors):
+        return pr.matmul(v.args[0], v.args[1])
+    return in_format(v, constant(factors[..., None, :], F32))
 
 
 @_FORMS.of(mv.pad)
@@ -152,19 +165,17 @@ def _by_definition(v: Value) -> Value:
     return _formed([definition], {x: x for x in v.args})[definition]
 
 
+def form_of(v: Value) -> Value:
+    """An equal term over the same operands, or v itself."""
+    is_plain = not any(getattr(v, "zero_points", ())) and getattr(v, "axes", True)
+    if v.op in _FORMS and is_plain and fits(v):
+        with contextlib.suppress(Declined):
+            return _FORMS[v.op](v)
+    return pr.matmul(v.args[0], v.args[1]) if v.op is matmul_in else v
+
+
 def _formed(roots: Sequence[Value], new: dict[Value, Value]) -> dict[Value, Value]:
-    for term in postorder(roots, new, constants=False):
-        v = term.op.build(tuple(new.get(x, x) for x in term.args), term.attrs)
-        plain = (
-            fits(v)
-            and not any(getattr(v, "zero_points", ()))
-            and getattr(v, "axes", True)
-        )
-        new[term] = v
-        if v.op in _FORMS and plain:
-            with contextlib.suppress(Declined):
-                new[term] = _FORMS[v.op](v)
-    return new
+    return rebuild(postorder(roots, new, constants=False), new, form_of)
 
 
 def formed(roots: Sequence[Value]) -> dict[Value, Value]:

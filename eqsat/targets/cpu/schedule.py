@@ -6,8 +6,10 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from eqsat.errors import Declined, require
+from eqsat.extract.work import passing, traffic
 from eqsat.ir.sizes import is_static
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value
@@ -16,22 +18,30 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
 from eqsat.ops.constants import splat_of
+from eqsat.targets.cpu.costs import work_of
+from eqsat.targets.cpu.forms import fits, formed
 from eqsat.targets.cpu.kernels import attention, products, resizing, rows, windows
 from eqsat.targets.cpu.kernels import winograd as transforms
+from eqsat.targets.cpu.kernels.call import dispatch
 from eqsat.targets.cpu.kernels.epilogue import Epilogue, Group, Output, lanes_for
-from eqsat.targets.cpu.kernels.forms import (
-    checked_output,
-    cropped_output,
-    fits,
-    formed,
-)
 from eqsat.targets.cpu.kernels.functions import is_supported
 from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, VIEWS
+from eqsat.targets.cpu.kernels.prepared import matmul as prepared_matmul
+from eqsat.targets.cpu.machine import machine
+from eqsat.targets.cpu.ops import (
+    checked_output,
+    cropped_output,
+    matmul_in,
+    multiplied,
+    prepared,
+)
 from eqsat.targets.iree.ops import ATTENTIONS
 
 #: The ops that a dispatch is built around, and what writes it from their operands.
 _ROOTS: dict[Op[...], Callable[..., Value]] = {
     pr.matmul: products.matmul,
+    matmul_in: products.matmul,
+    multiplied: prepared_matmul,
     pr.depthwise_conv: windows.depthwise,
     pr.grouped_conv: windows.grouped,
     reductions.pool: windows.pool,
@@ -55,6 +65,21 @@ def _is_root(v: Value) -> bool:
     return _ROOTS[v.op] is not resizing.picked or resizing.picks_rows(v)
 
 
+class _Kernel(NamedTuple):
+    group: Group
+    before: Sequence[Value]  #: the terms that it computes ahead of the group's root
+    write: Callable[[New], Value]
+
+    def written(self, new: New) -> Value:
+        made, (root, steps, _) = self.write(new), self.group
+        work = {**work_of([*self.before, root, *steps])}
+        if (
+            made.source.kind == "rows"
+        ):  # no term pays for a pass, as each might be fused
+            work |= passing(traffic(made))
+        return dispatch.build(made.args, (*made.attrs[:-1], (*work.items(),)))
+
+
 class _Plan:
     def __init__(self, roots: Sequence[Value]) -> None:
         self.terms = postorder(roots, constants=False)
@@ -68,8 +93,8 @@ class _Plan:
             self._users[root].add(None)
         self._taken: set[Value] = set()
         self._scores: dict[Value, Group] = {}
-        #: For the last term of each group: the group, and what writes its dispatch.
-        self.groups: dict[Value, tuple[Group, Callable[[New], Value]]] = {}
+        #: By the last term of each.
+        self.kernels: dict[Value, _Kernel] = {}
         # Where two products meet, as at a residual, the later one takes the sum.
         for term in reversed(self.terms):
             if term.op is pr.matmul and self._takes_scores(term):
@@ -77,7 +102,9 @@ class _Plan:
             if _is_root(term):
                 self._around(term)
         for term in reversed(self.terms):
-            if (
+            if term.op is prepared:
+                self._preparing(term)
+            elif (
                 term not in self._taken
                 and term.element is F32
                 and term.op not in VIEWS
@@ -112,7 +139,8 @@ class _Plan:
 
     def _only_windows_read(self, image: Value) -> bool:
         return all(
-            v and v.op in (mv.view, *pr.CONVOLUTIONS) for v in self._users[image]
+            v and v.op in (mv.view, winograd.winograd_input, *pr.CONVOLUTIONS)
+            for v in self._users[image]
         )
 
     def _longest(self, root: Value, lanes: int) -> Group:
@@ -123,9 +151,11 @@ class _Plan:
                     return group
         return Group(root)
 
-    def _take(self, group: Group, write: Callable[[New], Value]) -> None:
-        self._taken.update((group.root, *group.steps))
-        self.groups[group.last] = group, write
+    def _take(
+        self, group: Group, write: Callable[[New], Value], before: Sequence[Value] = ()
+    ) -> None:
+        self._taken.update((*before, group.root, *group.steps))
+        self.kernels[group.last] = _Kernel(group, before, write)
 
     def _around(self, root: Value) -> None:
         group = self._longest(root, lanes := lanes_for(root.shape[-1]))
@@ -162,23 +192,38 @@ class _Plan:
                 with contextlib.suppress(Declined):
                     Epilogue(cut, {}, lanes_for(user.shape[-1]))
                     self._scores[user] = cut
+                    last = next(
+                        k for k, x in self.kernels.items() if x.group.root is user
+                    )
+                    self.kernels[last] = self.kernels[last]._replace(
+                        before=(product, *cut.steps)
+                    )
                     self._taken.update((product, *cut.steps))
                     return True
         return False
 
-    def _by_rows(self, root: Value) -> None:
+    def _rows_before(self, root: Value) -> list[Value]:
+        """The terms that only this one's rows need, operands first, and then itself."""
         inside, waiting = {root}, set(root.args)
+        count = rows.row_count(root.args[0] if root.op is prepared else root)
         while (waiting := waiting & self._order.keys()) and len(inside) < _MOST_TERMS:
             waiting.remove(v := max(waiting, key=self._order.__getitem__))
             alone = v not in self._taken and self._users[v] <= inside
-            if (
-                alone
-                and rows.goes_by_rows(v)
-                and rows.row_count(v) == rows.row_count(root)
-            ):
+            if alone and rows.goes_by_rows(v) and rows.row_count(v) == count:
                 inside.add(v)
                 waiting.update(v.args)
-        terms = sorted(inside, key=self._order.__getitem__)
+        return sorted(inside, key=self._order.__getitem__)
+
+    def _preparing(self, root: Value) -> None:
+        terms = self._rows_before(root)
+        if terms[:-1] and rows.lanes_of(terms[:-1]) < machine().lanes:
+            terms = [root]
+        self._take(
+            Group(root), functools.partial(rows.prepared_rows, terms), terms[:-1]
+        )
+
+    def _by_rows(self, root: Value) -> None:
+        terms = self._rows_before(root)
         group = self._longest(root, rows.lanes_of(terms))
         plain = not group.pad and all(
             v.op not in (reductions.reduce, mv.concat) for v in terms
@@ -187,11 +232,10 @@ class _Plan:
             x
             for v in terms
             for x in v.args
-            if x not in inside and x.type.size == root.type.size
+            if x not in terms and x.type.size == root.type.size
         )
         require(not (plain and any(map(self._is_for_iree, operands))), "IREE fuses it")
-        self._taken.update(terms)
-        self._take(group, functools.partial(rows.by_rows, group, terms))
+        self._take(group, functools.partial(rows.by_rows, group, terms), terms[:-1])
 
     def _is_for_iree(self, x: Value) -> bool:
         """Whether IREE will make x, with a gather or the like, for one user."""
@@ -212,10 +256,9 @@ def schedule(roots: Sequence[Value]) -> dict[Value, Value]:
             new[term] = term.op.build(
                 tuple(new.get(x, x) for x in term.args), term.attrs
             )
-        if term in plan.groups:
-            group, write = plan.groups[term]
+        if kernel := plan.kernels.get(term):
             with contextlib.suppress(Declined):
-                new[group.pad or term] = made = write(new)
-                if group.pad:
-                    new[term] = mv.slice_(made, group.pad.low, term.shape)
+                new[(pad := kernel.group.pad) or term] = made = kernel.written(new)
+                if pad:
+                    new[term] = mv.slice_(made, pad.low, term.shape)
     return {term: new.get(form, form) for term, form in forms.items()}

@@ -1,0 +1,4 @@
+"""The rules that only the `cpu` target gains from."""
+
+#: What the kernels leave is compiled by IREE.
+BASE = "iree"
