@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -125,7 +126,7 @@ def _overlaid(
     )
     found = matmul(
         mv.reshape(pixels, (groups, batch * product(image), own)),
-        mv.reshape(w, (groups, own, share * product(size))),
+        mv.reshape(w, (groups, own, share * math.prod(size))),
     )
     pairs = (axis for i in range(count) for axis in (2 + i, 3 + count + i))
     found = mv.transpose(
