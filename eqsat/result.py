@@ -48,8 +48,9 @@ def _size(count: int) -> str:
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
-    #: `compile` sets it.
+    #: `compile` sets these two.
     _measured: report.Measured | None = None
+    _kernels: Callable[[], list[dict[str, Any]]] = staticmethod(list)
     #: Lines for the summary that tell of no fault, and so are no notes.
     _hints: Sequence[str] = ()
     #: The graph that was chosen for each function.
@@ -118,6 +119,7 @@ class Result:
             "error": report.number(self.error),
             "stop_reason": self.stop_reason,
             "notes": list(self.notes),
+            "kernels": self._kernels(),
             "functions": [
                 report.function(graph, after.get(name, parts), self._blocks)
                 for name, graph in self._graphs.items()

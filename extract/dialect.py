@@ -4,11 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from eqsat.errors import Declined, Unsupported
 from eqsat.ir.value import Value, expand
 from eqsat.ir.walks import in_build_order, postorder, rebuild
 from eqsat.ops.constants import leaf
+
+
+class Launch(NamedTuple):
+    """One run of a kernel."""
+
+    name: str  #: as the back end's profile has it. Equal layers share one.
+    kind: str
+    term: Value
+    origin: Value | None  #: the term of the chosen graph that it is built around
+
+
+class Schedule(dict[Value, Value]):
+    """An equal term for each one under some roots, and the kernels that those run."""
+
+    launches: Sequence[Launch] = ()
+    #: Each term that no kernel computes after all, with the kernel's reason.
+    declined: Sequence[tuple[Value, str]] = ()
 
 
 @dataclass(frozen=True)

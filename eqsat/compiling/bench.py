@@ -15,6 +15,7 @@ import numpy as np
 
 from eqsat.compare import variants
 from eqsat.compare.arrays import error_between
+from eqsat.compiling.kernels import Listing
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
 from eqsat.formats import Document, Plan, Runtime
@@ -43,6 +44,7 @@ class Executable:
     #: For each reference's label: the largest error, over the largest expected value.
     errors: Mapping[str, float] = field(default_factory=dict)
     refusal: str = ""  #: why it could not be run
+    listing: Listing = field(default_factory=Listing)
 
 
 #: Waits for a program that is being compiled.

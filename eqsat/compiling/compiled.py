@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from eqsat import files, progress, scratch
 from eqsat.compare.arrays import error_between
 from eqsat.compiling.bench import Executable
+from eqsat.compiling.kernels import Kernel, with_times
 from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
 from eqsat.ir.types import Array
 from eqsat.report import Measured
-from eqsat.targets.backend import Backend, Contents
+from eqsat.targets.backend import Backend, Contents, Profile
 
 if TYPE_CHECKING:
     from eqsat.result import Result
@@ -77,7 +78,17 @@ class Compiled:
         result.module = result.module._as_file()
         result.notes += self.notes
         result._measured = self._measured
+        result._kernels = functools.cache(self._kernels)
         return result
+
+    def _kernels(self) -> list[Kernel]:
+        """Those of a program in parts are not timed."""
+        times: Profile = {}
+        if not self._outcome.plan:
+            with self._unpacked() as path:
+                function = self._subject.function
+                times = self._backend.profile(path, function, self._example)
+        return with_times(self._outcome.kernels, times)
 
     def save(self, path: files.PathLike) -> None:
         """Write the back end's own file, and any that goes beside it."""

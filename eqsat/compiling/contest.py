@@ -8,10 +8,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.bisection import culprit, retreat
 from eqsat.compiling.bench import Bench, Executable, Pending
+from eqsat.compiling.kernels import Listing
 from eqsat.compiling.optimizer import Optimizer
 from eqsat.compiling.outcome import Outcome
 from eqsat.errors import Error
@@ -85,6 +87,8 @@ class Contest:
         program = self._plain if outcome.is_plain else entry.program
         outcome.left_out, outcome.tuned = list(entry.left_out), entry.tuned
         outcome.plan = program.plan and program.plan[0]
+        outcome.kernels = [*program.listing.kernels.values()]
+        outcome.notes += program.listing.notes(bench.backend.name)
         outcome.check = (
             f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
             f" input{'s' * (len(bench.references) > 1)}: error {bench.error(program):.1e}"
@@ -161,15 +165,18 @@ class Contest:
         bench, has_kernels = self._bench, self._optimizer.has_kernels(left_out)
         if (key := (has_kernels, *map(_identity, graphs.values()))) not in self._probed:
             _log.info("compiling with %s", bench.backend.name)
+            listing = Listing()
             try:
                 if has_kernels or not written:
-                    written = self._optimizer.written(graphs, left_out)
+                    written = self._optimizer.written(graphs, left_out, listing)
                 pending = bench.started(written)
             except Error as error:
                 pending = bench.refused(error)
             # Each holds its weights, and only neighbouring choices tend to agree.
             self._probed = dict([*self._probed.items()][-2:])
-            self._probed[key] = functools.cache(lambda: bench.checked(pending()))
+            self._probed[key] = functools.cache(
+                lambda: replace(bench.checked(pending()), listing=listing)
+            )
         return self._probed[key]
 
     def _compiled(self, result: Result, left_out: Collection[str]) -> Executable:

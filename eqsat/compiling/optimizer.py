@@ -9,6 +9,7 @@ from typing import Any
 
 import eqsat
 from eqsat import rules as catalogue
+from eqsat.compiling.kernels import Listing
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.egraph.rule import Rule
 from eqsat.extract.work import assuming
@@ -77,11 +78,13 @@ class Optimizer:
         return (is_out and self._target.fallback) or self._target
 
     def written(
-        self, graphs: Mapping[str, Graph], left_out: Collection[str]
+        self, graphs: Mapping[str, Graph], left_out: Collection[str], listing: Listing
     ) -> Document:
         """What the back end compiles for chosen graphs, where it has ops of its own."""
-        with assuming(self._source.usual_sizes(self._options["inputs"])):
-            return self._target_without(left_out).written(self._source, graphs)
+        sizes = self._source.usual_sizes(self._options["inputs"])
+        target = listing.watching(self._target_without(left_out), graphs, sizes)
+        with assuming(sizes):
+            return target.written(self._source, graphs)
 
     def has_kernels(self, left_out: Collection[str]) -> bool:
         backend = self._target_without(left_out).backend

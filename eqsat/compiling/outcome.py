@@ -17,6 +17,8 @@ class Outcome:
     #: The steps and the results of its `Plan`, and in words the ops that need one.
     plan: Sequence[Any] | None = None
     foreign: str = ""
+    #: Those that eqsat wrote, as the report lists them, less their times.
+    kernels: list[dict[str, Any]] = field(default_factory=list)
     is_plain: bool = False  #: whether the program is the input's own
     limit: float = 0.0  #: the error that it was allowed
     #: Measured seconds, of the plain program and of the one that was kept.

@@ -107,6 +107,14 @@ def folded(names: Sequence[str]) -> str:
     return "".join(map(shown, columns))
 
 
+def all_folded(names: Sequence[str]) -> list[str]:
+    """Any names, with those that differ only in numbers as one."""
+    alike = defaultdict(list)
+    for name in names:
+        alike[(*_NUMBER.split(name)[::2],)].append(name)
+    return [*map(folded, alike.values())]
+
+
 def _ranges(numbers: Iterable[int]) -> list[str]:
     found = []
     for _, pairs in itertools.groupby(

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from eqsat.report.layers import rows_of
+from eqsat.report.layers import all_folded, rows_of
 from eqsat.report.measured import duration
 
 #: A picture shows at most this many ops, and a table this many rows.
@@ -43,6 +43,7 @@ def _templates() -> Any:
         "not legal" if s is None else duration(s)
     )
     environment.filters["lanes"] = _lanes
+    environment.filters["names"] = all_folded
     environment.filters["rows"] = rows_of
     environment.globals["MAX_ROWS"] = MAX_ROWS
     return environment

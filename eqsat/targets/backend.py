@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,8 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 #: Compiles what was written for a path. It builds no terms, so any thread may run it.
 #: It raises `Error` with the back end's refusal.
 Build = Callable[[Path], None]
+#: By each kernel's name, how often it runs in one call, and the seconds of all those runs.
+Profile = Mapping[str, tuple[int, float]]
 Contents = bytes | memoryview | mmap.mmap
 
 
@@ -43,6 +45,8 @@ class Backend:
     bundle: Callable[[Path], bool] | None = None
     #: How it takes the chosen graphs, if it has ops that no file of the target's holds.
     dialect: Dialect | None = None
+    #: Times the kernels of a built program's function on one thread, for these inputs.
+    profile: Callable[[Path, str, Sequence[Array]], Profile] = lambda *_: {}
     slower: str = ""  #: the other builds, as messages call them
     #: Gives a model the checks that the back end lacks. With True, it is then compiled as
     #: it is, and so its ops must be in forms that the back end gets right.

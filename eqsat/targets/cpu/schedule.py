@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.errors import Declined, require
+from eqsat.extract.dialect import Launch, Schedule
 from eqsat.extract.work import passing, traffic
 from eqsat.ir.sizes import is_static
 from eqsat.ir.types import F32
@@ -247,18 +248,38 @@ class _Plan:
         return bool(makes) and len(self._users[x]) == 1
 
 
-def schedule(roots: Sequence[Value]) -> dict[Value, Value]:
+def _launches(roots: Sequence[Value], origins: dict[Value, Value]) -> list[Launch]:
+    """A kernel with no origin of its own, such as one that packs, has its user's."""
+    terms = [v for v in postorder(roots, constants=False) if v.op is dispatch]
+    for v in reversed(terms):
+        for x in v.args if v in origins else ():
+            origins.setdefault(x, origins[v])
+    return [Launch(v.source.name, v.source.kind, v, origins.get(v)) for v in terms]
+
+
+def schedule(roots: Sequence[Value]) -> Schedule:
     """An equal term for each one under the roots, over dispatches where they serve."""
     forms = formed(roots)
     plan, new = _Plan([forms.get(root, root) for root in roots]), dict[Value, Value]()
+    chosen = {form: term for term, form in forms.items()}
+    origins, declined = dict[Value, Value](), list[tuple[Value, str]]()
     for term in plan.terms:
         if term not in new:
             new[term] = term.op.build(
                 tuple(new.get(x, x) for x in term.args), term.attrs
             )
         if kernel := plan.kernels.get(term):
-            with contextlib.suppress(Declined):
-                new[(pad := kernel.group.pad) or term] = made = kernel.written(new)
-                if pad:
-                    new[term] = mv.slice_(made, pad.low, term.shape)
-    return {term: new.get(form, form) for term, form in forms.items()}
+            root, steps, pad = kernel.group
+            origin = next((chosen[v] for v in (root, *steps) if v in chosen), root)
+            try:
+                new[pad or term] = made = kernel.written(new)
+            except Declined as reason:
+                declined.append((origin, str(reason)))
+                continue
+            origins[made] = origin
+            if pad:
+                new[term] = mv.slice_(made, pad.low, term.shape)
+    found = Schedule({term: new.get(form, form) for term, form in forms.items()})
+    found.launches = _launches([found.get(root, root) for root in roots], origins)
+    found.declined = declined
+    return found

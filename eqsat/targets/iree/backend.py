@@ -17,6 +17,7 @@ from eqsat.formats.mlir.document import MlirDocument
 from eqsat.ir.exclusive import exclusive
 from eqsat.targets.backend import Backend, Contents
 from eqsat.targets.iree import denormals
+from eqsat.targets.iree.profiling import profile
 from eqsat.targets.iree.runtime import (
     ALIGNMENT,
     SCOPE,
@@ -35,6 +36,7 @@ FLAGS = (
     "--iree-opt-level=O3",
     "--iree-opt-strip-assertions=false",
     "--iree-input-demote-f64-to-f32=false",
+    "--iree-llvmcpu-debug-symbols=false",
 )
 #: What the `iree` target's output is meant to be compiled with, beside `FLAGS`.
 TILING = ("--iree-opt-data-tiling",)
@@ -137,6 +139,7 @@ BACKEND = Backend(
     (functools.partial(_build, flags=TILING), functools.partial(_build, flags=())),
     _held,
     _bundle,
+    profile=profile,
     slower="a slower build without data tiling",
     secured=secured,
 )

@@ -37,7 +37,9 @@ def balance(weights: Array) -> Array:
     products of neighbours do not pile up in a sum.
     """
     some = weights[..., :: max(weights.shape[-1] // _SAMPLED, 1)]
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), weights.shape[-2])
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), weights.shape[-2]
+    )
     sizes = _root_mean_square(some)
     usual = np.median(sizes, -1, keepdims=True)
     # No factor is far from 1, so no element overflows or vanishes by it.
