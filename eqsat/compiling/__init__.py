@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def compile(
     chosen_rules = selected(chosen, {"rules": rules, "apply": apply})
     facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
     options["rules" if apply is None else "apply"] = chosen_rules
-    with progress.shown(), scratch.workspace() as folder:
+    with progress.shown(), _sparing_old_objects(), scratch.workspace() as folder:
         subject = _subject(
             model, examples, keyword_examples, dynamic_shapes, function, chosen
         )
@@ -109,6 +110,19 @@ def compile(
     for fault in compiled._outcome.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
     return compiled
+
+
+@contextlib.contextmanager
+def _sparing_old_objects() -> Iterator[None]:
+    """Python's collector would walk through all of PyTorch's objects again and again."""
+    if is_ours := not gc.get_freeze_count():
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.collect()
+            gc.unfreeze()
 
 
 def _give_back_memory() -> None:
