@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from eqsat.egraph.rule import rule, sampled_by, variables
+from eqsat.egraph.rule import Rule, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.types import F32, F64, Element
@@ -69,52 +70,66 @@ def mask_by_rows(x: Value, axis: int, axes: tuple[int, ...]) -> Value:
     return mul(powers, div(1, total))
 
 
-def divided_last(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
-    rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
-    require(rows, "the softmax is not along the rows of the matrix")
-    require_room(x)
-    powers, total = _powers(x, axis, safe)
-    return mul(matmul(reshape(powers, to), y), reshape(div(1, total), (*to[:-1], 1)))
+#: From the scores, the values, and the shape that the product takes the weights in.
+Attended = Callable[[Value, Value, Shape], Value]
 
 
-def _attention(safe: bool, flat: bool) -> Callable[[Source], Value]:
-    def sample(s: Source) -> Value:
+def attention_rules(
+    name: str,
+    weights: Callable[..., Value],
+    attended: Attended,
+    like: Callable[..., Value],
+) -> list[Rule]:
+    """Rules for the product of `weights(scores, axis, axes)` with the values.
+
+    Exporters may join the heads with the batch in between. The rules are listed with
+    the file and the docstring of the function `like`.
+    """
+
+    def right(x: Value, y: Value, axis: int, axes: Shape = (), to: Shape = ()) -> Value:
+        require(axes in ((), (axis,)), "the check is along another axis")
+        to = to or x.shape
+        rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
+        require(rows, "the softmax is not along the rows of the matrix")
+        return attended(x, y, to)
+
+    def sample(flat: bool, s: Source) -> Value:
         x = _scores(s)
         *batch, n = static(x.shape)
         to = (math.prod(batch), n) if flat else (*batch, n)
-        weights = _safe_softmax(x, 2, (2,)) if safe else softmax(x, 2)
-        return matmul(reshape(weights, to), s.operand([*to[:-2], n, 3], x.element))
+        values = s.operand([*to[:-2], n, 1 + s.below(4)], x.element)
+        return matmul(reshape(weights(x, 2, (2,)), to), values)
 
-    return sample
+    plain = weights(x, axis, axes)
+    return [
+        sampled_by(partial(sample, flat))(
+            rule(matmul(left, y), name=name, error=4)(right).listed_as(like)
+        )
+        for flat, left in ((False, plain), (True, reshape(plain, to)))
+    ]
 
 
-@sampled_by(_attention(safe=False, flat=False))
-@rule(matmul(softmax(x, axis), y), error=4)
-def divide_last(x: Value, y: Value, axis: int) -> Value:
+def on_attention(name: str, attended: Callable[..., Value]) -> list[Rule]:
+    """The same for both softmaxes. `attended` also learns whether it is the `safe` one."""
+    forms: dict[bool, Callable[..., Value]]
+    forms = {False: lambda x, axis, _: softmax(x, axis), True: _safe_softmax}
+    return [
+        made
+        for safe, weights in forms.items()
+        for made in attention_rules(
+            name, weights, partial(attended, safe=safe), attended
+        )
+    ]
+
+
+def divided_last(x: Value, y: Value, to: Shape, safe: bool) -> Value:
     """A softmax's division comes after its product with the values."""
-    return divided_last(x, y, axis, x.shape, safe=False)
+    require_room(x)
+    powers, total = _powers(x, x.rank - 1, safe)
+    return mul(matmul(reshape(powers, to), y), reshape(div(1, total), (*to[:-1], 1)))
 
 
-@sampled_by(_attention(safe=False, flat=True))
-@rule(matmul(reshape(softmax(x, axis), to), y), name="divide-last", error=4)
-def divide_heads_last(x: Value, y: Value, axis: int, to: Shape) -> Value:
-    return divided_last(x, y, axis, to, safe=False)
-
-
-@sampled_by(_attention(safe=True, flat=False))
-@rule(matmul(_safe_softmax(x, axis, axes), y), name="divide-last", error=4)
-def divide_safely_last(x: Value, y: Value, axis: int, axes: tuple[int, ...]) -> Value:
-    require(axes == (axis,), "the check is along another axis")
-    return divided_last(x, y, axis, x.shape, safe=True)
-
-
-@sampled_by(_attention(safe=True, flat=True))
-@rule(matmul(reshape(_safe_softmax(x, axis, axes), to), y), name="divide-last", error=4)
-def divide_heads_safely_last(
-    x: Value, y: Value, axis: int, axes: tuple[int, ...], to: Shape
-) -> Value:
-    require(axes == (axis,), "the check is along another axis")
-    return divided_last(x, y, axis, to, safe=True)
+MADE = on_attention("divide-last", divided_last)
 
 
 @rule(mul(matmul(x, y), c), error=2)

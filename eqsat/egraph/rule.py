@@ -124,6 +124,10 @@ class Rule:
     def __repr__(self) -> str:
         return f"<rule {self.name}: {', '.join(map(repr, self.patterns))}>"
 
+    def listed_as(self, function: Callable[..., Any]) -> Rule:
+        """With the family, the place and the docstring of the function that does its work."""
+        return replace(self, **_listing(function))
+
     def arguments(self, bound: Mapping[str, Any]) -> dict[str, Any]:
         """What the function gets for a match."""
         return {
@@ -197,6 +201,15 @@ class Rule:
         return Error(f"{file}:{lines[-1]}: {self.name} failed: {cause}")
 
 
+def _listing(function: Callable[..., Any]) -> dict[str, Any]:
+    code = function.__code__
+    return {
+        "family": Path(code.co_filename).stem.replace("_", "-"),
+        "location": f"{code.co_filename}:{code.co_firstlineno}",
+        "doc": inspect.getdoc(function) or "",
+    }
+
+
 def variables(names: str) -> tuple[Any, ...]:
     """Pattern variables, one for each word: `x, y = variables("x y")`."""
     made = tuple(Variable(name) for name in names.replace(",", " ").split())
@@ -239,7 +252,8 @@ def rule(
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. The function takes the pattern's variables, by name.
 
-    It returns an equal term, one for each pattern, or declines through `require`.
+    A parameter with a default need not be in the pattern, so one function can serve
+    several. It returns an equal term, one for each pattern, or declines through `require`.
     A rule that changes float rounding states its `error`, in units of the type's
     epsilon; one without is exact. `both_ways` adds the way back, for a function
     that only builds a term. With `linalg`, a forced rule is written in that dialect.
@@ -257,18 +271,19 @@ def rule(
     views, (plain, *others) = variants(patterns)
 
     def declare(function: Callable[..., Any]) -> Rule:
-        code = function.__code__
+        known = {*views, *(name for p in plain for name in variables_in(p))}
+        parameters = inspect.signature(function).parameters
         made = Rule(
             name or function.__name__.strip("_").replace("_", "-"),
             plain,
             function,
-            tuple(inspect.signature(function).parameters),
+            tuple(
+                n for n, p in parameters.items() if n in known or p.default is p.empty
+            ),
             0 if approximate and error is None else error,
             linalg,
             late,
-            Path(code.co_filename).stem.replace("_", "-"),
-            f"{code.co_filename}:{code.co_firstlineno}",
-            inspect.getdoc(function) or "",
+            **_listing(function),
             sums_factors=sums_factors,
             approximate=approximate,
             examples=(examples,) if isinstance(examples, Value) else tuple(examples),
@@ -282,12 +297,6 @@ def rule(
         code = patterns[0].__code__
         raise Error(f"{code.co_filename}:{code.co_firstlineno}: write @rule(pattern)")
     return declare
-
-
-def matching(other: Rule, **options: Any) -> Callable[[Callable[..., Any]], Rule]:
-    """Declare a rule with the left side of another, and its way to sample that."""
-    declare = rule(*other.patterns, **options)
-    return lambda function: replace(declare(function), sampler=other.sampler)
 
 
 def _check(made: Rule) -> None:

@@ -179,8 +179,10 @@ def _(x: Value, tiles: Tiles) -> Value:
 def _products(v: Value, u: Value, widen: Element) -> Value:
     """Transformed tiles times transformed filters: a matmul for each point of a tile."""
     points = v.shape[0] * v.shape[1]
+    # Terms are written in the order that they were built, and upstream has the filters first.
+    filters = reshape(u, (points, *u.shape[2:]))
     rows = reshape(v, (points, v.shape[2] * v.shape[3] * v.shape[4], v.shape[5]))
-    products = matmul(rows, reshape(u, (points, *u.shape[2:])), widen)
+    products = matmul(rows, filters, widen)
     return reshape(products, (*v.shape[:5], u.shape[3]))
 
 

@@ -107,12 +107,12 @@ def estimate(form: Value, target: Target) -> float:
 def _respelled(form: Value, target: Target) -> Value:
     """Each op of a form as the cheapest of the target's own rules has it."""
     own = rules.owned_by(target.base)
-    built: dict[Value, Value] = {}
-    for term in postorder([form], constants=False):
-        again = term.op.build(tuple(built.get(a, a) for a in term.args), term.attrs)
-        options = [again, *_rewritten(again, own).values()]
-        built[term] = min(options, key=lambda option: estimate(option, target))
-    return built[form]
+
+    def cheapest(term: Value) -> Value:
+        options = [term, *_rewritten(term, own).values()]
+        return min(options, key=lambda option: estimate(option, target))
+
+    return rebuild(postorder([form], constants=False), {}, cheapest)[form]
 
 
 def priced_terms(form: Value, cost: Callable[[Value], object]) -> list[Value]:

@@ -17,7 +17,7 @@ from eqsat.ir.graph import Graph, Node
 from eqsat.ir.sizes import Dim, Size, Symbol, lone_symbol, symbols_within
 from eqsat.ir.types import I8, INDEX, Type
 from eqsat.ir.value import Trait, Value
-from eqsat.ir.walks import postorder
+from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops.constants import array_of, leaf, literal
 
 
@@ -91,9 +91,7 @@ class Cut:
     def _function(self, part: _Part) -> Step:
         inputs = part.inputs
         new = {x: leaf(Slot(self._numbered([x])[0]), x.type) for x in inputs}
-        for term in part.terms:
-            args = tuple(new.get(x, x) for x in term.args)
-            new[term] = term.op.build(args, term.attrs)
+        rebuild(part.terms, new)
         arguments, sizes = [new[x] for x in inputs], _missing(inputs, part.terms)
         if sizes:
             arguments.append(leaf("sizes", Type((0, *map(Size.of, sizes)), I8)))

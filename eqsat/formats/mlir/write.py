@@ -17,7 +17,7 @@ from eqsat.formats.mlir.scope import type_of
 from eqsat.formats.mlir.tosa.write import TOSA
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Value
-from eqsat.ir.walks import in_build_order, postorder
+from eqsat.ir.walks import in_build_order, postorder, rebuild
 from eqsat.ops.constants import leaf, literal
 
 DIALECTS = {"linalg": LINALG, "tosa": TOSA}
@@ -130,12 +130,13 @@ class Writer:
         return dialect
 
     def _legalize(self, roots: Sequence[Value], dialect: MlirDialect) -> None:
-        legal = self._legal
-        for term in in_build_order(postorder(roots, legal, constants=False)):
-            again = term.op.build(tuple(legal.get(a, a) for a in term.args), term.attrs)
-            if again.op is kept:
-                self._done.add(again := _shown(again))
-            legal[term] = dialect.legalize(again, self._done)
+        def legal(term: Value) -> Value:
+            if term.op is kept:
+                self._done.add(term := _shown(term))
+            return dialect.legalize(term, self._done)
+
+        terms = postorder(roots, self._legal, constants=False)
+        rebuild(in_build_order(terms), self._legal, legal)
 
     def _write(self, roots: Sequence[Value]) -> None:
         e = self._e

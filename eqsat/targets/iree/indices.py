@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from eqsat.formats.mlir.linalg.form import Loop, structured
+from eqsat.formats.mlir.linalg.form import Loop, structured, with_body
 from eqsat.formats.mlir.linalg.loops import extents
 from eqsat.formats.mlir.shapes import as_size
 from eqsat.ir.data import compact
 from eqsat.ir.sizes import Dim, bounds
 from eqsat.ir.value import Value
-from eqsat.ir.walks import postorder, rebuild
+from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, extent, leaf
 from eqsat.ops.movement import gather
@@ -103,8 +103,4 @@ def with_clamped_indices(v: Value) -> Value:
 
     if v.op is not structured or len(v.args) == len(v.form.maps):
         return v
-    built = rebuild(postorder(v.form.body, constants=False), {}, inside)
-    body = tuple(built.get(term, term) for term in v.form.body)
-    if body == v.form.body:
-        return v
-    return structured(v.args, v.form.generic._replace(body=body), v.type)
+    return with_body(v, inside)

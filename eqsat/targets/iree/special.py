@@ -6,10 +6,9 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from eqsat.formats.mlir.linalg.form import structured
+from eqsat.formats.mlir.linalg.form import structured, with_body
 from eqsat.ir.types import F32, F64, Element
 from eqsat.ir.value import Op, Value
-from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops import arithmetic as ew
 from eqsat.targets.iree import integers
 from eqsat.targets.iree.elementary import angles, complexes, exponentials
@@ -99,8 +98,4 @@ def with_sound_functions(v: Value) -> Value:
     """A structured op whose body IREE gets right. Other terms stay."""
     if v.op is not structured:
         return v
-    built = rebuild(postorder(v.form.body, constants=False), {}, replaced)
-    body = tuple(built.get(term, term) for term in v.form.body)
-    if body == v.form.body:
-        return v
-    return structured(v.args, v.form.generic._replace(body=body), v.type)
+    return with_body(v, replaced)

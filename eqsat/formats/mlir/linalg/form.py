@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from eqsat.formats.mlir.scope import Scope, type_of
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.types import INDEX, Element, Type
 from eqsat.ir.value import Trait, Value, op
-from eqsat.ir.walks import postorder
+from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import extent, leaf
 from eqsat.ops.movement import gather, reshape
@@ -112,6 +112,15 @@ def structured(
 
 structured.foldable = False
 structured.declare(Trait.SUMS)
+
+
+def with_body(v: Value, change: Callable[[Value], Value]) -> Value:
+    """A structured op with a change to each term of its body. It stays if none changes."""
+    built = rebuild(postorder(v.form.body, constants=False), {}, change)
+    body = tuple(built.get(term, term) for term in v.form.body)
+    if body == v.form.body:
+        return v
+    return structured(v.args, v.form.generic._replace(body=body), v.type)
 
 
 class Body(Scope):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from eqsat.egraph.rule import Rule, matching, rule, sampled_by, variables
+from eqsat.egraph.rule import Rule, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.ir.sizes import Shape, static
 from eqsat.ir.types import F32
@@ -18,7 +18,7 @@ from eqsat.ops.constants import constant
 from eqsat.ops.movement import along, pad_or_crop, reshape, slice_, transpose
 from eqsat.ops.products import Pair, matmul
 from eqsat.ops.sampling import Source
-from eqsat.rules import attention
+from eqsat.rules.attention import attention_rules, divided_last, on_attention
 from eqsat.targets.iree.ops import (
     LANES,
     ROWS,
@@ -29,7 +29,7 @@ from eqsat.targets.iree.ops import (
     lengthened,
 )
 
-x, y, mask, axis, to, extra = variables("x y mask axis to extra")
+x, y, mask, to, extra = variables("x y mask to extra")
 
 
 def _zero_padded(x: Value, rows: int, columns: int) -> Value:
@@ -40,54 +40,20 @@ def _grown(shape: Shape, extra: Pair) -> Shape:
     return (*shape[:-2], shape[-2] + extra[0], shape[-1] + extra[1])
 
 
-def _in_each_spelling(name: str, attended: Callable[..., Value]) -> list[Rule]:
-    """A rule for each way to write a softmax and its product with the values.
-
-    `attended` takes the scores, the values, the softmax's axis, the shape that the product
-    takes the weights in, and whether a row that is masked throughout gives zeros.
-    """
-
-    def plain(x: Value, y: Value, axis: int) -> Value:
-        return attended(x, y, axis, x.shape, False)
-
-    def heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
-        return attended(x, y, axis, to, False)
-
-    def safe(x: Value, y: Value, axis: int, axes: Shape) -> Value:
-        return safe_heads(x, y, axis, axes, x.shape)
-
-    def safe_heads(x: Value, y: Value, axis: int, axes: Shape, to: Shape) -> Value:
-        require(axes == (axis,), "the check is along another axis")
-        return attended(x, y, axis, to, True)
-
-    plain.__doc__ = attended.__doc__
-    spellings: dict[Rule, Callable[..., Value]] = {
-        attention.divide_last: plain,
-        attention.divide_heads_last: heads,
-        attention.divide_safely_last: safe,
-        attention.divide_heads_safely_last: safe_heads,
-    }
-    return [matching(like, name=name, error=4)(f) for like, f in spellings.items()]
-
-
 def _as_batch(
-    x: Value, y: Value, axis: int, to: Shape, whole: Callable[[Value, Value], Value]
+    x: Value, y: Value, to: Shape, whole: Callable[[Value, Value], Value]
 ) -> Value:
     require(x.element is F32, "it is not on f32")
-    require(
-        axis == x.rank - 1 and to[-1] == x.shape[-1],
-        "the softmax is not along the rows of the matrix",
-    )
     scores, values = (reshape(x, (1, *to)[-3:]), reshape(y, (1, *y.shape)[-3:]))
     return reshape(whole(scores, values), (*to[:-1], y.shape[-1]))
 
 
-def _attended(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+def _attended(x: Value, y: Value, to: Shape, safe: bool) -> Value:
     """A softmax and its product with the values are one op, which stores no scores."""
-    return _as_batch(x, y, axis, to, functools.partial(attend, safe=safe))
+    return _as_batch(x, y, to, functools.partial(attend, safe=safe))
 
 
-def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Value:
+def _in_whole_rows(x: Value, y: Value, to: Shape, safe: bool) -> Value:
     """Attention is a corner of one whose scores fill whole vectors."""
     # IREE masks every load and store of another softmax, which makes it several times
     # slower. Its matmuls are padded anyway, so a row that ends in -inf costs little more.
@@ -97,40 +63,20 @@ def _in_whole_rows(x: Value, y: Value, axis: int, to: Shape, safe: bool) -> Valu
     require(rows and columns % LANES, "its rows fill whole vectors")
     extra = -rows % ROWS * (rows > ROWS), -columns % LANES
     values = _zero_padded(y, extra[1], 0)
-    whole = attention.divided_last(
-        lengthened(x, extra), values, axis, _grown(to, extra), safe
-    )
+    whole = divided_last(lengthened(x, extra), values, _grown(to, extra), safe)
     return slice_(whole, [0] * y.rank, (*to[:-1], y.shape[-1]))
 
 
 MADE = [
-    *_in_each_spelling("iree-attend", _attended),
-    *_in_each_spelling("iree-whole-rows", _in_whole_rows),
+    *on_attention("iree-attend", _attended),
+    *attention_rules(
+        "iree-attend",
+        lambda x, axis, _: cleared_softmax(x, axis),
+        functools.partial(_as_batch, whole=attend_without_nan),
+        _attended,
+    ),
+    *on_attention("iree-whole-rows", _in_whole_rows),
 ]
-
-
-def _cleared(flat: bool) -> Callable[[Rule], Rule]:
-    def sample(s: Source) -> Value:
-        batch, rows, keys, width = s.shape(4)
-        weights = cleared_softmax(s.input([batch, rows, keys], F32), 2)
-        to: Shape = (batch * rows, keys) if flat else weights.shape
-        return matmul(
-            reshape(weights, to), s.operand([*[batch] * (not flat), keys, width], F32)
-        )
-
-    return sampled_by(sample)
-
-
-@_cleared(flat=False)
-@rule(matmul(cleared_softmax(x, axis), y), name="iree-attend", error=4)
-def attend_cleared(x: Value, y: Value, axis: int) -> Value:
-    return _as_batch(x, y, axis, x.shape, attend_without_nan)
-
-
-@_cleared(flat=True)
-@rule(matmul(reshape(cleared_softmax(x, axis), to), y), name="iree-attend", error=4)
-def attend_cleared_heads(x: Value, y: Value, axis: int, to: Shape) -> Value:
-    return _as_batch(x, y, axis, to, attend_without_nan)
 
 
 def _scores(x: Value, y: Value, to: Shape, extra: Pair) -> Value:
