@@ -8,6 +8,7 @@ from eqsat.ir.sizes import is_static
 from eqsat.ir.value import Value
 from eqsat.ops.arithmetic import cast
 from eqsat.ops.containment import containing
+from eqsat.ops.movement import assume
 from eqsat.ops.products import Pair, Window, conv, roomy
 from eqsat.ops.winograd import (
     F_1_1,
@@ -56,6 +57,9 @@ def _winograd(tile: Tile) -> Rule:
         require(window.strides == (1, 1), "it has a stride")
         require(window.dilations == (1, 1), "it has a dilation")
         require(is_static(w.shape), "the filter has a dynamic size")
+        # As upstream, `--apply` leaves an image whose own type does not give its channels.
+        declared = x.args[0] if x.op is assume else x
+        require(is_static(declared.shape[3:]), "the image's channels are dynamic")
         shape = conv(x, w, bias, window, zero_points).shape
         require(0 not in shape + x.shape, "it is empty")
         tiles, element = tiles_for(w), bias.element

@@ -232,7 +232,8 @@ def by_tiles(x: Value, u: Value, bias: Value, tiles: Tiles, padding: Padding) ->
     size = Window(padding=padding).counts(x.shape[1:3], (tiles[0].r, tiles[1].r))
     spare = [to_spare(n, tile.m) for n, tile in zip(size, tiles, strict=True)]
     v = winograd_input(_in_whole_tiles(x, padding, spare), tiles)
+    products = _products(v, u, bias.element)
     varies = zip(spare, bias.shape[1:3], strict=True)
     bias = _in_whole_tiles(bias, NO_PADDING, [0 if k == 1 else n for n, k in varies])
-    whole = winograd_output(_products(v, u, bias.element), bias, tiles)
+    whole = winograd_output(products, bias, tiles)
     return slice_(whole, [0] * 4, (x.shape[0], *size, u.shape[3]))

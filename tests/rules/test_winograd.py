@@ -1,5 +1,7 @@
 import random as randomness
 
+import re
+
 import numpy as np
 import oracle
 import pytest
@@ -76,21 +78,14 @@ def test_ops_come_in_the_order_of_upstream():
     after = optimized(
         linalg_conv((1, 9, 9, 2), (2, 3, 3, 2), (1, 7, 7, 2)), apply="winograd-f4x3"
     )
-    names = [
-        n.partition(".")[2]
-        for n in op_counts(after)
-        if n not in ("arith.constant", "tensor.empty", "tensor.yield", "func.func")
+    found = re.findall(r"= (?:linalg|tensor)\.(?!empty)(\w+)", str(after))
+    assert found == [
+        *("winograd_filter_transform", "pad", "winograd_input_transform"),
+        *("collapse_shape", "collapse_shape", "fill", "batch_matmul", "expand_shape"),
+        *("pad", "winograd_output_transform", "extract_slice"),
     ]
-    assert names == [
-        *(
-            "winograd_filter_transform",
-            "pad",
-            "winograd_input_transform",
-            "collapse_shape",
-            "fill",
-        ),
-        *("batch_matmul", "expand_shape", "winograd_output_transform", "extract_slice"),
-    ]
+    filters, tiles = re.findall(r"collapse_shape.* into tensor<(.*)xf32>", str(after))
+    assert (filters, tiles) == ("36x2x2", "36x4x2")
 
 
 def test_tosa_stays_tosa_with_a_dynamic_batch():
