@@ -48,7 +48,8 @@ def _size(count: int) -> str:
 class Result:
     """An optimized module, and how it came about. Printing it gives a summary."""
 
-    #: `compile` sets these two.
+    #: `compile` sets these three.
+    _budget: dict[str, Any] | None = None
     _measured: report.Measured | None = None
     _kernels: Callable[[], list[dict[str, Any]]] = staticmethod(list)
     #: Lines for the summary that tell of no fault, and so are no notes.
@@ -120,6 +121,7 @@ class Result:
             "stop_reason": self.stop_reason,
             "notes": list(self.notes),
             "kernels": self._kernels(),
+            "budget": self._budget,
             "functions": [
                 report.function(graph, after.get(name, parts), self._blocks)
                 for name, graph in self._graphs.items()

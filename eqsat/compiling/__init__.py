@@ -10,7 +10,7 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
 from eqsat.bisection import retreat
 from eqsat.compiling.bench import Bench, Executable
+from eqsat.compiling.budgeted import Samples, within_budget
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest, PlainIsWrong
@@ -31,6 +32,7 @@ from eqsat.errors import Error
 from eqsat.formats import Plan, Step
 from eqsat.ir.graph import Graph
 from eqsat.module import Module, load
+from eqsat.precision.budget import budget_of
 from eqsat.result import Result
 from eqsat.search.settings import amount, numerics_of
 from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
@@ -49,6 +51,9 @@ def compile(
     threads: int | None = None,
     dynamic_shapes: Any = None,
     measure: bool = True,
+    max_error: float | None = None,
+    samples: Iterable[Any] | None = None,
+    metric: Callable[[Any, Any], float] | None = None,
     function: str | None = None,
     numerics: str = "relaxed",
     tolerance: float | None = None,
@@ -79,6 +84,7 @@ def compile(
     chosen = chosen.compiled or chosen
     backend, threads = backend_of(chosen), cores.threads(threads)
     numerics_of(numerics, tolerance)
+    budget = budget_of(max_error, samples, metric)
     options: dict[str, Any] = {
         "numerics": numerics,
         "tolerance": tolerance,
@@ -96,16 +102,18 @@ def compile(
             model, examples, keyword_examples, dynamic_shapes, function, chosen
         )
         references = [subject.example(), *_own_references(subject, inputs)]
-        key = None
-        # Nothing tells whether a user's own rule or target is still the same.
-        if isinstance(target, str) and all(map(catalogue.is_built_in, chosen_rules)):
+        key, given = None, Samples(subject, budget) if budget else None
+        # Nothing tells whether a user's own rule, target or metric is still the same.
+        is_known = isinstance(target, str) and metric is None
+        if is_known and all(map(catalogue.is_built_in, chosen_rules)):
+            facts += [max_error, given and given.digests]
             facts += [target, rates_of(chosen, profile)]
             facts += [[rule.name for rule in chosen_rules]]
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())
         bench = Bench(subject, backend, threads, folder, references)
         with contextlib.closing(bench):
-            compiled = _compiled(bench, chosen, options, measure, key)
+            compiled = _compiled(bench, chosen, options, measure, given, key)
     _give_back_memory()
     for fault in compiled._outcome.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
@@ -136,6 +144,7 @@ def _compiled(
     target: Target,
     options: Mapping[str, Any],
     measure: bool,
+    samples: Samples | None,
     key: str | None,
 ) -> Compiled:
     subject, backend, example = bench.subject, bench.backend, bench.references[0]
@@ -153,6 +162,9 @@ def _compiled(
                 lambda: optimizer_for(known.avoided)(known.left_out, known.tuned),
             )
     result, program, outcome = _searched(bench, target, optimizer_for, options, measure)
+    if samples:
+        optimizer = optimizer_for(outcome.avoided)
+        program = within_budget(samples, bench, optimizer, result, program, outcome)
     if key:
         cache.put(key, program.path, outcome)
     return finished(program, outcome, lambda: result)

@@ -60,6 +60,8 @@ class Compiled:
         )
         #: Measured, over the plain program on the same back end; None if that was not timed.
         self.speedup = before / after if before and after else None
+        #: With `max_error`: measured on the back end, on samples that chose nothing.
+        self.error: float | None = outcome.budget["error"] if outcome.budget else None
         #: What was left out after it had been tried on the back end, and why.
         self.notes = [*outcome.faults, *outcome.notes]
 
@@ -77,7 +79,7 @@ class Compiled:
         result = self._result()
         result.module = result.module._as_file()
         result.notes += self.notes
-        result._measured = self._measured
+        result._measured, result._budget = self._measured, self._outcome.budget
         result._kernels = functools.cache(self._kernels)
         return result
 

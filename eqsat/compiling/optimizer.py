@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,7 @@ class Optimizer:
         self.module = self._given._changed(self._secured(is_final=False))
         self._source = self.module._document
         self._key = "rules" if options.get("apply") is None else "apply"
-        self._rules: Sequence[Rule] = options[self._key]
+        self.rules: Sequence[Rule] = options[self._key]
         self._options: dict[str, Any] = {
             **options,
             "inputs": {subject.function: example.inputs},
@@ -73,7 +74,7 @@ class Optimizer:
         """The model's graph, where its framework can run some of the ops."""
         return self._source.read()[self._function] if self._source.function else None
 
-    def _target_without(self, left_out: Collection[str]) -> Target:
+    def target_without(self, left_out: Collection[str]) -> Target:
         is_out = any(name in left_out for name in self._kernels)
         return (is_out and self._target.fallback) or self._target
 
@@ -82,16 +83,20 @@ class Optimizer:
     ) -> Document:
         """What the back end compiles for chosen graphs, where it has ops of its own."""
         sizes = self._source.usual_sizes(self._options["inputs"])
-        target = listing.watching(self._target_without(left_out), graphs, sizes)
+        target = listing.watching(self.target_without(left_out), graphs, sizes)
         with assuming(sizes):
             return target.written(self._source, graphs)
 
+    def usual_sizes(self) -> AbstractContextManager[None]:
+        """Within this, costs assume the sizes that the search did."""
+        return assuming(self._source.usual_sizes(self._options["inputs"]))
+
     def has_kernels(self, left_out: Collection[str]) -> bool:
-        backend = self._target_without(left_out).backend
+        backend = self.target_without(left_out).backend
         return bool(backend and backend.dialect)
 
     def _tuner(self, left_out: Collection[str]) -> Tuner:
-        target = self._target_without(left_out)
+        target = self.target_without(left_out)
         if (key := target is self._target) not in self._tuners:
             self._tuners[key] = Tuner(target, only_slow=True)
         return self._tuners[key]
@@ -104,7 +109,7 @@ class Optimizer:
         **overrides: Any,
     ) -> eqsat.Result:
         """If `tuned`, layers that take far longer than their estimates are measured."""
-        plain = self._target_without(left_out)
+        plain = self.target_without(left_out)
 
         def cost(term: Value) -> float | None:
             if term.op in TUNED_OPS:
@@ -112,7 +117,7 @@ class Optimizer:
             return plain.cost(term)
 
         target = self._tuner(left_out).target if tuned else replace(plain, cost=cost)
-        rules = [rule for rule in self._rules if rule.name not in left_out]
+        rules = [rule for rule in self.rules if rule.name not in left_out]
         # The target's own rules join any selection that does not leave them out.
         own = catalogue.owned_by(self._target.base) if rules else []
         off = [f"-{rule.name}" for rule in own if rule not in rules]
@@ -133,5 +138,5 @@ class Optimizer:
     ) -> Sequence[str]:
         """The rules still in use, with those that a fault most likely lies in last."""
         chosen = {name for rewrite in result.rewrites for name in rewrite.rules}
-        names = *by_suspicion(self._rules, chosen), *self._kernels
+        names = *by_suspicion(self.rules, chosen), *self._kernels
         return [name for name in names if name not in left_out]

@@ -19,6 +19,8 @@ class Outcome:
     foreign: str = ""
     #: Those that eqsat wrote, as the report lists them, less their times.
     kernels: list[dict[str, Any]] = field(default_factory=list)
+    #: What `max_error` came to, as the report has it.
+    budget: dict[str, Any] | None = None
     is_plain: bool = False  #: whether the program is the input's own
     limit: float = 0.0  #: the error that it was allowed
     #: Measured seconds, of the plain program and of the one that was kept.

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from eqsat.report.budget import by_format, plotted
 from eqsat.report.layers import all_folded, rows_of
 from eqsat.report.measured import duration
 
@@ -42,6 +43,8 @@ def _templates() -> Any:
     environment.filters["duration"] = lambda s: (
         "not legal" if s is None else duration(s)
     )
+    environment.filters["by_format"] = by_format
+    environment.filters["plotted"] = plotted
     environment.filters["lanes"] = _lanes
     environment.filters["names"] = all_folded
     environment.filters["rows"] = rows_of

@@ -16,6 +16,7 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value
 from eqsat.targets.backend import Backend, Runner
+from eqsat.targets.narrowing import Narrowing
 from eqsat.targets.profile import Rates
 
 
@@ -46,6 +47,8 @@ class Target(Pricing):
     compiled: Target | None = None
     #: The one that `compile` retreats to, where the back end's own ops fail.
     fallback: Target | None = None
+    #: Its products in fewer bits, for a budget of error.
+    narrowing: Narrowing | None = None
     #: Sees the chosen graphs before they are validated, so that a compiler can start.
     previews: Callable[[Mapping[str, Graph]], object] | None = None
 

@@ -1,5 +1,4 @@
 import random as randomness
-
 import re
 
 import numpy as np

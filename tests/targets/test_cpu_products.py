@@ -14,6 +14,7 @@ from helpers import graph_of
 
 import eqsat
 from eqsat.ir.types import BF16, F16, F32, I8, I16, I32
+from eqsat.ops.outliers import hadamard
 from eqsat.targets import find_target
 from eqsat.targets.cpu.kernels import exact, narrow
 from eqsat.targets.cpu.kernels.code import Code
@@ -41,6 +42,8 @@ ERRORS = {
     narrow.BFLOAT16: 5e-3,
     narrow.INT8: 0.035,
     narrow.INT7: 0.05,
+    narrow.WEIGHTS[8]: 0.015,
+    narrow.WEIGHTS[4]: 0.25,
 }
 
 
@@ -156,6 +159,19 @@ def test_each_format_on_a_batch_of_matrices():
     forms, graph = products(host(), x.shape, w)
     for form, found in zip(forms, find_target("cpu").runner(graph)([x]), strict=True):
         assert errors(found, x.astype(np.float64) @ w).max() < ERRORS[form], form
+
+
+@pytest.mark.parametrize("block", [16, 64])
+def test_a_rotation_is_part_of_preparing_a_row(block):
+    w, builder = weights_of(192, 40), eqsat.Builder()
+    x = builder.input([9, 192])
+    product = matmul_in(hadamard(x * 2, block), builder.constant(w), narrow.WEIGHTS[8])
+    cpu, graph = find_target("cpu"), graph_of([x], [product])
+    assert str(cpu.document_of(graph)).count("flow.dispatch") == 2
+    signs = [[(-1) ** (i & j).bit_count() for j in range(block)] for i in range(block)]
+    rows = np.random.default_rng(1).standard_normal((9, 192)).astype(np.float32)
+    wanted = 2 * rows @ np.kron(np.eye(192 // block), signs) @ w
+    assert errors(cpu.runner(graph)([rows])[0], wanted).max() < 0.015
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="it names Linux's triples")

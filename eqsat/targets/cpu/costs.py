@@ -31,6 +31,7 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling, winograd
 from eqsat.ops.containment import NO_TILE, contained
+from eqsat.ops.outliers import hadamard
 from eqsat.targets.cpu import forms, ops
 from eqsat.targets.cpu.forms import fits
 from eqsat.targets.cpu.kernels.attention import takes_values
@@ -137,20 +138,30 @@ def _in_format(v: Value) -> Work:
         form = forms.in_format(v)
     except Declined:
         return _FORBIDDEN
-    return _matmul(v, v.form) if form is v else _within(form, v)
+    if form is v:
+        return _matmul(v, v.form)
+    given = *v.args, *(v.args[0].args if v.args[0].op is hadamard else ())
+    return work_of(postorder([form], given, constants=False))
 
 
 @KERNELS.of(ops.prepared)
 def _prepared(v: Value) -> Work:
     [a] = v.args
     rows = math.prod(sizes(a.shape[:-1]))
-    return {**passing(nbytes(v)), "vector": 12 * count(a) + 2000 * rows}
+    each = 6 + 3 * (v.arrangement.rotation > 1)
+    return {**passing(nbytes(v)), "vector": each * count(a) + 1000 * rows}
+
+
+@KERNELS.of(hadamard)
+def _rotation(_: Value) -> Work:
+    """It is part of preparing a row."""
+    return {}
 
 
 @KERNELS.of(ops.multiplied)
 def _multiplied(v: Value) -> Work:
     order = v.arrangement
-    return {**_product(v, order.tile, order.form), "vector": 8 * count(v)}
+    return {**_product(v, order.tile, order.form), "vector": 4 * count(v)}
 
 
 @KERNELS.of(irees.dot_rows)

@@ -19,6 +19,7 @@ from eqsat.ops import products as pr
 from eqsat.ops import reductions, winograd
 from eqsat.ops.constants import array_of, constant, is_zero
 from eqsat.ops.containment import contained
+from eqsat.ops.outliers import hadamard
 from eqsat.targets.cpu.kernels import exact
 from eqsat.targets.cpu.kernels.prepared import Arrangement
 from eqsat.targets.cpu.machine import machine
@@ -81,7 +82,8 @@ def in_format(v: Value, factors: Value | None = None) -> Value:
     if not v.form.row:
         return v
     require(inner <= _LONGEST, "a row would not fit on the stack")
-    order = Arrangement.of(a, b, v.form)
+    a, rotation = (a.args[0], a.block) if a.op is hadamard else (a, 1)
+    order = Arrangement.of(a, b, v.form, rotation)
     if factors:
         return multiplied([prepared(a * factors, order), b, factors], order)
     return multiplied([prepared(a, order), b], order)

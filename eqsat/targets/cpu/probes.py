@@ -30,7 +30,7 @@ from eqsat.ops.reductions import reduce
 from eqsat.targets.cpu.costs import work_of
 from eqsat.targets.cpu.kernels import exact, narrow
 from eqsat.targets.cpu.kernels.formats import PLAIN, Format
-from eqsat.targets.cpu.machine import machine
+from eqsat.targets.cpu.machine import host, writing_for
 from eqsat.targets.cpu.ops import matmul_in
 from eqsat.targets.cpu.schedule import schedule
 from eqsat.targets.iree.backend import BACKEND
@@ -77,8 +77,13 @@ PROBES = {
     "weight": _Probe(_streamed),
 } | {
     f"{form} multiply": _Probe(functools.partial(_product, form), form)
-    for form in (exact.PAIRED, *narrow.FORMATS)
+    for form in (exact.PAIRED, *narrow.PRODUCTS)
 }
+
+
+def units() -> list[str]:
+    """Those that this CPU has instructions for."""
+    return [unit for unit, probe in PROBES.items() if probe.form.instruction_on(host())]
 
 
 def _fastest(calls: dict[str, Callable[[], object]]) -> Rates:
@@ -92,14 +97,10 @@ def _fastest(calls: dict[str, Callable[[], object]]) -> Rates:
     return {unit: sorted(each)[_ROUNDS // 3] for unit, each in times.items()}
 
 
-def measured(units: Collection[str], known: Rates) -> Rates:
+@writing_for(host())
+def measured(wanted: Collection[str], known: Rates) -> Rates:
     """The seconds for each of these units. `known` has a guess or better for all."""
-    wanted = {*units, "tile multiply"}
-    probes = {
-        u: p
-        for u, p in PROBES.items()
-        if u in wanted and p.form.instruction_on(machine())
-    }
+    probes = {u: p for u, p in PROBES.items() if u in (*wanted, "tile multiply")}
     _log.info("measuring this CPU's rates, once")
     graphs, rates = dict[str, Graph](), dict(known)
     with exclusive():
@@ -122,6 +123,6 @@ def measured(units: Collection[str], known: Rates) -> Rates:
         amount = work.pop(unit)
         rates[unit] = max(taken - seconds(work, rates), taken / 2) / amount
     # What counts is how an instruction compares with the plain one.
-    is_known = "tile multiply" not in units
+    is_known = "tile multiply" not in wanted
     scale = known["tile multiply"] / rates["tile multiply"] if is_known else 1
-    return {unit: float(f"{rates[unit] * scale:.3g}") for unit in units}
+    return {unit: float(f"{rates[unit] * scale:.3g}") for unit in wanted}

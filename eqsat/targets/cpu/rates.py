@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
 
 from eqsat.errors import Error
 from eqsat.files import PathLike
@@ -17,20 +16,17 @@ from eqsat.targets.profile import Rates
 KEY = "iree-dispatches"
 #: Each instruction's time over the plain one's, for a CPU where that cannot be measured.
 _SHARES = {"paired": 1.1, "int16": 0.6, "bf16": 0.6, "int8": 0.42, "int7": 0.38}
-IN_F32 = "vector", "tile multiply", "weight", "paired multiply"
 #: For a process that cannot keep them in the user's profile.
 _measured: Rates = {}
 
 
 @exclusive()
-def completed(
-    rates: Rates, profile: PathLike | None, units: Collection[str] = IN_F32
-) -> Rates:
+def completed(rates: Rates, profile: PathLike | None) -> Rates:
     plain = rates["tile multiply"]
     rates = {f"{name} multiply": plain * x for name, x in _SHARES.items()} | rates
     if profile is not None:
         return rates
-    lacking = [unit for unit in units if unit not in profiles.of_this_cpu(KEY)]
+    lacking = [unit for unit in probes.units() if unit not in profiles.of_this_cpu(KEY)]
     with contextlib.suppress(Error):  # with no IREE, the estimates are only for reading
         if new := [unit for unit in lacking if unit not in _measured]:
             BACKEND.versions()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsat.targets.cpu.costs import KERNELS
+from eqsat.targets.cpu.narrowing import NARROWING
 from eqsat.targets.cpu.rates import KEY, completed
 from eqsat.targets.cpu.schedule import schedule
 from eqsat.targets.iree import backend, dialect
@@ -21,4 +22,5 @@ TARGET = replace(
         backend.BACKEND, dialect=replace(dialect.IREE, name=KEY, schedule=schedule)
     ),
     fallback=IREE,
+    narrowing=NARROWING,
 )

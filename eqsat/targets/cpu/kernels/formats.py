@@ -47,12 +47,19 @@ class Format:
     #: operand is read where it lies.
     row: Callable[[Row, Instruction], tuple[Vector, Vector]] | None = None
     per_word: int = 1  #: the elements in a word of such a row
+    #: For each of some rows, the mean square of its elements' rounding.
+    row_noise: Callable[[Array, Instruction], Array] = lambda x, _: 0 * x[:, 0]
+    column_noise: Callable[[Array, Instruction, int], Array] = lambda x, *_: 0 * x[:, 0]
 
     @property
     def instruction(self) -> Instruction:
         found = self.instruction_on(machine())
         assert found
         return found
+
+    def depth(self, length: int) -> int:
+        """The words of a column, for a row of so many."""
+        return length * self.instruction.right // self.instruction.left
 
     def length(self, inner: int, lanes: int) -> int:
         """The words of a row with so many elements."""

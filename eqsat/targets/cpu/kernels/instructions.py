@@ -25,6 +25,7 @@ class Step(NamedTuple):
     add: Callable[[Words, Words, Vector], Vector]
     #: What is done to a column's words, once for all rows.
     widen: Callable[[Words], Words] = list
+    stays: bool = False  #: whether the next step takes the same words of each column
 
 
 class Instruction(NamedTuple):
@@ -33,6 +34,7 @@ class Instruction(NamedTuple):
     sums: Element = F32
     spare: int = 1  #: the registers that it needs beside the sums and the columns
     load: float = 0.1  #: the time that a load takes from the products, in products
+    widening: float = 0  #: the same for what is done to a column's vector at each step
     #: Added to each element on the left, where the CPU takes those without a sign.
     offset: int = 0
     #: So many neighbouring words are summed in 16 bits, which the weights must allow.
@@ -46,7 +48,7 @@ class Instruction(NamedTuple):
 
     @property
     def right(self) -> int:
-        return sum(step.right for step in self.steps)
+        return sum(step.right for step in self.steps if not step.stays)
 
 
 def _fused(a: Words, b: Words, total: Vector) -> Vector:
@@ -88,6 +90,25 @@ PAIRED = Instruction(
 )
 FROM_BF16 = Instruction("tile", (Step(2, 1, _fused, _of_bf16),))
 FROM_F16 = Instruction("tile", (Step(2, 1, _fused, _of_f16),))
+
+
+def _from_top(shift: int, words: Words) -> Words:
+    return [(words[0] << shift).cast("sitofp", F32)]
+
+
+def _fused_words(a: Words, b: Words, total: Vector) -> Vector:
+    return _fused([a[0].bits_as(F32)], b, total)
+
+
+@functools.cache
+def for_weights(bits: int, machine: Machine) -> Instruction | None:
+    """Each weight of a word is shifted to its top, and all of that is read as a number."""
+    steps = (
+        Step(1, 1, _fused_words, functools.partial(_from_top, shift), shift > 0)
+        for shift in range(32 - bits, -1, -bits)
+    )
+    how = Instruction("tile", (*steps,), spare=5, widening=0.8)
+    return how if how.left <= machine.lanes else None
 
 
 def _dot(name: str, assembly: str, sums: Element = I32, offset: int = 0) -> Instruction:
@@ -133,7 +154,9 @@ def _add_bytes(a: Words, b: Words, total: Vector) -> Vector:
 
 def _in_short_sums(name: str, count: int) -> Instruction:
     step = Step(count, count, _add_bytes)
-    return Instruction(name, (step,), I32, count // 2 + 4, 0.3, 128, count)
+    return Instruction(
+        name, (step,), I32, count // 2 + 4, 0.3, offset=128, short_sums=count
+    )
 
 
 def _signed_dot(a: Words, b: Words, total: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Formats that round both operands of a product to 16 or 8 bits.
+"""Formats that round the operands of a product to fewer bits.
 
 Each row is scaled by itself as it is computed, and each column of the weights ahead. So a
 row's result depends on no other row, nothing is clipped, and no sum can overflow.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,11 +45,13 @@ def _most(per_word: int, how: Instruction) -> int:
     return (1 << 32 // per_word - 1 - how.pairs) - 1
 
 
-def _int16_columns(x: Array, how: Instruction, lanes: int) -> Columns:
+def _int16_steps(x: Array, how: Instruction, _: int = 0) -> Array:
     lengths = np.sqrt(np.einsum("...i,...i", x, x, dtype=np.float64))
-    scales = np.maximum(lengths / LENGTH, _largest(x) / _most(2, how)).astype(
-        np.float32
-    )
+    return np.asarray(np.maximum(lengths / LENGTH, _largest(x) / _most(2, how)), "f")
+
+
+def _int16_columns(x: Array, how: Instruction, lanes: int) -> Columns:
+    scales = _int16_steps(x, how)
     whole, starts = _rounded(x, scales, np.int16), np.zeros(scales.shape, np.int32)
     if how.pairs:
         starts -= np.einsum(
@@ -57,7 +60,7 @@ def _int16_columns(x: Array, how: Instruction, lanes: int) -> Columns:
     return Columns(_in_words(whole, lanes), starts, scales)
 
 
-def _int8_columns(x: Array, how: Instruction, lanes: int) -> Columns:
+def _int8_steps(x: Array, how: Instruction, lanes: int) -> Array:
     scales = _largest(x) / 127
     if count := how.short_sums:
         # Those of one sign that meet in 16 bits stay within 128, and 255 times that fits.
@@ -65,7 +68,11 @@ def _int8_columns(x: Array, how: Instruction, lanes: int) -> Columns:
         pairs = [groups[..., i, :, j] for i in range(2) for j in range(count)]
         sizes = sum(map(np.abs, pairs)) + np.abs(sum(pairs))
         scales = np.maximum(scales, sizes.max((-3, -2, -1)) / (2 * (128 - count)))
-    whole = _rounded(x, scales, np.int8)
+    return scales
+
+
+def _int8_columns(x: Array, how: Instruction, lanes: int) -> Columns:
+    whole = _rounded(x, scales := _int8_steps(x, how, lanes), np.int8)
     starts = whole.sum(-1, np.int32) * np.int32(-how.offset)
     return Columns(_in_words(whole, lanes), starts, scales)
 
@@ -136,13 +143,69 @@ def _bf16_row(row: Row, _: Instruction) -> tuple[Vector, Vector]:
     return unit, row.code.splat(0)
 
 
+def _noise_of(steps: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *given: np.square(steps(*given), dtype=np.float64) / 12
+
+
+def _bf16_noise(x: Array, *_: object) -> Array:
+    """A step is between 2^-8 and 2^-7 of an element."""
+    return np.asarray(np.square(x, dtype=np.float64).mean(-1) * (0.54 * 2.0**-14 / 12))
+
+
+def _few_bits_steps(x: Array, how: Instruction, _: int = 0) -> Array:
+    """Where levels are very few, it pays to give up the outermost weights."""
+    half = 2 ** (32 // how.left - 1) - 1
+    usual = np.sqrt(np.einsum("...i,...i", x, x, dtype=np.float64) / x.shape[-1])
+    whole = _largest(x) / half
+    return np.asarray(
+        np.clip(usual / 2.8, 0.6 * whole, whole) if half < 8 else whole, "f"
+    )
+
+
+def _few_bits(x: Array, how: Instruction) -> tuple[Array, Array, Array]:
+    """The words, their scales, and the weights that they stand for, less those scales.
+
+    A weight is read with all the bits that lie below its own, so those are chosen first.
+    """
+    bits, scales = 32 // how.left, _few_bits_steps(x, how)
+    x = (x / np.where(scales > 0, scales, 1)[..., None]).reshape(
+        *scales.shape, -1, how.left
+    )
+    words, below = np.zeros(x.shape[:-1], np.uint32), np.zeros(x.shape[:-1], np.float32)
+    for i in range(how.left):
+        own = np.rint(x[..., i] - below).clip(-(1 << bits - 1), (1 << bits - 1) - 1)
+        words |= (own.astype(np.int32).view(np.uint32) & (1 << bits) - 1) << bits * i
+        x[..., i] = own + below
+        below = (own % (1 << bits) + below) / (1 << bits)
+    return words.view(np.int32), scales, x.reshape(*scales.shape, -1)
+
+
+def _few_bits_columns(x: Array, how: Instruction, _: int) -> Columns:
+    words, scales, _read = _few_bits(x, how)
+    return Columns(words, np.zeros_like(scales), scales * 2.0 ** (32 // how.left - 32))
+
+
+def _few_bits_noise(x: Array, how: Instruction, _: int) -> Array:
+    _words, scales, read = _few_bits(x, how)
+    return np.asarray(np.square(read * scales[:, None] - x, dtype=np.float64).mean(-1))
+
+
+def _wide_row(row: Row, _: Instruction) -> tuple[Vector, Vector]:
+    unit, inverse = _units(row)
+    for i, store in row.vectors([]):
+        store((row.code.load(row.elements, i) * inverse).bits_as(I32))
+    return unit, row.code.splat(0)
+
+
 INT16 = Format(
     "int16",
     instructions.for_int16,
     I32,
     _int16_columns,
     functools.partial(_integer_row, 2),
-    per_word=2,
+    2,
+    _noise_of(_int16_steps),
+    _noise_of(_int16_steps),
 )
 INT8 = Format(
     "int8",
@@ -150,11 +213,34 @@ INT8 = Format(
     I32,
     _int8_columns,
     functools.partial(_integer_row, 4),
-    per_word=4,
+    4,
+    _noise_of(lambda x, _: _largest(x) / 127),
+    _noise_of(_int8_steps),
 )
 #: As `INT8`, with weights so small that more of their products are summed in 16 bits.
-INT7 = Format("int7", instructions.for_int7, I32, _int8_columns, INT8.row, per_word=4)
+INT7 = replace(INT8, name="int7", instruction_on=instructions.for_int7)
 BFLOAT16 = Format(
-    "bf16", instructions.for_bf16, I32, _bf16_columns, _bf16_row, per_word=2
+    "bf16",
+    instructions.for_bf16,
+    I32,
+    _bf16_columns,
+    _bf16_row,
+    2,
+    _bf16_noise,
+    _bf16_noise,
 )
-FORMATS = INT16, BFLOAT16, INT8, INT7
+#: For products that wait on memory. The rows and the sums stay f32.
+WEIGHTS = {
+    bits: Format(
+        f"int{bits} weights",
+        functools.partial(instructions.for_weights, bits),
+        I32,
+        _few_bits_columns,
+        _wide_row,
+        column_noise=_few_bits_noise,
+    )
+    for bits in (8, 4)
+}
+#: Those with an instruction of their own.
+PRODUCTS = INT16, BFLOAT16, INT8, INT7
+FORMATS = *PRODUCTS, *WEIGHTS.values()

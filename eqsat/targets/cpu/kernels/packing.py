@@ -12,7 +12,7 @@ from eqsat.ir.data import Data
 from eqsat.ir.sizes import Dim, product, static
 from eqsat.ir.types import Array
 from eqsat.ir.value import Value
-from eqsat.ops.constants import array_of, literal
+from eqsat.ops.constants import array_of, forget_folded, literal
 from eqsat.targets.cpu.kernels.code import Code
 from eqsat.targets.cpu.kernels.formats import Format
 from eqsat.targets.cpu.kernels.layouts import placed
@@ -57,7 +57,7 @@ def packed_weights(
     *batch, inner, size = static(b.shape)
     count, instruction = int(panels.count), form.instruction
     length = form.length(inner, panels.lanes)
-    words = length // instruction.left * instruction.right
+    words = form.depth(length)
     shape = (*batch, count, words + (2 if form.row else 0), panels.width)
 
     def load() -> Array:
@@ -77,6 +77,7 @@ def packed_weights(
             part[..., :words, :] = made.words.swapaxes(-1, -2)
             for i, row in enumerate(made[1:] if form.row else (), words):
                 part[..., i, :] = np.asarray(row).view(part.dtype)
+        forget_folded()  # or each product's would stay, several times over
         return found
 
     return literal(Data(shape, form.word, load))

@@ -46,15 +46,17 @@ class Arrangement(NamedTuple):
     lanes: int
     length: int  #: the words of a row
     stretch: int
+    rotation: int  #: the block of the `hadamard` that a row gets first, or 1
 
     @staticmethod
-    def of(a: Value, b: Value, form: Format) -> Arrangement:
+    def of(a: Value, b: Value, form: Format, rotation: int) -> Arrangement:
         lanes, (height, width) = machine().lanes, sizes([a.shape[-2], b.shape[-1]])
         tile = tiles.best_tile(height, -(-width // lanes), how=form.instruction)
         length = form.length(int(a.shape[-1]), lanes)
-        cuts = max(round(length / max(_NEAR // (tile.vectors * lanes), _SHORTEST)), 1)
+        near = max(_NEAR // (tile.vectors * lanes), _SHORTEST)
+        cuts = max(round(form.depth(length) / near), 1) if height > tile.rows else 1
         stretch = -(-length // (cuts * lanes)) * lanes
-        return Arrangement(form, a.shape[:-1], tile, lanes, length, stretch)
+        return Arrangement(form, a.shape[:-1], tile, lanes, length, stretch, rotation)
 
     @property
     def height(self) -> Dim:
@@ -110,7 +112,8 @@ class _Panel:
         return [self._code.load(right, start + i * self._width + j) for j in lanes]
 
     def _after_the_words(self, i: int) -> list[Vector]:
-        return self._words(self._right, self._start, self._order.length + i)
+        depth = self._order.form.depth(self._order.length)
+        return self._words(self._right, self._start, depth + i)
 
     def _places(self, row: Number, count: int = 1) -> list[Number]:
         lanes = range(0, count * self._width, self._code.lanes)
@@ -137,21 +140,21 @@ class _Panel:
         turn = lanes if tile is not None else how.left
         while turn > how.left and turn * len(sums) > _TURN:
             turn //= 2
+        each = self._width * how.right // how.left  # the words for one of a row's
         for vector in code.range(count, step=lanes, carried=sums):
-            ahead = self._start + (first + count) * self._width
-            done = 0 if tile is None else tile * order.stretch + vector
-            for address in (
-                () if tile is None else self._block.share(ahead, done, lanes)
-            ):
-                code.prefetch(self._right, address)
+            if tile is not None:
+                ahead = self._start + (first + count) * each
+                done = (tile * order.stretch + vector) * how.right // how.left
+                for address in self._block.share(ahead, done, order.form.depth(lanes)):
+                    code.prefetch(self._right, address)
             for part in code.range(lanes, step=turn, carried=sums):
                 at = start + vector * order.tile.rows + part
                 left = code.cursor(self._left, at)
-                at = self._start + (first + vector + part) * self._width
+                at = self._start + (first + vector + part) * each
                 right = code.cursor(self._right, at)
                 for k in range(0, turn, how.left):
                     items = [k + i * lanes for i in range(rows)]
-                    words = functools.partial(self._words, right, k * self._width)
+                    words = functools.partial(self._words, right, k * each)
                     tiles.add_products(code, how, left, items, 1, words, sums)
 
     def finished_rows(self) -> Iterator[Number]:
@@ -206,7 +209,7 @@ def matmul(out: Output, rows: Value, b: Value, divisors: Value | None = None) ->
     code, order = out.code, out.group.root.arrangement
     panels = Panels(b.shape[-1], code.lanes, order.tile.vectors)
     weights = packed_weights(b, panels, order.form, divisors)
-    size = order.length, order.length, _WAITING // panels.width
+    size = order.length, order.form.depth(order.length), _WAITING // panels.width
     block = Block(code, order.rows, order.tile.rows, panels, *size)
     count, element = block.size * order.tile.rows, order.form.instruction.sums
     waiting = code.scratch(count * panels.width, element)

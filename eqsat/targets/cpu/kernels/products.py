@@ -132,7 +132,7 @@ def matmul(out: Output, a: Value, b: Value) -> Value:
     code, form = out.code, getattr(out.group.root, "form", PLAIN)
     each, [inner] = Product(code, a, b, form), sizes(a.shape[-1:])
     tile, panels = each.tile, each.panels
-    depth = inner // form.instruction.left * form.instruction.right
+    depth = form.depth(inner)
     block = Block(code, a.shape[:-1], tile.rows, panels, inner, depth)
     for t in block.tiles():
         rows = code.spread(block.top + t * tile.rows, tile.rows, a.shape[-2])

@@ -19,7 +19,7 @@ from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.reductions import reduce
-from eqsat.targets.cpu.kernels.code import Code, Vector
+from eqsat.targets.cpu.kernels.code import Buffer, Code, Vector
 from eqsat.targets.cpu.kernels.epilogue import Group, Operand, Output
 from eqsat.targets.cpu.kernels.formats import Row
 from eqsat.targets.cpu.kernels.functions import applied, is_supported
@@ -214,6 +214,36 @@ def _stores(
             yield first + i, functools.partial(code.store, buffer=code.output, i=at)
 
 
+def _butterflies(x: Vector) -> Vector:
+    """Hadamard's transform of the lanes."""
+    code, lanes = x.code, range(x.lanes)
+    for half in (1 << n for n in range(x.lanes.bit_length() - 1)):
+        signs = [x.lanes if i & half else 0 for i in lanes]
+        signs_ = code.shuffled(code.splat(1), signs, code.splat(-1))
+        x = code.fma(x, signs_, code.shuffled(x, [i ^ half for i in lanes]))
+    return x
+
+
+def _rotated(
+    code: Code, row: _Row, x: Value, block: int, room: Buffer, carried: list[Vector]
+) -> Iterator[tuple[Number, Vector]]:
+    """The vectors of `hadamard(x, block)`, each with its column."""
+    if block == 1:
+        yield from row.vectors(x, carried)
+        return
+    for at, found in row.vectors(x):
+        code.store(found, room, at)
+    places = range(0, block, code.lanes)
+    for first in code.range(int(x.shape[-1]), step=block, carried=carried):
+        parts = [_butterflies(code.load(room, first + i)) for i in places]
+        for half in (1 << n for n in range(len(parts).bit_length() - 1)):
+            parts = [
+                parts[i ^ half] - each if i & half else each + parts[i ^ half]
+                for i, each in enumerate(parts)
+            ]
+        yield from zip((first + i for i in places), parts, strict=True)
+
+
 def prepared_rows(terms: Sequence[Value], new: Mapping[Value, Value]) -> Value:
     """The same, where the last term puts each row into a product's format."""
     *before, v = terms
@@ -227,10 +257,10 @@ def prepared_rows(terms: Sequence[Value], new: Mapping[Value, Value]) -> Value:
         matrix, row = code.digits(number, [v.shape[0], order.height])
         height = code.size(x.shape[-2])
         source = _Row(code, before, new, matrix * height + least(row, height - 1))
-        # As integers, magnitudes keep their order, and NaN is above all.
         largest = [code.splat(0, I32)]
-        for at, found in source.vectors(x, largest):
+        for at, found in _rotated(code, source, x, order.rotation, elements, largest):
             code.store(found, elements, at)
+            # As integers, magnitudes keep their order, and NaN is above all.
             largest[0] = code.apply("arith.maxsi", largest[0], abs(found).bits_as(I32))
         top = code.across(largest[0], "maxsi").bits_as(F32)
         stores = functools.partial(_stores, code, order, matrix, row)

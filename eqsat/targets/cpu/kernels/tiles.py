@@ -27,7 +27,8 @@ class Tile(NamedTuple):
     def slots(self, how: Instruction = MULTIPLY_ADD) -> float:
         """The products that one step has time for. It also loads, and waits for its sums."""
         loads = self.rows + self.vectors
-        return max(self.rows * self.vectors, 1.2 * loads, 6) + how.load * loads
+        products = (self.rows + how.widening) * self.vectors
+        return max(products, 1.2 * loads, 6) + how.load * loads
 
 
 def best_tile(
@@ -91,7 +92,7 @@ def add_products(
             items = [code.load_one(left, place) for place in places]
             for at, column in enumerate(columns, row * len(columns)):
                 sums[at] = step.add(items, column, sums[at])
-        i, j = i + step.left, j + step.right
+        i, j = i + step.left, j + (0 if step.stays else step.right)
 
 
 def dotted(
