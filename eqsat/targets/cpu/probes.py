@@ -37,7 +37,7 @@ from eqsat.targets.iree.backend import BACKEND
 from eqsat.targets.iree.dialect import IREE
 from eqsat.targets.profile import Rates
 
-_ROUNDS = 7
+_ROUNDS = 25
 _log = logging.getLogger(__name__)
 
 
@@ -94,7 +94,7 @@ def _fastest(calls: dict[str, Callable[[], object]]) -> Rates:
             start = time.thread_time()
             call()
             times[unit].append(time.thread_time() - start)
-    return {unit: sorted(each)[_ROUNDS // 3] for unit, each in times.items()}
+    return {unit: min(each) for unit, each in times.items()}
 
 
 @writing_for(host())

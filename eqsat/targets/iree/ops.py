@@ -138,7 +138,7 @@ attend.declare(Trait.SUMS)
 
 @attend.define
 def _(scores: Value, values: Value, safe: bool) -> Value:
-    return divided_last(scores, values, 2, scores.shape, safe)
+    return divided_last(scores, values, scores.shape, safe)
 
 
 def cleared_softmax(x: Value, axis: int) -> Value:
