@@ -18,6 +18,8 @@ import numpy as np
 from eqsat import cores, files, formats, progress, scratch
 from eqsat import rules as catalogue
 from eqsat.bisection import retreat
+from eqsat.compare.graphs import RecordedGraph
+from eqsat.compare.runnable import Runnable
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.budgeted import Samples, within_budget
 from eqsat.compiling.cache import ProgramCache, key_of
@@ -30,6 +32,7 @@ from eqsat.compiling.runtime_subject import RuntimeSubject
 from eqsat.compiling.subject import Reference, Subject, is_tensor
 from eqsat.errors import Error
 from eqsat.formats import Plan, Step
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.module import Module, load
 from eqsat.precision.budget import budget_of
@@ -111,13 +114,22 @@ def compile(
             facts += [[rule.name for rule in chosen_rules]]
             facts += [[x.shape for x in references[0].inputs]]
             key = key_of(facts, subject.fingerprint())
-        bench = Bench(subject, backend, threads, folder, references)
+        evaluated = functools.partial(_evaluated, subject, chosen)
+        bench = Bench(subject, backend, threads, folder, references, evaluated)
         with contextlib.closing(bench):
             compiled = _compiled(bench, chosen, options, measure, given, key)
     _give_back_memory()
     for fault in compiled._outcome.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
     return compiled
+
+
+def _evaluated(subject: Subject, target: Target) -> Runnable:
+    module = subject.module(target)
+    if runtime := module._document.runtime:
+        with exclusive():
+            return RecordedGraph(runtime.recorded(lambda _: True, (), hopeful=False))
+    return module._runnable(subject.function)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,8 @@ import numpy as np
 
 from eqsat.compare import variants
 from eqsat.compare.arrays import error_between
+from eqsat.compare.flips import Flips
+from eqsat.compare.runnable import Runnable
 from eqsat.compiling.kernels import Listing
 from eqsat.compiling.subject import Reference, Subject
 from eqsat.errors import Error
@@ -70,12 +72,17 @@ class Bench:
         threads: int,
         folder: Path,
         references: list[Reference],
+        function: Callable[[], Runnable],
     ) -> None:
-        """Programs are timed on the first of the `references`, and checked on all."""
+        """Programs are timed on the first of the `references`, and checked on all.
+
+        `function` gives the model as eqsat's evaluator runs it.
+        """
         self.subject, self.backend, self.threads = subject, backend, threads
         self.references, self._given = references, len(references)
         self._folder, self._numbers = folder, itertools.count()
         self._steady: set[str] = set()
+        self._flips = functools.cache(lambda: Flips(function()))
         self._pool = futures.ThreadPoolExecutor(2)
         self._builds: list[futures.Future[Executable]] = []
 
@@ -149,21 +156,39 @@ class Bench:
         """What is wrong with a checked program, if anything is."""
         if program.run is None:
             return program.refusal
-        self.references[self._given :] = [
+        wrong = [
             each
-            for each in self.references[self._given :]
-            if program.errors[each.label] <= limit or self._is_steady(each, limit)
+            for each in self.references
+            if program.errors[each.label] > limit
+            and not self._has_flipped(program.run, each, limit)
         ]
-        if (error := self.error(program)) <= limit:
+        made_up = {each.label for each in self.references[self._given :]}
+        unsteady = {
+            x.label
+            for x in wrong
+            if x.label in made_up and not self._is_steady(x, limit)
+        }
+        self.references[:] = [x for x in self.references if x.label not in unsteady]
+        labels = [x.label for x in wrong if x.label not in unsteady]
+        if not labels:
             return ""
-        worst = next(
-            x.label for x in self.references if program.errors[x.label] == error
-        )
+        error = program.errors[worst := max(labels, key=program.errors.__getitem__)]
         size = f"by {error:.1e}, above the tolerance of {limit:.1e}"
         return (
             f"on {self.backend.name} it differs from {self.subject.judge}"
             f" {size if error < math.inf else 'outright'}, for {worst}"
         )
+
+    def _has_flipped(self, run: Runner, reference: Reference, limit: float) -> bool:
+        """Whether roundings to whole numbers account for a program's error."""
+        label, inputs, expected = reference
+        try:
+            flips = self._flips()
+            return bool(flips.terms) and flips.explain(
+                label, inputs, run(inputs), expected or (), limit
+            )
+        except Error:  # the evaluator cannot run it
+            return False
 
     def _is_steady(self, reference: Reference, limit: float) -> bool:
         """Whether made-up inputs can tell right from wrong.

@@ -93,6 +93,12 @@ class Contest:
             f"checked on {bench.backend.name} against {judge}, for {len(bench.references)}"
             f" input{'s' * (len(bench.references) > 1)}: error {bench.error(program):.1e}"
         )
+        if (error := bench.error(program)) > outcome.limit:
+            moved = f"results by {error:.1e}" if error < math.inf else "integer results"
+            outcome.notes.append(
+                f"last bits decide its roundings to whole numbers, and so move its {moved};"
+                " a little noise in its own sums does about as much"
+            )
         if graph := self._optimizer.recorded:
             counts = Counter(node.label for node in foreign_nodes(graph))
             listed = (f"{name} x{n}" if n > 1 else name for name, n in counts.items())

@@ -70,4 +70,8 @@ class RuntimeSubject(ModuleSubject):
 
     def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         arrays = self._checked(inputs)
-        return Reference(label, arrays, self._module.run(*arrays))
+        try:
+            with self._runtime.opened(strict=bool(self.rival)) as run:
+                return Reference(label, arrays, run(arrays))
+        except Error as error:
+            raise type(error)(f"{self.name}: {error}") from None

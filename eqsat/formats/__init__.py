@@ -76,9 +76,12 @@ class Runtime(Protocol):
         """The inputs, with an array of its type and shape for each tensor."""
 
     def opened(
-        self, optimized: bool = False, threads: int = 1
+        self, optimized: bool = False, threads: int = 1, strict: bool = False
     ) -> AbstractContextManager[Run]:
-        """The program, whose random ops draw the same numbers in every run."""
+        """The program, whose random ops draw the same numbers in every run.
+
+        If `strict`, it takes none of the runtime's shortcuts that change an op's result.
+        """
 
     def leaves(self) -> Mapping[Value, Any]:
         """A term for each input, with its dtype. Raises `Unsupported` if one is no tensor."""

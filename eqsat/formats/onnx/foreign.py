@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ from eqsat.formats.graph.parts import signless
 from eqsat.formats.onnx import protos
 from eqsat.formats.onnx.session import Session
 from eqsat.formats.onnx.storage import MAX_BYTES, Stored
+from eqsat.formats.onnx.strict import make_strict
 
 
 def session_of(stored: Stored) -> Session:
     """One that outlives its files. It has no threads, so forked workers can share it."""
+    make_strict(model := stored.copy())
+    stored = replace(stored, skeleton=model)
     if stored.size <= MAX_BYTES:
         return Session(b"".join(stored.whole()), optimized=False)
     with scratch.folder() as folder:

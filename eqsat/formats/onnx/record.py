@@ -21,7 +21,7 @@ from eqsat.formats.onnx.broadcasts import Broadcasts, Meetings
 from eqsat.formats.onnx.checks import schema_of
 from eqsat.formats.onnx.elements import HELD, STORED, converted
 from eqsat.formats.onnx.foreign import OnRuntime, part_of
-from eqsat.formats.onnx.lift import LIFTS, Call
+from eqsat.formats.onnx.lift import Call, has_lift
 from eqsat.formats.onnx.sizes import settled
 from eqsat.formats.onnx.storage import Stored
 from eqsat.ir.data import Data
@@ -142,7 +142,7 @@ class Recording:
 
     def _read(self, position: int, node: NodeProto) -> None:
         reads = protos.reads(node)
-        may_lift = node.op_type in LIFTS and node.op_type not in self._avoided
+        may_lift = has_lift(node, self._opset) and node.op_type not in self._avoided
         if may_lift and not self._promised.keys().isdisjoint(reads):
             # Only a tensor of a known type can leave its session.
             waiting = (x for x in self._promised if self._is_read(x, position))
@@ -162,9 +162,8 @@ class Recording:
         return self._last_read.get(name, -1) >= position
 
     def _result_elements(self, node: NodeProto) -> dict[str, int]:
-        schema = schema_of(node, self._opset)
-        require(schema, "it is no standard op")
-        assert schema
+        if not (schema := schema_of(node, self._opset)):  # one of the runtime's own
+            return {node.output[0]: self._elements[node.input[0]]}
         given = {
             x: helper.make_tensor_type_proto(self._elements[x], None)
             for x in filter(None, node.input)

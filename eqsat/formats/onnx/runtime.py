@@ -25,6 +25,7 @@ from eqsat.formats.onnx.read import MAIN
 from eqsat.formats.onnx.record import Recording
 from eqsat.formats.onnx.session import Session
 from eqsat.formats.onnx.storage import Stored
+from eqsat.formats.onnx.strict import make_strict
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import I64, Type
@@ -91,8 +92,12 @@ class OnnxRuntime(Runtime):
         return session_of(self._stored)
 
     @contextlib.contextmanager
-    def opened(self, optimized: bool = False, threads: int = 1) -> Iterator[Run]:
+    def opened(
+        self, optimized: bool = False, threads: int = 1, strict: bool = False
+    ) -> Iterator[Run]:
         model = self._stored.copy()
+        if strict:
+            make_strict(model)
         draws = _seed(model)
         with scratch.folder() as folder:
             path = Path(folder, "model.onnx")

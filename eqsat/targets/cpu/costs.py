@@ -74,10 +74,10 @@ def _within(form: Value, v: Value) -> Work:
 
 
 def _of(*kinds: Op[...]) -> Callable[[Estimate], Estimate]:
-    """Declare the work of the terms that a kernel can compute."""
+    """Declare the work of the terms that a kernel can compute, as they are or in a form."""
 
     def declare(estimate: Estimate) -> Estimate:
-        KERNELS.of(*kinds)(lambda v: estimate(v) if fits(v) else IREE(v))
+        KERNELS.of(*kinds)(lambda v: estimate(v) if fits(v) else _by_form(v))
         return estimate
 
     return declare
@@ -99,7 +99,7 @@ def _by_definition(_: Value) -> None:
     return None
 
 
-@_of(pr.conv)
+@KERNELS.of(pr.conv)
 def _by_form(v: Value) -> Work | None:
     form = forms.form_of(v)
     return IREE(v) if form is v else _within(form, v)
@@ -130,6 +130,11 @@ def _matmul(v: Value, form: Format = PLAIN) -> Work:
 
 
 _of(pr.matmul)(_matmul)
+
+
+@KERNELS.of(ops.integer_product)
+def _of_integers(v: Value) -> Work:
+    return _matmul(v, v.form)
 
 
 @KERNELS.of(ops.matmul_in)

@@ -10,7 +10,7 @@ from eqsat.errors import Declined, require
 from eqsat.ir.affine import inverse
 from eqsat.ir.registry import Registry
 from eqsat.ir.sizes import is_static, product, static
-from eqsat.ir.types import F32
+from eqsat.ir.types import BF16, F16, F32, I32
 from eqsat.ir.value import Op, Value, expand
 from eqsat.ir.walks import postorder, rebuild
 from eqsat.ops import arithmetic as ew
@@ -20,12 +20,15 @@ from eqsat.ops import reductions, winograd
 from eqsat.ops.constants import array_of, constant, is_zero
 from eqsat.ops.containment import contained
 from eqsat.ops.outliers import hadamard
+from eqsat.search.steps import exactly
+from eqsat.targets.cpu import integers, widths
 from eqsat.targets.cpu.kernels import exact
 from eqsat.targets.cpu.kernels.prepared import Arrangement
 from eqsat.targets.cpu.machine import machine
 from eqsat.targets.cpu.ops import (
     checked_output,
     cropped_output,
+    integer_product,
     matmul_in,
     multiplied,
     no_bias,
@@ -45,7 +48,7 @@ _ANY_LENGTH = (pr.matmul, dot_rows, reductions.softmax)
 
 def fits(v: Value) -> bool:
     """Whether a kernel can compute a term: in f32, and mostly in rows of a known length."""
-    if v.op is multiplied:
+    if v.op in (multiplied, integer_product):
         return True
     plain = all(x.element is F32 and 0 not in x.shape for x in (v, *v.args))
     return (
@@ -144,9 +147,15 @@ def _checked(v: Value) -> Value:
 
 @_FORMS.of(reductions.reduce)
 def _as_pool(v: Value) -> Value:
-    """A reduction over neighbouring axes before the last is one tall window."""
+    """A reduction over neighbouring axes before the last is one tall window.
+
+    An extreme over the last axis and others goes by rows first.
+    """
     [x], first, last = v.args, v.axes[0], v.axes[-1]
     height = x.shape[first : last + 1]
+    if first < last == x.rank - 1 and v.combine in (ew.maximum, ew.minimum):
+        rows = reductions.reduce(x, v.combine, [last])
+        return reductions.reduce(rows, v.combine, v.axes[:-1])
     joined = len(height) == len(v.axes) and is_static(x.shape[first:])
     if not (joined and v.combine in (ew.add, ew.maximum) and last < x.rank - 1):
         return v
@@ -167,11 +176,46 @@ def _by_definition(v: Value) -> Value:
     return _formed([definition], {x: x for x in v.args})[definition]
 
 
+def _in_f32(v: Value) -> Value:
+    """A product of narrow floats, which is summed in f32 in any case."""
+    require(all(x.element.bits <= 32 for x in v.args), "an operand is too wide")
+    operands = tuple(ew.cast(x, F32) for x in v.args)
+    wide = pr.matmul(*operands) if v.op is pr.matmul else v.op.build(operands, v.attrs)
+    return ew.cast(wide, v.element)
+
+
+_OF_INTEGERS: dict[Op[...], Callable[[Value], Value]] = {
+    pr.matmul: integers.matmul,
+    pr.conv: integers.conv,
+    pr.depthwise_conv: integers.convolution_in_floats,
+    pr.grouped_conv: integers.convolution_in_floats,
+}
+
+
+def _of_other_types(v: Value) -> Value:
+    """A term that is not in f32, over ops that kernels compute. It declines the rest."""
+    require(all(0 not in x.shape for x in (v, *v.args)), "it is empty")
+    if v.op in widths.OPS:
+        return widths.narrowed(v)
+    if v.op is reductions.pool and v.element.kind == "int" and v.rank == 4:
+        return integers.pooled(v)
+    require(v.op in _OF_INTEGERS, "it is no product")
+    if v.element in (F16, BF16, F32) and all(x.element.is_float for x in v.args):
+        return _formed([found := _in_f32(v)], {x: x for x in v.args})[found]
+    is_whole = all(x.element.kind == "int" and x.element.bits <= 32 for x in v.args)
+    require(is_whole and v.element is I32, "it sums in another type")
+    return _formed([found := _OF_INTEGERS[v.op](v)], {x: x for x in v.args})[found]
+
+
 def form_of(v: Value) -> Value:
     """An equal term over the same operands, or v itself."""
     is_plain = not any(getattr(v, "zero_points", ())) and getattr(v, "axes", True)
-    if v.op in _FORMS and is_plain and fits(v):
-        with contextlib.suppress(Declined):
+    with contextlib.suppress(Declined):
+        if v.op is exactly:
+            return _by_definition(v)
+        if any(x.element is not F32 for x in v.args):
+            return _of_other_types(v)
+        if v.op in _FORMS and is_plain and fits(v):
             return _FORMS[v.op](v)
     return pr.matmul(v.args[0], v.args[1]) if v.op is matmul_in else v
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsat.ir.sizes import Shape
-from eqsat.ir.types import F32, Type
+from eqsat.ir.types import F32, I32, Type
 from eqsat.ir.value import Trait, Value, op
 from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import winograd
+from eqsat.ops.arithmetic import cast, cast_unsigned
 from eqsat.targets.cpu.kernels.formats import Format
 from eqsat.targets.cpu.kernels.prepared import Arrangement
 
@@ -41,6 +42,17 @@ def multiplied(operands: Sequence[Value], arrangement: Arrangement) -> Type:
 
 
 prepared.foldable = False
+
+
+@op
+def integer_product(a: Value, b: Value, form: Format) -> Type:
+    """Bytes or words times constant weights. The instruction says if a has a sign."""
+    return pr.matmul(a, b, I32).type
+
+
+@integer_product.define
+def _(a: Value, b: Value, form: Format) -> Value:
+    return pr.matmul((cast_unsigned if form.instruction.offset else cast)(a, I32), b)
 
 
 def no_bias() -> Value:

@@ -12,7 +12,7 @@ from eqsat.errors import Declined, require
 from eqsat.extract.dialect import Launch, Schedule
 from eqsat.extract.work import passing, traffic
 from eqsat.ir.sizes import is_static
-from eqsat.ir.types import F32
+from eqsat.ir.types import F32, I8, I16
 from eqsat.ir.value import Op, Value
 from eqsat.ir.walks import postorder
 from eqsat.ops import movement as mv
@@ -24,6 +24,7 @@ from eqsat.targets.cpu.forms import fits, formed
 from eqsat.targets.cpu.kernels import attention, products, resizing, rows, windows
 from eqsat.targets.cpu.kernels import winograd as transforms
 from eqsat.targets.cpu.kernels.call import dispatch
+from eqsat.targets.cpu.kernels.conversions import FLOATS
 from eqsat.targets.cpu.kernels.epilogue import Epilogue, Group, Output, lanes_for
 from eqsat.targets.cpu.kernels.functions import is_supported
 from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, VIEWS
@@ -32,6 +33,7 @@ from eqsat.targets.cpu.machine import machine
 from eqsat.targets.cpu.ops import (
     checked_output,
     cropped_output,
+    integer_product,
     matmul_in,
     multiplied,
     prepared,
@@ -42,6 +44,7 @@ from eqsat.targets.iree.ops import ATTENTIONS
 _ROOTS: dict[Op[...], Callable[..., Value]] = {
     pr.matmul: products.matmul,
     matmul_in: products.matmul,
+    integer_product: products.matmul,
     multiplied: prepared_matmul,
     pr.depthwise_conv: windows.depthwise,
     pr.grouped_conv: windows.grouped,
@@ -107,7 +110,7 @@ class _Plan:
                 self._preparing(term)
             elif (
                 term not in self._taken
-                and term.element is F32
+                and term.element in (*FLOATS, I8, I16)
                 and term.op not in VIEWS
                 and rows.goes_by_rows(term)
             ):

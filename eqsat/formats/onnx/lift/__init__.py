@@ -14,6 +14,6 @@ from eqsat.formats.onnx.lift import (  # noqa: F401
     reductions,
     resize,
 )
-from eqsat.formats.onnx.lift.call import LIFTS, Call
+from eqsat.formats.onnx.lift.call import LIFTS, Call, has_lift
 
-__all__ = ["LIFTS", "Call"]
+__all__ = ["LIFTS", "Call", "has_lift"]

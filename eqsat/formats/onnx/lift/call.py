@@ -26,6 +26,19 @@ OUT_OF_RANGE = "an index is out of range"
 LIFTS: Registry[str, Callable[..., Value | Sequence[Value]]] = Registry()
 
 
+def _name_of(node: NodeProto) -> str:
+    is_standard = node.domain in protos.STANDARD
+    return node.op_type if is_standard else f"{node.domain}.{node.op_type}"
+
+
+def has_lift(node: NodeProto, opset: int) -> bool:
+    if _name_of(node) not in LIFTS or opset < _OPSETS[0]:
+        return False
+    schema = schema_of(node, opset)
+    is_standard = node.domain in protos.STANDARD
+    return schema.since_version <= _OPSETS[-1] if schema else not is_standard
+
+
 class Call:
     """It notes the attributes that are read."""
 
@@ -55,11 +68,10 @@ class Call:
 
     def terms(self, operands: Sequence[Value | None]) -> Sequence[Value]:
         """Those of the first results. There are none unless the node is understood."""
-        schema = self.op_type in LIFTS and schema_of(self.node, self.opset)
-        if not schema or self.opset < _OPSETS[0] or schema.since_version > _OPSETS[-1]:
+        if not has_lift(self.node, self.opset):
             return ()
         try:
-            found = LIFTS[self.op_type](self, *operands)
+            found = LIFTS[_name_of(self.node)](self, *operands)
         # The last of these come of operands that do not suit the op.
         except (Declined, Unsupported, ArithmeticError, IndexError, ValueError):
             return ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from eqsat.errors import require
 from eqsat.formats.graph.images import convolved, convolved_back
 from eqsat.formats.onnx.lift.call import LIFTS, Call, require_wide
+from eqsat.formats.onnx.lift.whole import on_integers
 from eqsat.formats.onnx.ops import planar
 from eqsat.ir.sizes import Dim, is_static, larger, smaller, static
 from eqsat.ir.value import Value
@@ -48,7 +50,14 @@ def _padded(x: Value, fill: float, low: Sequence[Dim], high: Sequence[Dim]) -> V
 
 
 @LIFTS.of("Conv", "ConvTranspose")
-def _convolution(n: Call, x: Value, w: Value, bias: Value | None = None) -> Value:
+def convolution(n: Call, x: Value, w: Value, bias: Value | None = None) -> Value:
+    def by_filter(each: Value, rank: int) -> Value:
+        return mv.along(each, 1, rank)
+
+    if n.is_compiled and n.op_type == "Conv":
+        bare = functools.partial(convolution, n)
+        if found := on_integers(bare, x, w, range(1, w.rank), by_filter):
+            return found + n.within(found, by_filter(bias, x.rank)) if bias else found
     require(x.rank == w.rank and x.rank in (3, 4, 5), "it has too many dimensions")
     require(0 not in w.shape and is_static(w.shape), "its filter is empty or dynamic")
     strides, dilations, low, high = _geometry(n, x, static(w.shape[2:]))

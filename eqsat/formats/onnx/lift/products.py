@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import string
 from collections.abc import Sequence
 
 from eqsat.errors import require
 from eqsat.formats.onnx.lift.call import LIFTS, Call, of_one_rank, require_wide
+from eqsat.formats.onnx.lift.whole import on_integers
 from eqsat.ir.sizes import Dim, product
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
@@ -15,15 +17,22 @@ from eqsat.ops.products import matmul
 from eqsat.ops.reductions import reduce
 
 
+def _by_column(scales: Value, rank: int) -> Value:
+    return mv.along(scales, rank - 1, rank)
+
+
 @LIFTS.of("MatMul")
 def multiplied(n: Call, a: Value, b: Value) -> Value:
     require(a.rank and b.rank, "an operand is a scalar")
     n.stays_if(1 in (a.rank, b.rank))
     if b.rank == 1:
-        found = multiplied(n, a, mv.reshape(b, (*b.shape, 1)))
-        return mv.reshape(found, found.shape[:-1])
+        column = multiplied(n, a, mv.reshape(b, (*b.shape, 1)))
+        return mv.reshape(column, column.shape[:-1])
     k, columns = n.conditions.same(a.shape[-1], b.shape[-2]), b.shape[-1]
     if b.rank == 2:
+        bare = functools.partial(multiplied, n)
+        if n.is_compiled and (found := on_integers(bare, a, b, [0], _by_column)):
+            return found
         rows = mv.reshape(a, (product(a.shape[:-1]), k))
         found = matmul(rows, mv.assume(b, (k, columns)))
         return mv.reshape(found, (*a.shape[:-1], columns))

@@ -11,7 +11,7 @@ import numpy as np
 
 from eqsat.formats.mlir.emitter import number
 from eqsat.ir.sizes import Dim, Shape, Size, product
-from eqsat.ir.types import F32, I1, Element, Type
+from eqsat.ir.types import BF16, F32, I1, I16, I32, Element, Type
 from eqsat.ir.value import Value
 from eqsat.targets.cpu.kernels.call import Source, dispatch
 from eqsat.targets.cpu.kernels.loops import Index, Loops, Number
@@ -93,6 +93,11 @@ class Buffer(NamedTuple):
         )
 
 
+def _in_memory(element: Element) -> Element:
+    """IREE would compute with a bf16 in ways of its own, so a kernel takes its bits."""
+    return I16 if element is BF16 else element
+
+
 def _same(*operands: Vector | Buffer) -> None:
     kinds = {x.element for x in operands}
     widths = {x.lanes for x in operands if isinstance(x, Vector)}
@@ -107,14 +112,15 @@ class Code(Loops):
         """`shape` and `element` are those of its result."""
         super().__init__()
         self.lanes, self._type = lanes, Type(shape, element)
-        self.output = Buffer("%output", element, product(shape))
+        self.output = Buffer("%output", _in_memory(element), product(shape))
         self._scratch: list[Buffer] = []
         self._operands: dict[Value, Buffer] = {}
 
     # Memory
 
     def operand(self, x: Value) -> Buffer:
-        new = Buffer(f"%operand{len(self._operands)}", x.element, x.type.size, True)
+        name, element = f"%operand{len(self._operands)}", _in_memory(x.element)
+        new = Buffer(name, element, x.type.size, True)
         return self._operands.setdefault(x, new)
 
     def scratch(self, count: int, element: Element = F32) -> Buffer:
@@ -168,6 +174,15 @@ class Code(Loops):
             text = f"memref.load {self._at(buffer, i)} : {buffer.type}"
             item = self._read(buffer, text)
         return self._in_every_lane(item, buffer.element)
+
+    def load_word(self, buffer: Buffer, i: Number) -> Vector:
+        """The 32 bits from element i on, in every lane."""
+        if (count := 32 // buffer.element.bits) == 1:
+            return self.load_one(buffer, i)
+        type_ = f"vector<{count}x{buffer.element}>"
+        text = f"vector.load {self._at(buffer, i)} : {buffer.type}, {type_}"
+        word = Vector(self, self._read(buffer, text), buffer.element, count)
+        return self._in_every_lane(self._lane(word.bits_as(I32)), I32)
 
     def store(
         self, x: Vector, buffer: Buffer, i: Number, count: Number | None = None
@@ -250,6 +265,11 @@ class Code(Loops):
             f" : ({', '.join(types)}) -> {total.type}"
         )
         return replace(total, name=self.emit(text))
+
+    def rounded(self, x: Vector) -> Vector:
+        """To whole numbers, in one instruction, where IREE would take some thirty."""
+        text = f"llvm.intr.roundeven({x.name}) : ({x.type}) -> {x.type}"
+        return replace(x, name=self.once(text))
 
     def fma(self, a: Vector, b: Vector | float, c: Vector | float) -> Vector:
         return self.apply("vector.fma", a, b, c)

@@ -13,6 +13,7 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.constants import splat_of
 from eqsat.targets.cpu.kernels.code import Code, Vector
+from eqsat.targets.cpu.kernels.conversions import FLOATS, INTEGERS, held, loaded, stored
 from eqsat.targets.cpu.kernels.functions import applied
 from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, Layout, Placed, placed
 from eqsat.targets.cpu.kernels.loops import Number, least
@@ -47,7 +48,7 @@ class Operand:
         """Positions are those before the `moves`. With `rows`, they are a row and a column."""
         self._is_mask = x.element is I1
         x = ew.cast_unsigned(x, F32) if self._is_mask else x
-        self._number = splat_of(x)
+        self._number, self._element = splat_of(x), x.element
         if self._number is None:
             base, layout = placed(x, lambda at: at.runs(lanes), moves)
             self._place = Placed(base, layout.as_rows() if rows else layout)
@@ -56,9 +57,9 @@ class Operand:
         self, code: Code, position: Sequence[Number], count: Number | None = None
     ) -> Vector:
         if self._number is None:
-            found = self._place.load(code, position, count)
+            found = loaded(self._place.load(code, position, count), self._element)
         else:
-            found = code.splat(self._number)
+            found = code.splat(self._number, held(self._element))
         return code.compare("une", found, 0) if self._is_mask else found
 
 
@@ -108,11 +109,11 @@ class Output(Epilogue):
     """An epilogue that ends in the dispatch's result."""
 
     def __init__(self, group: Group, new: Mapping[Value, Value], lanes: int) -> None:
-        require(group.last.element is F32, "it gives no f32")
+        require(group.last.element in (*FLOATS, *INTEGERS), "it gives no numbers")
         super().__init__(group, new, lanes)
         last = group.last
         self._shape = (group.pad or last).shape
-        self.code = Code(lanes, self._shape)
+        self.code = Code(lanes, self._shape, last.element)
         starts = group.pad.low if group.pad else (0,) * last.rank
         inside = Layout.dense(self._shape).sliced(starts, last.shape, (1,) * last.rank)
         self._layout = inside.back_through(self._moves)
@@ -120,11 +121,11 @@ class Output(Epilogue):
 
     def store(self, x: Vector, position: Sequence[Number]) -> None:
         code, at = self.code, self._layout.address(self.code, position)
+        x = stored(self.value(x, position), self.group.last.element)
         if self.group.root.shape[-1] == 1:
-            code.store_one(self.value(x, position), code.output, at)
+            code.store_one(x, code.output, at)
         else:
-            count = self._layout.left(code, position)
-            code.store(self.value(x, position), code.output, at, count)
+            code.store(x, code.output, at, self._layout.left(code, position))
 
     def finished(self, kind: str, workgroups: Dim) -> Value:
         if self.group.pad:
@@ -134,7 +135,7 @@ class Output(Epilogue):
 
 
 def _write_border(code: Code, pad: Value) -> None:
-    number = code.splat(splat_of(pad.args[1]))
+    number = stored(code.splat(splat_of(pad.args[1]), held(pad.element)), pad.element)
     for axis, sides in enumerate(zip(pad.low, pad.high, strict=True)):
         if sides == (0, 0):
             continue

@@ -46,7 +46,7 @@ class Format:
     #: Writes a row's words, and gives its scale and its shift. With none, the left
     #: operand is read where it lies.
     row: Callable[[Row, Instruction], tuple[Vector, Vector]] | None = None
-    per_word: int = 1  #: the elements in a word of such a row
+    per_word: int = 1  #: the elements in a word of a row
     #: For each of some rows, the mean square of its elements' rounding.
     row_noise: Callable[[Array, Instruction], Array] = lambda x, _: 0 * x[:, 0]
     column_noise: Callable[[Array, Instruction, int], Array] = lambda x, *_: 0 * x[:, 0]
@@ -63,7 +63,8 @@ class Format:
 
     def length(self, inner: int, lanes: int) -> int:
         """The words of a row with so many elements."""
-        return -(-inner // (self.per_word * lanes)) * lanes if self.row else inner
+        step = lanes if self.row else 1
+        return -(-inner // (self.per_word * step)) * step
 
     def __repr__(self) -> str:
         return self.name

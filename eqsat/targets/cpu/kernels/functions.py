@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from eqsat.ir.types import F32, I1, I32
-from eqsat.ir.value import Op, Value
+from eqsat.ir.types import F32, I1, I32, I64, Type
+from eqsat.ir.value import Op, Value, op
 from eqsat.ops import arithmetic as ew
+from eqsat.targets.cpu.kernels import conversions
 from eqsat.targets.cpu.kernels.code import Code, Vector
+from eqsat.targets.cpu.ranges import shifts_within
 
 #: Those that IREE gets right on vectors: see `special` for some that it does not.
 _AS_THEY_ARE = (
@@ -17,6 +19,12 @@ _AS_THEY_ARE = (
     *(ew.equal, ew.not_equal, ew.greater, ew.greater_equal),
 )
 _ON_BITS = (ew.and_, ew.or_, ew.xor)
+_ON_INTEGERS = (
+    *(ew.add, ew.sub, ew.mul, ew.maximum, ew.minimum, ew.clamp, ew.select, *_ON_BITS),
+    *(ew.shift_left, ew.shift_right, ew.shift_right_unsigned),
+    *(ew.equal, ew.not_equal, ew.greater, ew.greater_equal),
+)
+_CASTS = ew.cast, ew.cast_unsigned
 # A fit of exp(r) for |r| <= ln(2) / 2, from the highest power down. Its relative error is
 # below 2e-7, and it gives exactly 1 at 0.
 _EXP = (0.00829032653, 0.0418979629, 0.166676363, 0.499991493, 0.999999707, 1.0)
@@ -36,28 +44,67 @@ _ERF_END = 4.2
 _ROUNDING = 1.5 * 2**23 + 126
 
 
+@op
+def high_product(x: Value, y: Value, bias: int, shift: int) -> Type:
+    """The last 32 bits of `(x * y + bias) >> shift` in 64, for a shift of up to 32."""
+    return (x * y).type
+
+
+@high_product.define
+def _(x: Value, y: Value, bias: int, shift: int) -> Value:
+    total = ew.cast(x, I64) * ew.cast(y, I64) + bias
+    return ew.cast(ew.shift_right(total, shift), I32)
+
+
 def is_supported(v: Value) -> bool:
     """Whether `applied` takes this term."""
-    if v.op in _ON_BITS:
-        return v.element is I1
+    if v.op in _CASTS:
+        return conversions.converts(v)
+    element = v.args[-1].element if v.args else None
+    if element in conversions.INTEGERS:
+        return v.op in (*_ON_INTEGERS, high_product) and shifts_within(
+            v, v.args[-1].element.bits
+        )
     known = v.op in (*_AS_THEY_ARE, *_OWN, ew.select, ew.clamp)
-    return known and v.args[-1].element is F32
+    return (
+        v.op in _ON_BITS if element is I1 else known and element in conversions.FLOATS
+    )
 
 
 def applied(code: Code, v: Value, operands: Sequence[Vector]) -> Vector:
-    if v.op is ew.select:
+    if v.op in _CASTS:
+        return conversions.converted(v, *operands)
+    if v.op is high_product:
+        return _high_product(operands[0], operands[1], v.bias, v.shift)
+    return conversions.rounded(_unrounded(code, v.op, operands), v.element)
+
+
+def _unrounded(code: Code, kind: Op[...], operands: Sequence[Vector]) -> Vector:
+    if kind is ew.select:
         return code.select(*operands)
-    if v.op is ew.clamp:
-        raised = code.apply("arith.maximumf", *operands[:2])
-        return code.apply("arith.minimumf", raised, operands[2])
-    if v.op in _OWN:
-        return _OWN[v.op](*operands)
-    if v.op in _ON_BITS:
-        return code.apply(ew.KINDS[v.op].scalar["int"], *operands)
-    name, _, predicate = ew.KINDS[v.op].scalar["float"].partition(" ")
+    if kind is ew.clamp:
+        raised = _unrounded(code, ew.maximum, operands[:2])
+        return _unrounded(code, ew.minimum, [raised, operands[2]])
+    if kind in _OWN:
+        return _OWN[kind](*operands)
+    numbers = "float" if operands[0].element.is_float else "int"
+    name, _, predicate = ew.KINDS[kind].scalar[numbers].partition(" ")
     return (
         code.compare(predicate, *operands) if predicate else code.apply(name, *operands)
     )
+
+
+def _high_product(x: Vector, y: Vector, bias: int, shift: int) -> Vector:
+    """The even lanes and the odd ones are each multiplied where they lie."""
+    code, lanes = x.code, range(x.lanes)
+    if x.lanes % 2:
+        total = x.cast("extsi", I64) * y.cast("extsi", I64) + bias
+        return (total >> shift).cast("trunci", I32)
+    x, y = x.bits_as(I64), y.bits_as(I64)
+    even = code.apply("arith.shrui", (x << 32 >> 32) * (y << 32 >> 32) + bias, shift)
+    odd = (x >> 32) * (y >> 32) + bias << 32 - shift
+    picks = [i + i % 2 * len(lanes) for i in lanes]
+    return code.shuffled(even.bits_as(I32), picks, odd.bits_as(I32))
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -130,4 +177,5 @@ _OWN: dict[Op[...], Callable[[Vector], Vector]] = {
     ew.exp: exp,
     ew.sigmoid: sigmoid,
     ew.log: log,
+    ew.round_even: lambda x: x.code.rounded(x),
 }

@@ -173,6 +173,9 @@ _PAIRS = Instruction("int16", (Step(2, 2, _paired_words),), I32, 4, 0.3, pairs=T
 _WORDS = [_dot("int16", f"{prefix}vpdpwssd") for prefix in ("", "{vex} ")]
 _BYTES = [_dot("int8", f"{prefix}vpdpbusd", offset=128) for prefix in ("", "{vex} ")]
 _SHORT_SUMS = _in_short_sums("int8", 2), _in_short_sums("int7", 4)
+_ONE_SHORT_SUM = _in_short_sums("int8", 1)
+_ONE_WORD = Step(1, 1, lambda a, b, total: _add_words(a[0], b[0], total))
+_UNPAIRED = Instruction("int16", (_ONE_WORD,), I32, 2, 0.2)
 _SDOT = Instruction("int8", (Step(1, 1, _signed_dot),), I32, load=0.3)
 _BF16 = _dot("bf16", "vdpbf16ps", F32)
 _VNNI = "avx512_vnni", "avx_vnni"
@@ -193,6 +196,16 @@ def for_int8(machine: Machine) -> Instruction | None:
 
 def for_int7(machine: Machine) -> Instruction | None:
     return _SHORT_SUMS[1] if for_int8(machine) is _SHORT_SUMS[0] else None
+
+
+def for_whole_bytes(machine: Machine) -> Instruction | None:
+    found = for_int8(machine)
+    return _ONE_SHORT_SUM if found and found.short_sums else found
+
+
+def for_whole_words(machine: Machine) -> Instruction | None:
+    found = for_int16(machine)
+    return _UNPAIRED if found and found.pairs else found
 
 
 def for_bf16(machine: Machine) -> Instruction | None:

@@ -39,6 +39,13 @@ def _lies_along(x: Value, axis: int, lanes: int) -> Placed | None:
     return found if is_dense and found.layout.runs(lanes, axis) else None
 
 
+def _has_whole_steps(form: Format, rows: Layout) -> bool:
+    if (step := form.instruction.left * form.per_word) == 1:
+        return True
+    size, stride = rows.axes[-1][-1]
+    return not size % step and 1 in (form.per_word, stride)
+
+
 def has_few_rows(a: Value, lanes: int) -> bool:
     """Whether a left operand is so short that packing the right one would not pay."""
     rows, inner = a.shape[-2:]
@@ -64,8 +71,8 @@ class Product:
         self, code: Code, a: Value, b: Value, form: Format = PLAIN, overlap: bool = True
     ) -> None:
         self._code, self._how, lanes = code, form.instruction, code.lanes
-        self._inner, step = a.shape[-1], self._how.left
-        self._left = placed(a, lambda at: step == 1 or not at.axes[-1][-1].size % step)
+        self._inner, self._per_word = a.shape[-1], form.per_word
+        self._left = placed(a, functools.partial(_has_whole_steps, form))
         few = has_few_rows(a, lanes) and not b.is_constant
         self._dots = few and _lies_along(a, -1, lanes) and _lies_along(b, -2, lanes)
         self.tile = tile_for(a, b.shape[-1], lanes, form)
@@ -116,10 +123,11 @@ class Product:
             places = [right.layout.address(code, [*matrix, 0, j]) for j in columns]
             memory, length = code.operand(right.base), int(self._inner)
             return [tiles.dotted(code, left, i, memory, places, length) for i in starts]
-        sums = [code.splat(0)] * (len(rows) * self.tile.vectors)
-        stride = code.size(inner[-1].stride) if inner else 0
-        for k, offset in tiles.positions(code, inner, how.left, sums):
-            word = k // how.left * how.right
+        sums = [code.splat(0, how.sums)] * (len(rows) * self.tile.vectors)
+        stride = code.size(inner[-1].stride * self._per_word) if inner else 0
+        step = how.left * self._per_word
+        for k, offset in tiles.positions(code, inner, step, sums):
+            word = k // step * how.right
             for address in ahead(word):
                 code.prefetch(code.operand(self._right), address)
             words = functools.partial(self._words, matrix, panel, word)
@@ -131,9 +139,9 @@ class Product:
 def matmul(out: Output, a: Value, b: Value) -> Value:
     code, form = out.code, getattr(out.group.root, "form", PLAIN)
     each, [inner] = Product(code, a, b, form), sizes(a.shape[-1:])
-    tile, panels = each.tile, each.panels
-    depth = form.depth(inner)
-    block = Block(code, a.shape[:-1], tile.rows, panels, inner, depth)
+    tile, panels, length = each.tile, each.panels, form.length(inner, code.lanes)
+    depth = form.depth(length)
+    block = Block(code, a.shape[:-1], tile.rows, panels, length, depth)
     for t in block.tiles():
         rows = code.spread(block.top + t * tile.rows, tile.rows, a.shape[-2])
         for panel in block.panels():
@@ -153,7 +161,7 @@ def matmul(out: Output, a: Value, b: Value) -> Value:
                     out.store(total, [*block.matrix, *at])
                 continue
             # Written out for a whole tile, a long epilogue would not fit in the registers.
-            waiting = code.scratch(tile.rows * panels.width)
+            waiting = code.scratch(tile.rows * panels.width, sums[0].element)
             for i, total in enumerate(sums):
                 code.store(total, waiting, i * code.lanes)
             for r in code.range(tile.rows):

@@ -20,6 +20,7 @@ from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
 from eqsat.ops.reductions import reduce
 from eqsat.targets.cpu.kernels.code import Buffer, Code, Vector
+from eqsat.targets.cpu.kernels.conversions import FLOATS
 from eqsat.targets.cpu.kernels.epilogue import Group, Operand, Output
 from eqsat.targets.cpu.kernels.formats import Row
 from eqsat.targets.cpu.kernels.functions import applied, is_supported
@@ -35,6 +36,7 @@ _LEAST_LANES = 4
 _COMBINED = {
     ew.add: ("addf", "add", 0),
     ew.maximum: ("maximumf", "maximumf", -math.inf),
+    ew.minimum: ("minimumf", "minimumf", math.inf),
 }
 
 
@@ -51,7 +53,7 @@ def goes_by_rows(v: Value) -> bool:
     if v.op is mv.concat:
         widths = [x.shape[-1] for x in v.args]
         wide = is_static(widths) and min(static(widths)) >= _LEAST_LANES
-        return v.element is F32 and v.axis == v.rank - 1 and wide
+        return v.element in FLOATS and v.axis == v.rank - 1 and wide
     if v.op is mv.reshape:
         return v.shape[-1] == v.args[0].shape[-1]
     return is_supported(v)

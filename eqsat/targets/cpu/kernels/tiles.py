@@ -89,7 +89,7 @@ def add_products(
         columns = [step.widen(column) for column in zip(*words, strict=True)]
         for row, start in enumerate(rows):
             places = (start + (i + n) * stride for n in range(step.left))
-            items = [code.load_one(left, place) for place in places]
+            items = [code.load_word(left, place) for place in places]
             for at, column in enumerate(columns, row * len(columns)):
                 sums[at] = step.add(items, column, sums[at])
         i, j = i + step.left, j + (0 if step.stays else step.right)
