@@ -11,6 +11,7 @@ from eqsat.errors import Error, require
 if TYPE_CHECKING:
     from eqsat.builder import Builder
     from eqsat.compiling import compile
+    from eqsat.compiling.loading import load_compiled
     from eqsat.egraph.rule import Rule, rule, variables
     from eqsat.egraph.views import viewed
     from eqsat.extending import custom_op, custom_target
@@ -37,6 +38,7 @@ __all__ = [
     "equivalent",
     "from_torch",
     "load",
+    "load_compiled",
     "optimize",
     "parse",
     "require",
@@ -50,6 +52,7 @@ _HOMES = {
     "builder": ["Builder"],
     "rulecheck.equivalence": ["equivalent"],
     "compiling": ["compile"],
+    "compiling.loading": ["load_compiled"],
     "egraph.rule": ["Rule", "rule", "variables"],
     "egraph.views": ["viewed"],
     "extending": ["custom_op", "custom_target"],

@@ -59,7 +59,7 @@ def refuse_pointer(data: bytes | memoryview, what: str) -> None:
 
 def check_writable(path: PathLike) -> None:
     """Fail now, before the work, if `replacing(path)` would."""
-    with _naming(path):
+    with naming(path):
         if not _is_stream(path):
             with _draft(Path(path).resolve()):
                 pass
@@ -70,7 +70,7 @@ def check_writable(path: PathLike) -> None:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    with _naming(path):
+    with naming(path):
         if _is_stream(path):
             with open(path, "wb") as stream:
                 yield stream
@@ -91,13 +91,13 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def standard_output() -> Iterator[BinaryIO]:
-    with _naming("standard output"):
+    with naming("standard output"):
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
 
 
 @contextlib.contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

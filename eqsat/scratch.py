@@ -108,11 +108,14 @@ def _made(new: _Folder, watched: bool = False) -> Iterator[Path]:
 
 
 def folder(
-    parent: Path | None = None, prefix: str = "eqsat-"
+    parent: Path | None = None, prefix: str = "eqsat-", watched: bool = False
 ) -> contextlib.AbstractContextManager[Path]:
-    """By default it lies in this thread's `workspace`, or else where TMPDIR says."""
+    """By default it lies in this thread's `workspace`, or else where TMPDIR says.
+
+    If `watched`, it is cleared away as a workspace is.
+    """
     usual = getattr(_local, "workspace", None) or tempfile.gettempdir()
-    return _made(_Folder(parent or usual, prefix))
+    return _made(_Folder(parent or usual, prefix), watched)
 
 
 @contextlib.contextmanager

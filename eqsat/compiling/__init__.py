@@ -11,20 +11,20 @@ import platform
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eqsat import cores, files, formats, progress, scratch
+from eqsat import cores, files, formats, progress, scratch, whole
 from eqsat import rules as catalogue
 from eqsat.bisection import retreat
-from eqsat.compare.graphs import RecordedGraph
-from eqsat.compare.runnable import Runnable
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.budgeted import Samples, within_budget
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest, PlainIsWrong
+from eqsat.compiling.job import Job
+from eqsat.compiling.machines import kernels_for, notes_on, target_on
 from eqsat.compiling.module_subject import ModuleSubject
 from eqsat.compiling.optimizer import Optimizer, selected
 from eqsat.compiling.outcome import Outcome
@@ -32,16 +32,20 @@ from eqsat.compiling.runtime_subject import RuntimeSubject
 from eqsat.compiling.subject import Reference, Subject, is_tensor
 from eqsat.errors import Error
 from eqsat.formats import Plan, Step
-from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
+from eqsat.loader.programs import Model
 from eqsat.module import Module, load
-from eqsat.precision.budget import budget_of
+from eqsat.precision.budget import Budget, budget_of
 from eqsat.result import Result
 from eqsat.search.settings import amount, numerics_of
 from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
+from eqsat.targets.iree.cpus import Cpu, cpu_named
 from eqsat.targets.target import Target
+
+if TYPE_CHECKING:
+    from eqsat.pytorch.traced import Traced
 
 _IREE = Default("iree")
 
@@ -53,7 +57,8 @@ def compile(
     target: str | Target = _IREE,
     threads: int | None = None,
     dynamic_shapes: Any = None,
-    measure: bool = True,
+    measure: bool | None = None,
+    cpu: str | None = None,
     max_error: float | None = None,
     samples: Iterable[Any] | None = None,
     metric: Callable[[Any, Any], float] | None = None,
@@ -70,12 +75,13 @@ def compile(
     time_limit: float | None = None,
     max_growth: float | None = None,
     **keyword_examples: Any,
-) -> Compiled:
+) -> Any:
     """The fastest program for `model` that the back end was seen to get right.
 
     `model` is a `torch.nn.Module`, an `ExportedProgram`, a `Module` or a path. It is
     followed by example arguments, and any keyword that is not eqsat's is one of those.
-    For an ONNX model, the default target is "onnxruntime".
+    A model of `transformers` or a `SentenceTransformer` needs none, and then gives a
+    stand-in for every size. For an ONNX model, the default target is "onnxruntime".
     """
     if isinstance(model, str | os.PathLike):
         target = target_for(target, formats.named_by(str(model)))
@@ -84,7 +90,8 @@ def compile(
             target, model._document.format if isinstance(model, Module) else None
         )
     chosen = target if isinstance(target, Target) else find_target(target, profile)
-    chosen = chosen.compiled or chosen
+    other = None if cpu is None else cpu_named(cpu)
+    chosen = target_on(other, chosen.compiled or chosen)
     backend, threads = backend_of(chosen), cores.threads(threads)
     numerics_of(numerics, tolerance)
     budget = budget_of(max_error, samples, metric)
@@ -98,38 +105,45 @@ def compile(
         "max_growth": max_growth,
     }
     chosen_rules = selected(chosen, {"rules": rules, "apply": apply})
-    facts = [options.copy(), apply is None, measure, threads, *_machine(backend)]
+    is_whole = whole.is_whole(model) and not (examples or keyword_examples)
+    measure = not is_whole if measure is None else measure
+    facts = [options.copy(), apply is None, measure, threads, other, *_machine(backend)]
     options["rules" if apply is None else "apply"] = chosen_rules
-    with progress.shown(), _sparing_old_objects(), scratch.workspace() as folder:
-        subject = _subject(
-            model, examples, keyword_examples, dynamic_shapes, function, chosen
-        )
-        references = [subject.example(), *_own_references(subject, inputs)]
-        key, given = None, Samples(subject, budget) if budget else None
-        # Nothing tells whether a user's own rule, target or metric is still the same.
-        is_known = isinstance(target, str) and metric is None
-        if is_known and all(map(catalogue.is_built_in, chosen_rules)):
-            facts += [max_error, given and given.digests]
-            facts += [target, rates_of(chosen, profile)]
-            facts += [[rule.name for rule in chosen_rules]]
-            facts += [[x.shape for x in references[0].inputs]]
-            key = key_of(facts, subject.fingerprint())
-        evaluated = functools.partial(_evaluated, subject, chosen)
-        bench = Bench(subject, backend, threads, folder, references, evaluated)
-        with contextlib.closing(bench):
-            compiled = _compiled(bench, chosen, options, measure, given, key)
+    # Nothing tells whether a user's own rule, target or metric is still the same.
+    is_known = isinstance(target, str) and metric is None
+    is_known = is_known and all(map(catalogue.is_built_in, chosen_rules))
+    with progress.shown(), _sparing_old_objects():
+        if is_known:
+            facts += [target, rates_of(chosen, profile), [r.name for r in chosen_rules]]
+        known = facts if is_known else None
+        job = Job(chosen, backend, threads, other, measure, options, known)
+        if is_whole:
+            _refuse_for_whole(
+                chosen, dynamic_shapes=dynamic_shapes, function=function, inputs=inputs
+            )
+            found = whole.compiled(model, functools.partial(_part, job), budget)
+        else:
+            subject = _subject(
+                model, examples, keyword_examples, dynamic_shapes, function, chosen
+            )
+            found = job(subject, budget, inputs)
     _give_back_memory()
-    for fault in compiled._outcome.faults:
+    for fault in job.faults:
         warnings.warn(f"eqsat {fault}", stacklevel=2)
-    return compiled
+    return found
 
 
-def _evaluated(subject: Subject, target: Target) -> Runnable:
-    module = subject.module(target)
-    if runtime := module._document.runtime:
-        with exclusive():
-            return RecordedGraph(runtime.recorded(lambda _: True, (), hopeful=False))
-    return module._runnable(subject.function)
+def _part(job: Job, traced: Traced, budget: Budget | None) -> Model:
+    from eqsat.compiling.torch_subject import TorchSubject
+
+    return job(TorchSubject(traced, job.target), budget)._as_model()
+
+
+def _refuse_for_whole(target: Target, **keywords: Any) -> None:
+    given = [name for name, value in keywords.items() if value is not None]
+    if given or target.format == "onnx":
+        what = f"{given[0]}=" if given else f"the target {target.name}"
+        raise Error(f"{what} needs example inputs")
 
 
 @contextlib.contextmanager
@@ -149,87 +163,6 @@ def _give_back_memory() -> None:
     """glibc keeps what was freed amid its heap, such as folded weights, unless it is asked."""
     with contextlib.suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def _compiled(
-    bench: Bench,
-    target: Target,
-    options: Mapping[str, Any],
-    measure: bool,
-    samples: Samples | None,
-    key: str | None,
-) -> Compiled:
-    subject, backend, example = bench.subject, bench.backend, bench.references[0]
-    cache, path = ProgramCache(backend.suffixes), bench.new_path()
-    finished = functools.partial(
-        Compiled, subject, backend, bench.threads, example.inputs
-    )
-    optimizer_for = functools.partial(Optimizer, subject, target, options, example)
-    if key and (known := cache.get(key, path)):
-        program = bench.checked(Executable(path, _plan_of(known, subject, target)))
-        if not bench.fault(program, known.limit):
-            return finished(
-                program,
-                known,
-                lambda: optimizer_for(known.avoided)(known.left_out, known.tuned),
-            )
-    result, program, outcome = _searched(bench, target, optimizer_for, options, measure)
-    if samples:
-        optimizer = optimizer_for(outcome.avoided)
-        program = within_budget(samples, bench, optimizer, result, program, outcome)
-    if key:
-        cache.put(key, program.path, outcome)
-    return finished(program, outcome, lambda: result)
-
-
-def _plan_of(
-    known: Outcome, subject: Subject, target: Target
-) -> tuple[Plan, Graph] | None:
-    if not known.plan:
-        return None
-    steps, results = known.plan
-    graph = subject.module(target, known.avoided)._document.read()[subject.function]
-    return Plan([Step(*step) for step in steps], results), graph
-
-
-def _searched(
-    bench: Bench,
-    target: Target,
-    optimizer_for: Callable[[Sequence[str]], Optimizer],
-    options: Mapping[str, Any],
-    measure: bool,
-) -> tuple[Result, Executable, Outcome]:
-    """The contest, with those kinds of op left to the framework that have to be."""
-    subject, optimizer = bench.subject, optimizer_for(())
-    bench.references += subject.others()
-    # A back end rounds in its own way, so even exact numerics get the usual tolerance.
-    numerics = numerics_of("relaxed", options["tolerance"])
-    limit = optimizer.module._runnable(subject.function).limit(numerics)
-    contest = Contest(bench, optimizer, limit)
-    try:
-        result, program, outcome = contest.run(measure)
-    except PlainIsWrong as first:
-        contest, avoided = retreat(
-            contest,
-            Contest.plain_fault,
-            Contest.labels,
-            lambda labels: Contest(bench, optimizer_for(labels), limit),
-        )
-        if contest.plain_fault():
-            raise Error(
-                f"cannot compile {subject.name}, even without rewrites: {first}"
-            ) from None
-        result, program, outcome = contest.run(measure)
-        outcome.avoided = [*avoided]
-        outcome.faults[:0] = (
-            f"left {label} to {subject.framework}: {why}"
-            for label, why in avoided.items()
-        )
-    if outcome.foreign:
-        outcome.notes.append(
-            f"{subject.framework} runs these ops, between compiled parts: {outcome.foreign}"
-        )
-    return result, program, outcome
 
 
 def backend_of(target: Target) -> Backend:
@@ -282,11 +215,3 @@ def _subject(
     return TorchSubject(
         Traced(model, args, {**kwargs, **named}, dynamic_shapes), target
     )
-
-
-def _own_references(subject: Subject, inputs: Any) -> list[Reference]:
-    if isinstance(inputs, Mapping):
-        inputs = inputs.get(subject.function)
-    if isinstance(inputs, np.ndarray) or is_tensor(inputs):
-        inputs = [inputs]
-    return [] if inputs is None else [subject.reference("the given inputs", inputs)]

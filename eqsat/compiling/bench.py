@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from eqsat.formats import Document, Plan, Runtime
 from eqsat.formats.graph.parts import linked
 from eqsat.ir.graph import Graph
 from eqsat.ir.types import Array
+from eqsat.loader.programs import typed
 from eqsat.ops.constants import forget_folded
 from eqsat.targets.backend import Backend, Build, Runner
 from eqsat.tuning.timing import in_turn
@@ -53,15 +55,12 @@ class Executable:
 Pending = Callable[[], Executable]
 
 
-def _typed(run: Runner, dtypes: Sequence[np.dtype[np.generic]]) -> Runner:
-    """A back end's integers have no sign, and its scalars no width."""
+class _Typed(NamedTuple):
+    bare: Runner
+    dtypes: Sequence[np.dtype[np.generic]]
 
-    def cast(x: Array, dtype: np.dtype[np.generic]) -> Array:
-        return x.astype(dtype, copy=False) if x.dtype.kind in "iu" or not x.ndim else x
-
-    return lambda inputs: list(
-        itertools.starmap(cast, zip(run(inputs), dtypes, strict=True))
-    )
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return typed(self.bare(inputs), self.dtypes)
 
 
 class Bench:
@@ -128,7 +127,7 @@ class Bench:
             linked(*program.plan, load) if program.plan else load(self.subject.function)
         )
         expected = self.references[0].expected
-        return run if expected is None else _typed(run, [x.dtype for x in expected])
+        return run if expected is None else _Typed(run, [x.dtype for x in expected])
 
     def checked(self, program: Executable) -> Executable:
         """Run it on every reference. One with no expected results takes this program's."""

@@ -111,7 +111,9 @@ def within_budget(
     metric = samples.metric if samples.budget.metric else None
     with optimizer.usual_sizes():
         graph, cases = result._chosen[subject.function], samples.cases(wide.run)
-        search = Search[Executable](graph, target, optimizer.rules, cases, metric)
+        search = Search[Executable](
+            graph, target, optimizer.rules, cases, metric, subject.judged
+        )
         try:
             found = search.within(limit, build)
         except _Wrong as wrong:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eqsat import files, progress, scratch
+from eqsat import files, progress, scratch, shipping
 from eqsat.compare.arrays import error_between
 from eqsat.compiling.bench import Executable
 from eqsat.compiling.kernels import Kernel, with_times
@@ -17,8 +17,12 @@ from eqsat.compiling.outcome import Outcome
 from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
 from eqsat.ir.types import Array
+from eqsat.loader.programs import Model, Program
+from eqsat.loader.running import Function
 from eqsat.report import Measured
 from eqsat.targets.backend import Backend, Contents, Profile
+from eqsat.targets.iree.backend import BACKEND
+from eqsat.targets.iree.cpus import cpu_named
 
 if TYPE_CHECKING:
     from eqsat.result import Result
@@ -27,9 +31,16 @@ _log = logging.getLogger(__name__)
 
 
 def check_name(path: files.PathLike, backend: Backend) -> None:
-    if Path(path).suffix != backend.suffixes[0]:
+    """Fail now, before the work, if `save` would."""
+    ships = backend.load is BACKEND.load
+    if ships and shipping.is_folder_name(path):
+        shipping.check_folder(path)
+    elif Path(path).suffix == backend.suffixes[0]:
+        files.check_writable(path)
+    else:
+        other = ", or is a folder and has no ending" if ships else ""
         raise Error(
-            f"{path}: a program for {backend.name} ends in {backend.suffixes[0]}"
+            f"{path}: a program for {backend.name} ends in {backend.suffixes[0]}{other}"
         )
 
 
@@ -49,6 +60,8 @@ class Compiled:
         assert program.run
         self._subject, self._backend = subject, backend
         self._run, self._example = program.run, example
+        #: The same, where its integers have no sign.
+        self._bare = getattr(program.run, "bare", program.run)
         self._files = {
             suffix: backend.held(program.path.with_suffix(suffix))
             for suffix in backend.suffixes
@@ -93,13 +106,16 @@ class Compiled:
         return with_times(self._outcome.kernels, times)
 
     def save(self, path: files.PathLike) -> None:
-        """Write the back end's own file, and any that goes beside it."""
+        """Write a folder to ship or, given its ending, the back end's own file."""
         check_name(path, self._backend)
         if self._outcome.foreign:
             raise Error(
                 f"{self._subject.name} cannot be saved for {self._backend.name} alone, since"
                 f" it needs {self._subject.framework} for {self._outcome.foreign}"
             )
+        if shipping.is_folder_name(path):
+            shipping.save(self._as_model(), path)
+            return
         saved = self._bundled() if self._backend.bundle else self._files
         with contextlib.ExitStack() as stack:
             for suffix, contents in saved.items():
@@ -107,6 +123,37 @@ class Compiled:
                     files.replacing(Path(path).with_suffix(suffix))
                 )
                 file.write(contents)
+
+    def _as_model(self) -> Model:
+        """The loader's own model of this program. It holds nothing of the subject."""
+        signature, outcome = self._subject.signature(), self._outcome
+        arrays = self._example, self._run(self._example)
+        for side, values in zip(("inputs", "results"), arrays, strict=True):
+            for port, x in zip(signature[side], values, strict=True):
+                is_ranked = len(port["shape"]) == x.ndim
+                port |= {
+                    "dtype": x.dtype.name,
+                    "shape": port["shape"] if is_ranked else [None] * x.ndim,
+                }
+        if not isinstance(self._bare, Function):
+            signature["unsaved"] = (
+                f"it needs {self._subject.framework} for {outcome.foreign}"
+                if outcome.foreign
+                else f"it is compiled for {self._backend.name}"
+            )
+        is_torch = self._subject.framework == "PyTorch"
+        manifest = {
+            "name": Path(self._subject.name).name,
+            "cpu": None if "unsaved" in signature else cpu_named(outcome.cpu).needs,
+            "origin": {"library": "torch" if is_torch else None},
+            "compiled": {
+                "speedup": self.speedup,
+                "error": self.error,
+                "notes": self.notes,
+                "summary": str(self),
+            },
+        }
+        return Model(manifest, {"main": Program(signature, self._bare)})
 
     @contextlib.contextmanager
     def _unpacked(self) -> Iterator[Path]:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from eqsat.compare import variants
-from eqsat.compiling.subject import Reference, array_from, like_inputs
+from eqsat.compiling.subject import Reference, array_from, like_inputs, ports
 from eqsat.errors import Error, Unsupported
 from eqsat.formats import Runtime
 from eqsat.ir.types import Array
+from eqsat.loader.programs import Json
 from eqsat.module import Module
 from eqsat.targets.numpy.lowering.arguments import accept
 from eqsat.targets.target import Target
@@ -21,6 +22,7 @@ from eqsat.targets.target import Target
 class ModuleSubject:
     judge, framework = "the input in NumPy", "NumPy"
     rival: Runtime | None = None
+    judged: int | None = None
 
     def __init__(
         self, module: Module, args: Sequence[Any], function: str | None
@@ -46,6 +48,25 @@ class ModuleSubject:
 
     def module(self, target: Target, avoided: Collection[str] = ()) -> Module:
         return self._module._in_format(target.format)
+
+    def _shapes(self) -> list[Mapping[str, Sequence[int | None]]]:
+        """Those of the inputs and of the results, by name."""
+        results = [ssa.type for ssa in self._entry.body.operations[-1].operands]
+        return [
+            {f"{side}{i}": type_.shape or () for i, type_ in enumerate(types)}
+            for side, types in (("input", self._types), ("output", results))
+        ]
+
+    def signature(self) -> Json:
+        inputs, results = self._shapes()
+        each = [{"result": i} for i in range(len(results))]
+        return {
+            "inputs": ports(inputs, inputs.values()),
+            "results": ports(results, results.values()),
+            "structure": each[0] if len(each) == 1 else {"tuple": each},
+            "positional": [*inputs],
+            "fixed": {},
+        }
 
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = [array_from(x, f"input {i}") for i, x in enumerate(given)]

@@ -21,6 +21,7 @@ class Outcome:
     kernels: list[dict[str, Any]] = field(default_factory=list)
     #: What `max_error` came to, as the report has it.
     budget: dict[str, Any] | None = None
+    cpu: str = "host"  #: the one that it is for
     is_plain: bool = False  #: whether the program is the input's own
     limit: float = 0.0  #: the error that it was allowed
     #: Measured seconds, of the plain program and of the one that was kept.

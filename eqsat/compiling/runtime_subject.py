@@ -34,6 +34,9 @@ class RuntimeSubject(ModuleSubject):
         self._graph: Graph | None = None
         self._example = [x.copy() for x in self._checked(args)] if args else None
 
+    def _shapes(self) -> list[Mapping[str, Sequence[int | None]]]:
+        return self._runtime.shapes()
+
     def _checked(self, given: Sequence[Any]) -> list[Array]:
         arrays = [array_from(x, f"input {i}") for i, x in enumerate(given)]
         return self._runtime.accept(arrays)

@@ -10,6 +10,7 @@ import numpy as np
 
 from eqsat.formats import Runtime
 from eqsat.ir.types import Array
+from eqsat.loader.programs import Json
 
 if TYPE_CHECKING:
     from eqsat.module import Module
@@ -30,6 +31,9 @@ class Subject(Protocol):
     judge: str  #: what gives the expected results, as messages call it
     framework: str  #: what runs the ops that are not compiled
     is_static: bool
+    judged: (
+        int | None
+    )  #: how many of its first results `max_error` bounds; None for all
     #: What runs the model as it came, where that is not the back end.
     rival: Runtime | None
 
@@ -44,6 +48,9 @@ class Subject(Protocol):
 
         In a recorded graph, the ops whose labels are `avoided` stay with the framework.
         """
+
+    def signature(self) -> Json:
+        """How it is called and what it gives, as a manifest has it, less the dtypes."""
 
     def example(self) -> Reference: ...
 
@@ -60,6 +67,10 @@ class Subject(Protocol):
         kwargs: Mapping[str, Any],
     ) -> Any:
         """Call `run` as the model is called, and give what the model would."""
+
+
+def ports(names: Iterable[str], shapes: Iterable[Sequence[int | None]]) -> list[Json]:
+    return [{"name": n, "shape": [*x]} for n, x in zip(names, shapes, strict=True)]
 
 
 def is_tensor(item: Any) -> bool:

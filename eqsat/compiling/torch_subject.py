@@ -10,17 +10,24 @@ import numpy as np
 import torch
 
 from eqsat.compare.graphs import evaluated, only_checks
-from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs
+from eqsat.compiling.subject import Reference, array_from, is_tensor, like_inputs, ports
 from eqsat.errors import Error
 from eqsat.formats import Runtime
 from eqsat.formats.graph.document import GraphDocument
 from eqsat.formats.torch import Mismatch
 from eqsat.formats.torch.inputs import shapes_of
+from eqsat.formats.torch.scalars import expression_of
 from eqsat.formats.torch.tracing import named_arguments
 from eqsat.ir.types import Array
+from eqsat.loader.programs import Json
 from eqsat.module import Module, parse
+from eqsat.pytorch.structures import described, is_plain
 from eqsat.pytorch.traced import Traced
 from eqsat.targets.target import Target
+
+
+def _known(size: Any) -> int | None:
+    return int(size) if size.is_Integer else None
 
 
 class TorchSubject:
@@ -29,7 +36,7 @@ class TorchSubject:
 
     def __init__(self, model: Traced, target: Target) -> None:
         self.model, self._trace, self.name = model, model.trace, model.name
-        self.is_static = model.domain.is_static
+        self.is_static, self.judged = model.domain.is_static, model.judged
         self._digest = self._hashed()
         #: ONNX has no assertions, and wraps negative indices, so each call checks those.
         self._checks = (
@@ -66,6 +73,26 @@ class TorchSubject:
         arrays = self._checked(inputs)
         return Reference(label, arrays, self.model.eagerly(arrays, label))
 
+    def signature(self) -> Json:
+        model, nesting = self.model, self._trace.nesting
+        structure, names = described(nesting.result, nesting.leaves)
+        sizes = (getattr(x, "shape", ()) for x in nesting.leaves)
+        shapes = ([*map(_known, map(expression_of, each))] for each in sizes)
+        order = list[str]()
+        for name, p in self._trace.signature.parameters.items():
+            if p.kind is p.VAR_POSITIONAL:
+                order += (n for n in self._trace.arguments if n.startswith(f"{name}["))
+            elif p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+                order.append(name)
+        fixed = zip(model.names, model.leaves, strict=True)
+        return {
+            "inputs": ports(model.domain.names, model.domain.shapes),
+            "results": ports(names, shapes),
+            "structure": structure,
+            "positional": order,
+            "fixed": {name: x for name, x in fixed if is_plain(x)},
+        }
+
     def example(self) -> Reference:
         return Reference("the example", self.model.example, self.model.expected())
 
@@ -93,8 +120,8 @@ class TorchSubject:
         return arrays
 
     def _flattened(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        is_plain = self.model.is_plain and len(args) == len(self.model.inputs)
-        if is_plain and not kwargs and all(map(is_tensor, args)):
+        is_usual = self.model.is_plain and len(args) == len(self.model.inputs)
+        if is_usual and not kwargs and all(map(is_tensor, args)):
             return list(args)  # the usual call, where binding them is slow
         wanted = self._trace.arguments
         try:

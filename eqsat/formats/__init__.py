@@ -72,6 +72,9 @@ class Runtime(Protocol):
     def require_numbers(self) -> None:
         """Raise an `Error` unless all inputs and results are tensors of numbers."""
 
+    def shapes(self) -> list[Mapping[str, Sequence[int | None]]]:
+        """Those of the inputs and of the results, by name. A dynamic size is None."""
+
     def accept(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with an array of its type and shape for each tensor."""
 

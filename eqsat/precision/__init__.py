@@ -63,10 +63,14 @@ class Search(Generic[Program]):
         rules: Collection[Rule],
         cases: Sequence[Case],
         metric: Metric | None = None,
+        judged: int | None = None,
     ) -> None:
+        """The error is that of the first `judged` results, or of all."""
         self._cases, self._has_metric = cases, metric is not None
         self.choosing, self.checking = (range(i, len(cases), 2) for i in (0, 1))
-        self._measure = Measure(graph, [case.expected for case in cases], metric)
+        self._measure = Measure(
+            graph, [case.expected for case in cases], metric, judged
+        )
         if not (self._measure.floats or metric):
             raise Error("max_error bounds results that are floats, and there is none")
         _log.info("measuring how far each product's rounding travels")

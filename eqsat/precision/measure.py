@@ -48,10 +48,16 @@ class Measure:
     """
 
     def __init__(
-        self, graph: Graph, expected: Sequence[Sequence[Array]], metric: Metric | None
+        self,
+        graph: Graph,
+        expected: Sequence[Sequence[Array]],
+        metric: Metric | None,
+        judged: int | None = None,
     ) -> None:
         self._expected, self._metric = expected, metric
-        self.floats = [i for i, x in enumerate(graph.results) if x.element.is_float]
+        self.floats = [
+            i for i, x in enumerate(graph.results[:judged]) if x.element.is_float
+        ]
         words = _vocabularies(graph)
         self._logits = {
             i for i, x in enumerate(graph.results) if x.rank and x.shape[-1] in words

@@ -51,8 +51,19 @@ def _unchanged(model: torch.nn.Module) -> Iterator[None]:
 
 class Traced:
     def __init__(
-        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any
+        self,
+        model: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        shapes: Any,
+        trials: Sequence[list[Array]] = (),
+        judged: int | None = None,
     ) -> None:
+        """`trials` take the place of made-up inputs, and must try the sizes of 1.
+
+        An error that the user allows is that of the first `judged` results, or of all.
+        """
+        self._trials, self.judged = trials, judged
         args, kwargs = pytree.tree_map_only(np.ndarray, as_tensor, (args, dict(kwargs)))
         self.trace = trace = Trace(model, args, kwargs, shapes)
         self.name = trace.name
@@ -93,7 +104,7 @@ class Traced:
                 return Reader(program, name, self.domain, computes, avoided).graph()
 
         is_first, self.last_graph = self.last_graph is None, read()
-        if is_first and self._refuses_ones(self.last_graph):
+        if is_first and not self._trials and self._refuses_ones(self.last_graph):
             self.last_graph = read()
         return self.last_graph
 
@@ -144,6 +155,12 @@ class Traced:
 
     def others(self) -> Iterator[tuple[str, list[Array], list[Array]]]:
         """Inputs like the example that the model takes, with a label and the results."""
+        for inputs in self._trials:
+            label = variants.label_of(shapes_of(inputs))
+            self.domain.sizes(shapes_of(inputs))
+            yield label, inputs, self.eagerly(inputs, label)
+        if self._trials:
+            return
         shapes = self.domain.other_shapes(shapes_of(self.example))
         for label, inputs in variants.like(self.example, shapes):
             if not self.last_graph or takes_sizes(self.last_graph, inputs):

@@ -56,6 +56,10 @@ class OnnxRuntime(Runtime):
             )
         return MAIN
 
+    def shapes(self) -> list[Mapping[str, Sequence[int | None]]]:
+        sides = self._inputs, self._stored.skeleton.graph.output
+        return [{x.name: protos.sizes_of(x.type) for x in side} for side in sides]
+
     def accept(self, given: Sequence[Any]) -> list[Any]:
         if len(given) != len(self._inputs):
             names = ", ".join(x.name for x in self._inputs) or "no input"

@@ -59,6 +59,11 @@ class Domain:
         return not self._places
 
     @property
+    def shapes(self) -> list[list[int | None]]:
+        """Those of the inputs, with None for each dynamic size."""
+        return [[int(n) if n.is_Integer else None for n in s] for s in self._shapes]
+
+    @property
     def _ranges(self) -> dict[sympy.Symbol, tuple[Any, Any]]:
         """Tracing takes a size to be 2 or more, and yet its graph mostly holds for 1."""
         return {

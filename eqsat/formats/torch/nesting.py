@@ -28,7 +28,7 @@ class Nesting:
     """A traced result: tuples, dicts, dataclasses or any objects, nested at will."""
 
     def __init__(self, result: Any) -> None:
-        self._result = result
+        self.result = result
         #: The computed values, each once.
         self.leaves: list[Any] = []
         self._paths: list[tuple[int, ...]] = []
@@ -58,4 +58,4 @@ class Nesting:
     def around(self, values: Sequence[Any]) -> Any:
         """A new result, with these in place of `leaves`."""
         copied = {id(leaf): x for leaf, x in zip(self.leaves, values, strict=True)}
-        return copy.deepcopy(self._result, copied)
+        return copy.deepcopy(self.result, copied)

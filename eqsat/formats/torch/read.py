@@ -194,7 +194,9 @@ class Reader:
     def _lifted(self, node: Node) -> Sequence[Value | None]:
         op: Any = node.target
         label, traced = label_of(node), results_of(node)
-        known = getattr(op, "namespace", "") == "aten" and op.__name__ in LIFTS
+        known = (
+            getattr(op, "namespace", "") in ("aten", "eqsat") and op.__name__ in LIFTS
+        )
         require(known and label not in self._avoided, "it has no lift")
         n = Call(node, self._scalars, self._value_of, self._names)
         arguments = [*self._arguments(node, op._schema)]

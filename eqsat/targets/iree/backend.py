@@ -15,17 +15,11 @@ from eqsat.formats import Document
 from eqsat.formats.mlir import blobs
 from eqsat.formats.mlir.document import MlirDocument
 from eqsat.ir.exclusive import exclusive
-from eqsat.targets.backend import Backend, Contents
+from eqsat.loader.running import ALIGNMENT, SCOPE, SPARES_INPUTS
+from eqsat.targets.backend import Backend, Build, Contents
 from eqsat.targets.iree import denormals
 from eqsat.targets.iree.profiling import profile
-from eqsat.targets.iree.runtime import (
-    ALIGNMENT,
-    SCOPE,
-    SPARES_INPUTS,
-    WEIGHTS,
-    Function,
-    contents,
-)
+from eqsat.targets.iree.runtime import GAP, WEIGHTS, contents, load
 from eqsat.targets.iree.securing import secured
 
 FLAGS = (
@@ -52,7 +46,9 @@ def compile_file(source: Path, output: Path, flags: Sequence[str] = TILING) -> N
         "-o",
         str(output.absolute()),
     ]
-    command = [find_tool("iree-compile"), *paths, *FLAGS, *flags]
+    names = {flag.partition("=")[0] for flag in flags}
+    usual = (flag for flag in FLAGS if flag.partition("=")[0] not in names)
+    command = [find_tool("iree-compile"), *paths, *usual, *flags]
     status, errors = scratch.run(command, output.parent)
     if status:
         found = re.search(r"error: (.{1,300})", errors)
@@ -73,7 +69,7 @@ def _write_weights(weights: Mapping[str, blobs.Blob], path: Path) -> None:
     for name, blob in weights.items():
         size = blobs.size_of(blob)
         # The format allows no gap between tensors.
-        for key, count in ((name, size), (f"{name}_gap", -size % ALIGNMENT)):
+        for key, count in ((name, size), (f"{name}{GAP}", -size % ALIGNMENT)):
             if count:
                 span = [end, end := end + count]
                 header[key] = {"dtype": "U8", "shape": [count], "data_offsets": span}
@@ -111,6 +107,11 @@ def _build(path: Path, flags: Sequence[str]) -> None:
         source.write(_BUILT_WITH + " ".join(flags).encode())
 
 
+def builds_with(*flags: str) -> tuple[Build, ...]:
+    """With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`."""
+    return (*(functools.partial(_build, flags=(*x, *flags)) for x in (TILING, ())),)
+
+
 def _bundle(path: Path) -> bool:
     """Compile the program once more, with its weights inside."""
     weights = path.with_suffix(WEIGHTS)
@@ -134,9 +135,8 @@ BACKEND = Backend(
     ("iree-base-compiler", "iree-base-runtime"),
     "iree",
     _write,
-    Function,
-    # With data tiling, IREE gets some batches of matmuls wrong: see `pitfalls`.
-    (functools.partial(_build, flags=TILING), functools.partial(_build, flags=())),
+    load,
+    builds_with(),
     _held,
     _bundle,
     profile=profile,

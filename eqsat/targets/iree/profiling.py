@@ -8,8 +8,9 @@ from pathlib import Path
 
 from eqsat import scratch
 from eqsat.ir.types import Array
+from eqsat.loader.running import SCOPE
 from eqsat.targets.backend import Profile
-from eqsat.targets.iree.runtime import SCOPE, WEIGHTS
+from eqsat.targets.iree.runtime import WEIGHTS
 
 _CALLS = 10
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}

@@ -128,6 +128,18 @@ def _slice_scatter(
     return _inserted(n, x, part, axis % x.rank, _start(start, x.shape[axis]), int(step))
 
 
+@lifts("appended")
+def _appended(n: Call, stack: Value, slot: int, new: Value, length: Dim) -> Value:
+    *batch, count, width = new.shape
+    n.conditions.at_least(stack.shape[-2], length, "the cache has no room")
+    n.conditions.at_least(length, count, "the mask is shorter than the new tokens")
+    for sizes in zip(stack.shape[1:], batch, strict=False):
+        n.conditions.same(*sizes)
+    shape, zeros = (*batch, length, width), [0] * len(batch)
+    held = mv.reshape(mv.slice_(stack, (slot, *zeros, 0, 0), (1, *shape)), shape)
+    return mv.insert(held, new, (*zeros, length - count, 0))
+
+
 @lifts("select_scatter")
 def _select_scatter(n: Call, x: Value, part: Value, axis: int, position: Dim) -> Value:
     axis %= x.rank
