@@ -17,7 +17,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-import eqsat
 from eqsat import files, scratch
 from eqsat.errors import Error
 from eqsat.loader.folders import FORMAT, MANIFEST
@@ -69,7 +68,7 @@ def loader_source() -> str:
     """The modules that eqsat itself runs a model with, as one."""
     parts = [_OPENING + inspect.getsource(Error)]
     for name in _MODULES:
-        text = (importlib.resources.files(eqsat) / f"{name}.py").read_text("utf-8")
+        text = (importlib.resources.files("eqsat") / f"{name}.py").read_text("utf-8")
         parts.append(_OWN_IMPORT.sub("", text))
         if "/" not in name:  # the others know it as a module
             parts.append(f"{name} = types.SimpleNamespace(**globals())\n")
@@ -133,7 +132,7 @@ def _write(model: Model, folder: Path) -> None:
         size = file.tell()
     made_by = {
         "version": FORMAT,
-        "eqsat": eqsat.__version__,
+        "eqsat": importlib.metadata.version("eqsat"),
         "iree": importlib.metadata.version("iree-base-runtime"),
     }
     stored = {"weights": {"file": _WEIGHTS, "bytes": size}, "programs": programs}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from eqsat.errors import require
@@ -41,13 +41,22 @@ def guided_by(cost: Callable[[Value], float]) -> Iterator[Guide]:
         _guide.reset(token)
 
 
+def _prices(new: Value, old: Value, operands: Sequence[Value]) -> Iterator[float]:
+    cost = _guide.get(_UNGUIDED).cost
+    for v in (new, old):
+        yield math.fsum(cost(t) or 0 for t in postorder([v], operands, constants=False))
+
+
+def cheaper(new: Value, old: Value, *operands: Value) -> Value:
+    """`new`, unless it costs more than `old`. Both are over these operands."""
+    after, before = _prices(new, old, operands)
+    require(after <= before, "the target finds it dearer")
+    return new
+
+
 def near(new: Value, old: Value, *operands: Value) -> Value:
     """`new`, unless it is too far a detour from `old`. Both are over these operands."""
-    guide = _guide.get(_UNGUIDED)
-    after, before = (
-        math.fsum(guide.cost(t) or 0 for t in postorder([v], operands, constants=False))
-        for v in (new, old)
-    )
+    guide, (after, before) = _guide.get(_UNGUIDED), _prices(new, old, operands)
     if after >= before:
         require(after <= DETOUR * before, "the target finds it far dearer")
         guide.ran_out |= not guide.detours

@@ -22,7 +22,7 @@ from eqsat.ops.movement import unrepeated
 from eqsat.ops.products import roomy
 
 f, x, y, a, b, wide, to = variables("f x y a b wide to")
-_IDEMPOTENT = (
+IDEMPOTENT = (
     ew.and_,
     ew.or_,
     ew.maximum,
@@ -114,7 +114,7 @@ def times_zero(x: Value) -> Value:
 @rule(elementwise(f, x, x))
 def with_itself(f: Function, x: Value) -> Value:
     """`max(x, x)` and the like are x, and on integers `x - x` and `x ^ x` are 0."""
-    if f.op in _IDEMPOTENT:
+    if f.op in IDEMPOTENT:
         return x
     require(f.op in (sub, ew.xor), "the op does not cancel")
     require(x.element.is_integer, "NaN or an infinity less itself is not 0")

@@ -13,35 +13,23 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from eqsat import cores, files, formats, progress, scratch, whole
+from eqsat import cores, files, formats, progress, whole
 from eqsat import rules as catalogue
-from eqsat.bisection import retreat
-from eqsat.compiling.bench import Bench, Executable
-from eqsat.compiling.budgeted import Samples, within_budget
-from eqsat.compiling.cache import ProgramCache, key_of
-from eqsat.compiling.compiled import Compiled
-from eqsat.compiling.contest import Contest, PlainIsWrong
 from eqsat.compiling.job import Job
-from eqsat.compiling.machines import kernels_for, notes_on, target_on
+from eqsat.compiling.machines import target_on
 from eqsat.compiling.module_subject import ModuleSubject
-from eqsat.compiling.optimizer import Optimizer, selected
-from eqsat.compiling.outcome import Outcome
+from eqsat.compiling.optimizer import selected
 from eqsat.compiling.runtime_subject import RuntimeSubject
-from eqsat.compiling.subject import Reference, Subject, is_tensor
+from eqsat.compiling.subject import Subject
 from eqsat.errors import Error
-from eqsat.formats import Plan, Step
-from eqsat.ir.graph import Graph
 from eqsat.loader.programs import Model
 from eqsat.module import Module, load
 from eqsat.precision.budget import Budget, budget_of
-from eqsat.result import Result
 from eqsat.search.settings import amount, numerics_of
 from eqsat.targets import TARGETS, Default, find_target, rates_of, target_for
 from eqsat.targets import profile as profiles
 from eqsat.targets.backend import Backend
-from eqsat.targets.iree.cpus import Cpu, cpu_named
+from eqsat.targets.iree.cpus import cpu_named
 from eqsat.targets.target import Target
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -55,7 +54,8 @@ class Executable:
 Pending = Callable[[], Executable]
 
 
-class _Typed(NamedTuple):
+@dataclass(frozen=True)
+class _Typed:
     bare: Runner
     dtypes: Sequence[np.dtype[np.generic]]
 

@@ -81,7 +81,7 @@ def with_times(
     `times` has, by name, how often each ran in one call and how long all that took.
     """
     known = {kernel["name"]: kernel for kernel in kernels}
-    others = {"kind": "back end", "type": "", "layers": [], "cost": None}
+    others: Kernel = {"kind": "back end", "type": "", "layers": [], "cost": None}
     found = [
         {**known.get(name, {"name": name, **others}), "runs": runs, "time": seconds}
         for name, (runs, seconds) in times.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import time
@@ -183,7 +184,9 @@ class EGraph:
         deadline: float = math.inf,
     ) -> None:
         """Apply rules until nothing changes. One that would pass the limit is left out."""
-        statistics = self.statistics
+        statistics, terms = self.statistics, [*self.ids]
+        holds = functools.cache(lambda wanted: wanted(terms))
+        rules = [rule for rule in rules if not rule.wanted or holds(rule.wanted)]
         for _ in range(MAX_ITERATIONS + ITERATIONS_PER_OP * self._depth()):
             sizes = self.match(rules)
             statistics.nodes.append(sum(sizes[t] for t in self.engine.tables.values()))

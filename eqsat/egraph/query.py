@@ -182,7 +182,7 @@ def _variants(item: Any, tables: Collection[Table], ops: Ops) -> list[Any]:
         families = {op.family for op in ops if op.axis_roles}
     orders = [item.args]
     swaps = isinstance(item.op, Op) and Trait.COMMUTATIVE in item.op.traits
-    if swaps and len(set(item.args)) > 1:
+    if swaps and item.swaps and len(set(item.args)) > 1:
         orders.append(item.args[::-1])
     return [
         replace(item, family=family, args=args)

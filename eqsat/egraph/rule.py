@@ -58,6 +58,14 @@ def any_op(f: Variable, *operands: Any) -> Any:
     return Pattern(unwrapped(f), ANY_FAMILY, tuple(map(unwrapped, operands)), ())
 
 
+def as_written(pattern: Any) -> Any:
+    """A commutative op whose operands are of one form, so that one order finds all.
+
+    The other would give each right side again, in an e-class of its own.
+    """
+    return replace(pattern, swaps=False)
+
+
 def each(pattern: Any) -> Any:
     """Any number of operands of this form. Its attribute variables become lists."""
     attrs = (
@@ -80,6 +88,14 @@ class Reach:
 
     def __call__(self, limited: Rule) -> Rule:
         return replace(limited, reach=self)
+
+
+def only_if(wanted: Callable[[Sequence[Value]], bool]) -> Callable[[Rule], Rule]:
+    """Search with a rule only in a program of whose terms, operands first, this holds.
+
+    Looking for a pattern takes time even where it never matches.
+    """
+    return lambda rare: replace(rare, wanted=wanted)
 
 
 def sampled_by(sampler: Callable[[Source], Value]) -> Callable[[Rule], Rule]:
@@ -114,6 +130,7 @@ class Rule:
     sums_factors: bool = False  #: whether it may give an infinity in place of NaN
     guard: Callable[[Value, Value], Value] | None = None  #: see `spreading`
     reach: Reach | None = None
+    wanted: Callable[[Sequence[Value]], bool] | None = None  #: see `only_if`
     sampler: Callable[[Source], Value] | None = None
     #: How far from the true result it is by design, over the largest value.
     approximate: float = 0
@@ -210,6 +227,17 @@ def _listing(function: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
+def _parameters(function: Callable[..., Any], known: Sequence[str]) -> tuple[str, ...]:
+    """The variables that a function takes, of those that are `known` or that it needs."""
+    names: list[str] = []
+    for name, p in inspect.signature(function).parameters.items():
+        if p.kind is p.VAR_KEYWORD:
+            names += known
+        elif name in known or p.default is p.empty:
+            names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
 def variables(names: str) -> tuple[Any, ...]:
     """Pattern variables, one for each word: `x, y = variables("x y")`."""
     made = tuple(Variable(name) for name in names.replace(",", " ").split())
@@ -252,8 +280,9 @@ def rule(
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare a rule. The function takes the pattern's variables, by name.
 
-    A parameter with a default need not be in the pattern, so one function can serve
-    several. It returns an equal term, one for each pattern, or declines through `require`.
+    It returns an equal term, one for each pattern, or declines through `require`. To
+    serve several patterns, it may give a parameter a default, or take `**others`.
+
     A rule that changes float rounding states its `error`, in units of the type's
     epsilon; one without is exact. `both_ways` adds the way back, for a function
     that only builds a term. With `linalg`, a forced rule is written in that dialect.
@@ -271,14 +300,12 @@ def rule(
     views, (plain, *others) = variants(patterns)
 
     def declare(function: Callable[..., Any]) -> Rule:
-        known = {*views, *(name for p in plain for name in variables_in(p))}
-        parameters = inspect.signature(function).parameters
         made = Rule(
             name or function.__name__.strip("_").replace("_", "-"),
             plain,
             function,
-            tuple(
-                n for n, p in parameters.items() if n in known or p.default is p.empty
+            _parameters(
+                function, [*views, *(n for p in plain for n in variables_in(p))]
             ),
             0 if approximate and error is None else error,
             linalg,

@@ -176,6 +176,7 @@ class Pattern(Arithmetic):
     args: tuple[Any, ...]
     attrs: tuple[Any, ...]
     many: bool = False  #: whether it stands for several operands, each of this form
+    swaps: bool = True  #: whether a commutative op's operands match in either order
 
     def __repr__(self) -> str:
         if isinstance(self.op, Variable):
@@ -188,6 +189,8 @@ _terms: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 #: The ops that declare roles, in the order that they did.
 WITH_ROLES: list[Op[...]] = []
+#: The same for those that are linear in some operand.
+LINEAR: list[Op[...]] = []
 _simplifying = contextvars.ContextVar("simplifying", default=True)
 
 
@@ -241,6 +244,11 @@ class Op(Generic[P]):
         self.axis_attr = self.shape_attr = ""
         self.per_axis_attrs: Sequence[str] = ()
         self.axis_roles: Callable[..., str] | None = None
+        #: See `declare_linear`.
+        self.linear: tuple[tuple[int, ...], ...] = ()
+        self.linear_where: dict[str, Any] = {}
+        #: The operands in which an elementwise op on floats never decreases.
+        self.monotone: tuple[int, ...] = ()
         self.sampler: Callable[..., Sequence[Any]] | None = None
         #: Makes an operand of a number, given the last operand that is a term.
         self.as_value: Callable[[complex, Value], Value] | None = None
@@ -278,6 +286,19 @@ class Op(Generic[P]):
             self.axis_roles = lambda *_: roles
         if roles and self not in WITH_ROLES:
             WITH_ROLES.append(self)
+
+    def declare_linear(self, *groups: int | Sequence[int], **where: Any) -> None:
+        """State in which operands the op is linear, `where` attributes have these values.
+
+        Each group is an operand, or several that must be added and scaled together, as
+        a convolution's image and its bias. A group's first operand is its main one.
+        """
+        self.linear = tuple((g,) if isinstance(g, int) else tuple(g) for g in groups)
+        self.linear_where = where
+        positions = {i for group in self.linear for i in group}
+        if self.variadic or not all(self.linear) or positions - {*range(self.arity)}:
+            raise Error(f"{self.name}: it cannot be linear in the operands {groups}")
+        LINEAR.append(self)
 
     def roles(self, args: Sequence[Value], attrs: Sequence[Any]) -> Roles | None:
         """The roles of these operands' axes, if the op declares any that fit."""

@@ -14,13 +14,13 @@ from eqsat.loader.running import Array
 Json = dict[str, Any]
 
 
-class Results(dict[str, Any]):
+class Results(dict[Any, Any]):
     """A model's results, by name, by attribute or by position."""
 
     def __getitem__(self, key: str | int) -> Any:
         if isinstance(key, int) and key not in self:
             return [*self.values()][key]
-        return super().__getitem__(key)  # type: ignore[index]
+        return super().__getitem__(key)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -276,6 +276,14 @@ def _minus(x: Value) -> Value:
 
 for _linear in (add, sub, mul, negate):
     _linear.traits |= Trait.REVEALS_INFINITY
+add.declare_linear((0, 1))
+sub.declare_linear((0, 1))
+mul.declare_linear(0, 1)
+div.declare_linear(0)
+negate.declare_linear(0)
+add.monotone = maximum.monotone = minimum.monotone = (0, 1)
+for _rising in (sub, clamp, exp, expm1, tanh, sigmoid, erf, atan, floor, ceil):
+    _rising.monotone = (0,)
 OPERATORS.update({"+": add, "-": sub, "*": mul, "/": div, "-x": _minus})
 
 

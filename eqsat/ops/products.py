@@ -89,6 +89,7 @@ def matmul(a: Value, b: Value, widen: Element | None = None) -> Type:
 
 
 matmul.declare(_PRODUCT | Trait.CARRIES_INFINITY, roles="...mk,...kn->...mn")
+matmul.declare_linear(0, 1, widen=None)
 OPERATORS["@"] = matmul
 
 
@@ -370,6 +371,7 @@ def _sample_convolution(
 
 
 for _kind in (*CONVOLUTIONS, conv_transpose):
+    _kind.declare_linear((0, 2), (1, 2), zero_points=(0, 0))
     _kind.sample(functools.partial(_sample_convolution, _kind))
 
 

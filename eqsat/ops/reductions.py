@@ -69,6 +69,7 @@ def _reduced(x: Value, combine: Op[...], axes: Sequence[int]) -> str:
 
 
 reduce.declare(_COMBINES, roles=_reduced, axis="axes")
+reduce.declare_linear(0, combine=ew.add)
 
 
 @reduce.sample
@@ -141,6 +142,7 @@ def _pooled(x: Value, combine: Op[...], *geometry: Sequence[int]) -> str:
 
 
 pool.declare(_COMBINES, roles=_pooled, per_axis=("window", "strides", "dilations"))  # type: ignore[arg-type]
+pool.declare_linear(0, combine=ew.add)
 
 
 @pool.sample

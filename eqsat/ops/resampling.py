@@ -51,6 +51,7 @@ interpolate.declare(
     roles=on_one_axis,
     axis="axis",
 )
+interpolate.declare_linear(0)
 
 
 @interpolate.sample
@@ -116,6 +117,7 @@ def resize(
 
 
 resize.declare(roles="n**c->n**c")
+resize.declare_linear(0)
 
 
 @resize.sample

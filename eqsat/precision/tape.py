@@ -86,12 +86,12 @@ class Tape(Evaluator):
         def add(number: int, g: Array) -> None:
             gradients[number] = gradients[number] + g if number in gradients else g
 
-        for result, g in seeds:
-            add(self._numbers.get(id(result), 0), g)
+        for result, seed in seeds:
+            add(self._numbers.get(id(result), 0), seed)
             gradients.pop(0, None)
         while self._steps:
             number, backs, passage = self._steps.pop()
-            g: Array | None = gradients.pop(number) if number in gradients else None
+            g = gradients.pop(number, None)
             if passage:
                 if g is None:
                     shape = *passage.x.shape[:-1], passage.w.shape[-1]

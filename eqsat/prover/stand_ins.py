@@ -169,7 +169,8 @@ def stand_ins(world: World) -> dict[Any, Callable[..., Any]]:
         given.scalar: constants.scalar,
         expand: terms.expanded,
         operands_in: in_world(_operands_in),
-        detours.near: lambda new, *_: new,  # or it declines
+        # Or else they decline.
+        **dict.fromkeys((detours.near, detours.cheaper), lambda new, *_: new),
         **dict.fromkeys(
             (given.magnitude, given.is_finite, postorder, work.count), unknown
         ),

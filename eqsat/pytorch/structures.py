@@ -55,7 +55,7 @@ def _parts(item: Any) -> Mapping[Any, Any]:
         return item
     if dataclasses.is_dataclass(item):
         return {f.name: getattr(item, f.name) for f in dataclasses.fields(item)}
-    return item._asdict() if hasattr(item, "_asdict") else getattr(item, "__dict__", {})  # type: ignore[no-any-return]
+    return item._asdict() if hasattr(item, "_asdict") else getattr(item, "__dict__", {})
 
 
 def class_named(path: str) -> Any:
@@ -77,7 +77,7 @@ def _instance(structure: Json, parts: dict[str, Any]) -> Any:
         return parts
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_asdict"):
         try:
-            return kind(**parts)  # type: ignore[operator]
+            return kind(**parts)
         except TypeError:  # the class has changed since
             pass
     return Results(parts)

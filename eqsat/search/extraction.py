@@ -23,8 +23,9 @@ from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph, Node, Status, kept
 from eqsat.ir.value import Op, Trait, Value
 from eqsat.ir.walks import postorder
-from eqsat.ops.arithmetic import nan_unless_finite
-from eqsat.ops.movement import transpose
+from eqsat.ops.arithmetic import add, nan_unless_finite, sub
+from eqsat.ops.movement import reshape, transpose
+from eqsat.ops.reductions import pool, reduce
 from eqsat.search import guards
 from eqsat.search.settings import Settings
 
@@ -341,6 +342,8 @@ class Extraction:
             return set()
         makers = {i: a for i in range(len(snapshot.nodes)) if (a := self.maker(i))}
         built = {self.op_of(i) for i, a in makers.items() if a.rule.sums_factors}
+        # Not those that only bring the factors together.
+        built -= {add, sub, reduce, pool, reshape, transpose}
         # Later rules pass on a new constant's lineage, and move an op that is new about.
         novel = built - {term.op for term in snapshot.classes}
         # The summed factors may end up in another kind of product.

@@ -15,7 +15,8 @@ from eqsat.extract.costs import Costs
 from eqsat.ir.graph import Graph, kept
 from eqsat.ir.value import Op, Trait, Value, expand
 from eqsat.ir.walks import postorder
-from eqsat.ops.arithmetic import nan_unless_finite
+from eqsat.ops.arithmetic import add, nan_unless_finite
+from eqsat.ops.reductions import pool, reduce
 
 # What an op does with an infinity. One that reveals it gives nothing finite from it, but
 # a sum or a padding may bring in another on purpose, as an attention mask does. So a
@@ -27,6 +28,8 @@ def _effect(term: Value) -> int:
     if not term.args or term.op.traits & (Trait.CARRIES_INFINITY | Trait.REARRANGES):
         return _CARRIES
     if term.op.traits & (Trait.REVEALS_INFINITY | Trait.PRODUCT | Trait.ASSEMBLES):
+        return _REVEALS
+    if term.op in (reduce, pool) and term.combine is add:
         return _REVEALS
     if term.op is kept:
         return max(map(_effect, term.node.terms))

@@ -40,7 +40,7 @@ class _View(hf.DynamicLayer):
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> Any:
         """A model that is not compiled goes on from here, in a layer of the usual kind."""
         held = self.keys, self.values
-        vars(self).clear()
+        self.__dict__.clear()
         self.__class__ = hf.DynamicLayer
         hf.DynamicLayer.__init__(self)
         if held[0] is not None:

@@ -300,4 +300,4 @@ class Decoder:
 
 def _same(first: Any, *others: Any) -> None:
     for size in others:
-        torch._check(size == first)
+        torch._check(size == first)  # type: ignore[no-untyped-call]

@@ -84,7 +84,7 @@ class _Whole:
         model, decoder = self._model, self._decoder
         slots = {"slots": decoder.layout.slots, "encoded slots": decoder.encoded.slots}
         order = [n for n in ("encode", "cross", "step") if n in self._parts]
-        parts = {name: self._parts[name] for name in order}
+        parts: dict[str, Model] = {name: self._parts[name] for name in order}
         found = joined(
             model,
             parts,

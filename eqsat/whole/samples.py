@@ -37,11 +37,11 @@ def _named(
     sample: Sample, names: Sequence[str], tokenize: Callable[[str], Any]
 ) -> Tensors:
     """With a batch, a mask, and token types where those are among the names."""
-    args, given = sample
+    args, given = [*sample.args], sample.kwargs
     if len(args) == 1 and isinstance(args[0], str):
-        args, given = (), tokenize(args[0])
+        args, given = [], tokenize(args[0])
     elif args and all(isinstance(x, int) for x in args):  # a list of token ids
-        args = (args,)
+        args = [args]
     given = dict(zip(names, args, strict=False)) | dict(given)
     found = {n: torch.as_tensor(given[n]) for n in names if n in given}
     if names[0] not in found:

@@ -228,7 +228,7 @@ def origin_of(model: Any) -> Json:
         : type(model).__mro__.index(transformers.PreTrainedModel)
     ]
     own = (k for k in kinds if issubclass(k, transformers.PreTrainedModel))
-    usable = (k for k in own if k.forward is type(model).forward)
+    usable = (k for k in own if getattr(k, "forward", None) is type(model).forward)
     classes = [f"{k.__module__}:{k.__qualname__}" for k in usable]
     return {"library": "transformers", "classes": classes}
 

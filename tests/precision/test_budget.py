@@ -157,7 +157,7 @@ def test_the_cache_keeps_the_error_and_tells_budgets_apart(torch, monkeypatch):
     model, samples = network(torch)[1], rows(torch, 4)
     options = {"samples": samples, "measure": False}
     first = eqsat.compile(model, samples[0], max_error=0.05, **options)
-    monkeypatch.setattr(eqsat.compiling, "_searched", None)
+    monkeypatch.setattr(eqsat.compiling.job, "_searched", None)
     again = eqsat.compile(model, samples[0], max_error=0.05, **options)
     assert again.error == first.error > 1e-4
     with pytest.raises(TypeError, match="not callable"):

@@ -46,6 +46,7 @@ def take(x: Value, axis: int, indices: Sequence[int]) -> Type:
 
 
 take.declare(Trait.REARRANGES | Trait.ANY_LAYOUT, roles=on_one_axis, axis="axis")
+take.declare_linear(0)
 
 
 @take.sample

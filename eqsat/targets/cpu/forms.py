@@ -180,7 +180,11 @@ def _in_f32(v: Value) -> Value:
     """A product of narrow floats, which is summed in f32 in any case."""
     require(all(x.element.bits <= 32 for x in v.args), "an operand is too wide")
     operands = tuple(ew.cast(x, F32) for x in v.args)
-    wide = pr.matmul(*operands) if v.op is pr.matmul else v.op.build(operands, v.attrs)
+    wide = (
+        pr.matmul(operands[0], operands[1])
+        if v.op is pr.matmul
+        else v.op.build(operands, v.attrs)
+    )
     return ew.cast(wide, v.element)
 
 
