@@ -120,3 +120,23 @@ MODELS: dict[str, Callable[[], Case]] = {
         regnet,
     )
 }
+
+
+def mpnet() -> Case:
+    net = hf.AutoModel.from_pretrained("sentence-transformers/all-mpnet-base-v2")
+    return Task(net, lambda net, ids, mask: net(ids, mask)[0]), tokens(64, 50)
+
+
+def resnet50() -> Case:
+    net = hf.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return Task(net, lambda net, x: net(x).logits), (torch.randn(1, 3, 224, 224),)
+
+
+def wav2vec2() -> Case:
+    """The letters in two seconds of sound."""
+    net = hf.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    return Task(net, lambda net, x: net(x).logits), (torch.randn(1, 32000),)
+
+
+#: No kernel and no cost was tuned on these.
+UNTUNED = {build.__name__: build for build in (mpnet, resnet50, wav2vec2)}

@@ -141,22 +141,29 @@ def _draft(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
         name.unlink(missing_ok=True)
 
 
-def read_arrays(path: PathLike, prefix: str) -> list[Any]:
-    """The arrays `prefix0`, `prefix1`, ... of an .npz file."""
+def read_archive(
+    path: PathLike, wanted: str = "this is no .npz file"
+) -> dict[str, Any]:
+    """The arrays of an .npz file, by name."""
     refuse_pointer(data := read(path), str(path))
-    wanted = f"{path}: this is no .npz file of {prefix}0, {prefix}1, ..."
     if not data.startswith(b"PK"):
-        raise Error(wanted)
+        raise Error(f"{path}: {wanted}")
     try:
         with np.load(io.BytesIO(data)) as file:
-            count = sum(name.startswith(prefix) for name in file)
-            arrays = [file.get(f"{prefix}{i}") for i in range(count)]
+            return {n: x for n, x in file.items() if isinstance(x, np.ndarray)}
     except Exception as error:  # each layer of the format has errors of its own
         cause = str(error).partition("\n")[0][:100] or type(error).__name__
-        raise Error(f"{wanted}, or it is damaged: {cause}") from None
-    if not all(isinstance(array, np.ndarray) for array in arrays):
-        raise Error(wanted)
-    return arrays
+        raise Error(f"{path}: {wanted}, or it is damaged: {cause}") from None
+
+
+def read_arrays(path: PathLike, prefix: str) -> list[Any]:
+    """The arrays `prefix0`, `prefix1`, ... of an .npz file."""
+    wanted = f"this is no .npz file of {prefix}0, {prefix}1, ..."
+    arrays = read_archive(path, wanted)
+    names = [f"{prefix}{i}" for i in range(sum(n.startswith(prefix) for n in arrays))]
+    if not arrays.keys() >= {*names}:
+        raise Error(f"{path}: {wanted}")
+    return [arrays[name] for name in names]
 
 
 def write_arrays(path: PathLike, **groups: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from eqsat.formats import Unwritable
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph, Node, Status
 from eqsat.module import Module
+from eqsat.precision.budget import budget_of
+from eqsat.precision.files import narrowed, samples_for
 from eqsat.result import Result
 from eqsat.search import Rewritten, rewrite, steps
 from eqsat.search.forced import unapplied
@@ -48,10 +50,14 @@ def optimize(
     node_limit: int | None = None,
     time_limit: float | None = None,
     max_growth: float | None = None,
+    max_error: float | None = None,
+    samples: Iterable[Any] | None = None,
+    metric: Callable[[Any, Any], float] | None = None,
 ) -> Result:
     """The cheapest program for `target` that the rules find equal to `module`.
 
-    For an ONNX model, the default target is "onnxruntime".
+    For an ONNX model, the default target is "onnxruntime", and with `max_error` some of
+    its products are in int8.
     """
     if not isinstance(module, Module):
         raise Error(
@@ -71,11 +77,29 @@ def optimize(
     )
     chosen = tuned(chosen) if tune else chosen
     module = module._in_format(chosen.format)
+    budget, runtime = budget_of(max_error, samples, metric), module._document.runtime
+    given = samples_for(runtime, budget) if budget and runtime else None
+    inputs = given.first if given and inputs is None else inputs
     validator = Validator(module, settings.numerics, inputs) if validate else None
     with assuming(module._document.usual_sizes(inputs)):
         if max_growth is not None:
             chosen, settings = _within(max_growth, module, chosen, settings)
-        return _Optimization(module, chosen, settings, validator).result()
+        result = _Optimization(module, chosen, settings, validator).result()
+        if given and runtime:
+            wide = result.module._document
+            document, account = narrowed(runtime, wide, given, chosen, selected)
+            result.module, result.error = Module(document), account.data["error"]
+            result._budget, result._hints = (
+                account.data,
+                [*result._hints, account.summary],
+            )
+            result.notes += account.notes
+        elif budget:
+            result.notes.append(
+                f"kept the f32 program for max_error={budget.max_error:g}: MLIR gets no"
+                " narrow formats, but a program that `compile` makes of it does"
+            )
+    return result
 
 
 def _size(module: Module) -> int:

@@ -94,7 +94,8 @@ class Result:
         ]
         #: Whether every function that changed was run and compared with the input.
         self.validated = comparisons is not None and len(errors) == len(comparisons)
-        #: The largest error over the largest value; None where nothing was compared.
+        #: The largest error over the largest value; None where nothing was compared. With
+        #: `max_error`, it is the error that this bounds.
         self.error = max(errors, default=0.0 if self.validated else None)
         #: "saturated", or the "node limit", "time limit" or "iteration limit" reached.
         self.stop_reason = stops[0] if stops else "saturated"
@@ -173,7 +174,10 @@ class Result:
         elif self.module._document is self._original._document:
             lines.append("the program is unchanged")
         elif self.validated:
-            lines.append(f"validated: error {self.error:.1e}")
+            worst = max((c.error or 0 for c in self._comparisons), default=0)
+            lines.append(
+                f"validated{' in f32' if self._budget else ''}: error {worst:.1e}"
+            )
         return "\n".join([*lines, *self._hints, *self.notes])
 
     def _unpriced(self) -> int:

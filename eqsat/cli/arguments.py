@@ -9,7 +9,8 @@ import eqsat
 
 _EXAMPLES = """examples:
   eqsat compile model.mlir -o model.vmfb
-  eqsat opt model.onnx -o fast.onnx
+  eqsat compile HuggingFaceTB/SmolLM2-135M-Instruct -o chat
+  eqsat opt model.onnx --max-error 0.03 --samples s.npz -o small.onnx
   eqsat opt model.mlir --target iree -o fast.mlir --report why.html
   eqsat opt model.mlir --target numpy | eqsat lower - -o model.py
   eqsat opt conv.mlir --apply winograd-f4x3
@@ -88,20 +89,30 @@ def _search(
     )
 
 
+def _budget(add: _Command) -> None:
+    add("--max-error E", "use fewer bits, within this error, such as 0.03", type=float)
+    add(
+        "--samples FILE",
+        "real inputs to measure that on: FILE.npz, or text with a sample a line",
+    )
+
+
 def _compile(commands: Any) -> None:
     add = _Command(
         commands,
         "compiling.compile_",
-        "Optimize and compile a module, then check and time it on the back end.",
+        "Optimize and compile a model, then check and time it on the back end.",
         "compile model.mlir -o model.vmfb",
     )
-    add("input IN", _MODULE)
+    add("input IN", f"{_MODULE}, or a Hugging Face model's name or folder")
     add(
         "-o --output OUT",
-        "FILE.vmfb for IREE, FILE.py for NumPy, FILE.onnx for ONNX Runtime",
+        "a FOLDER to ship, FILE.vmfb for IREE, FILE.py for NumPy, FILE.onnx for ONNX Runtime",
         required=True,
     )
     _search(add, "iree (the default), numpy or onnxruntime")
+    _budget(add)
+    add("--cpu NAME", "the least CPU that it must run on, such as x86-64-v3")
     add(
         "--inputs X.npz",
         "example arrays, named input0, input1, ...; by default, random ones",
@@ -123,6 +134,7 @@ def _opt(commands: Any) -> None:
     add("input IN", f"{_MODULE}; by default, standard input", nargs="?", default="-")
     add("-o --output OUT", "by default, standard output", default="-")
     _search(add)
+    _budget(add)
     add("--apply A,B", "force these rules wherever they match, and change nothing else")
     add("--no-validate", "do not compare the result with the input")
     add("--inputs X.npz", "validate on these arrays, named input0, input1, ...")

@@ -12,6 +12,7 @@ import numpy as np
 
 from eqsat import files, formats
 from eqsat.cli import options, seeing, terminal
+from eqsat.cli.samples import budget_options
 from eqsat.compare.functions import outputs_of
 from eqsat.errors import Error
 from eqsat.module import Module, check_name, parse, parts
@@ -79,10 +80,8 @@ def opt(args: Namespace) -> None:
     data, name = options.read(args.input)
     modules = parts(data, name) if args.split_input_file else [parse(data, name)]
     del data
-    results = [
-        optimize(module, apply=args.apply, validate=not args.no_validate, **settings)
-        for module in modules
-    ]
+    settings |= {"apply": args.apply, "validate": not args.no_validate}
+    results = [optimize(x, **settings, **budget_options(args, x)) for x in modules]
     try:
         _write([result.module for result in results], args.output, flags)
     finally:  # whichever cannot be written, the other is not lost

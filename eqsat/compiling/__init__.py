@@ -178,14 +178,16 @@ def _subject(
     target: Target,
 ) -> Subject:
     if isinstance(model, Module | str | os.PathLike):
-        if kwargs:
-            raise Error(f"compile has no keyword {next(iter(kwargs))!r}")
         if dynamic_shapes is not None:
             raise Error(
                 "dynamic_shapes is for PyTorch; a module's types say what is dynamic"
             )
         module = model if isinstance(model, Module) else load(model)
-        if module._document.runtime:
+        runtime = module._document.runtime
+        if unknown := kwargs.keys() - (runtime.shapes()[0] if runtime else ()):
+            raise Error(f"compile has no keyword {min(unknown)!r}")
+        if runtime:
+            args = runtime.in_order(args, kwargs)
             return RuntimeSubject(module, args, function, target.format)
         return ModuleSubject(module, args, function)
     torch = sys.modules.get("torch")

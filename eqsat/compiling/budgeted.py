@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from eqsat.compiling.bench import Bench, Executable
 from eqsat.compiling.kernels import Listing
 from eqsat.compiling.optimizer import Optimizer
 from eqsat.compiling.outcome import Outcome
-from eqsat.compiling.subject import Subject
-from eqsat.errors import Error
-from eqsat.ir.graph import Graph
-from eqsat.ir.types import Array
-from eqsat.precision import Case, Search
-from eqsat.precision.account import account, summary
-from eqsat.precision.budget import Budget, Sample, require_enough
+from eqsat.formats import Document
+from eqsat.precision import Search
+from eqsat.precision.account import settled
+from eqsat.precision.places import Plan, changes
+from eqsat.precision.samples import Samples
 from eqsat.result import Result
 from eqsat.targets.backend import Runner
 
@@ -26,64 +20,8 @@ from eqsat.targets.backend import Runner
 _OUTRIGHT = 0.5
 
 
-class _Taken(Exception):
-    """It ends a call whose flat inputs are all that was wanted."""
-
-
 class _Wrong(Exception):
     """The back end refuses a narrow program, or gets it wrong outright."""
-
-
-def _flat(subject: Subject, sample: Sample) -> list[Array]:
-    def take(inputs: Sequence[Array]) -> list[Array]:
-        raise _Taken(inputs)
-
-    try:
-        subject.call(take, *sample)
-    except _Taken as taken:
-        return [np.array(x) for x in taken.args[0]]
-    raise Error("the compiled program does not take it")
-
-
-class Samples:
-    """The user's samples, as the subject's function takes them. Repeated ones count once."""
-
-    def __init__(self, subject: Subject, budget: Budget) -> None:
-        self._subject, self.budget = subject, budget
-        #: By their digests: each one's position among the user's, and its inputs.
-        self._distinct: dict[str, tuple[int, list[Array]]] = {}
-        for number, sample in enumerate(budget.samples):
-            try:
-                inputs = _flat(subject, sample)
-            except Error as error:
-                raise Error(f"samples[{number}] does not fit: {error}") from None
-            digest = hashlib.sha256(repr([x.shape for x in inputs]).encode())
-            for x in inputs:
-                digest.update(x.tobytes())
-            self._distinct.setdefault(digest.hexdigest(), (number, inputs))
-        require_enough(len(self._distinct), "samples that differ")
-        self.digests = [*self._distinct]
-        self._cases: list[Case] = []
-
-    def cases(self, wide: Runner) -> list[Case]:
-        """With the model's own results, or the wide program's where nothing else runs it."""
-        for number, inputs in [*self._distinct.values()][len(self._cases) :]:
-            try:
-                expected = self._subject.reference("it", inputs).expected
-                self._cases.append(Case(inputs, expected or wide(inputs)))
-            except Error as error:
-                raise Error(f"samples[{number}] does not fit: {error}") from None
-        return self._cases
-
-    def metric(self, case: int, results: Sequence[Array]) -> float:
-        """The user's own, which gets results as the model gives them."""
-        assert self.budget.metric
-        sample = self.budget.samples[self._distinct[self.digests[case]][0]]
-        got, want = (
-            self._subject.call(lambda _, x=x: [*map(np.array, x)], *sample)  # type: ignore[misc]
-            for x in (results, self._cases[case].expected)
-        )
-        return float(self.budget.metric(got, want))
 
 
 def within_budget(
@@ -96,26 +34,34 @@ def within_budget(
 ) -> Executable:
     """The program to keep, given the one in f32. It completes the outcome."""
     assert wide.run
-    subject, limit, left_out = bench.subject, samples.budget.max_error, outcome.left_out
+    subject, left_out, run = bench.subject, outcome.left_out, wide.run
+    document, target = result.module._document, optimizer.target_without(left_out)
+    # A file that stays in its format is written anew at its products alone.
+    products = document.products() if document.runtime else None
 
-    def build(graph: Graph) -> tuple[Executable, Runner]:
-        graphs, listing = {**result._chosen, subject.function: graph}, Listing()
-        program = bench.tried(optimizer.written(graphs, left_out, listing))
+    def written(plan: Plan, listing: Listing) -> Document:
+        if products:
+            return products.changed(changes(plan))
+        graphs = {**result._chosen, subject.function: search.places.narrowed(plan)}
+        return optimizer.written(graphs, left_out, listing)
+
+    def build(plan: Plan) -> tuple[Executable, Runner]:
+        program = bench.tried(written(plan, listing := Listing()))
         if fault := bench.fault(program, _OUTRIGHT):
             raise _Wrong(fault)
         assert program.run
         return replace(program, listing=listing), program.run
 
-    found, target = None, optimizer.target_without(left_out)
-    why = "no narrow format is both faster and exact enough"
-    metric = samples.metric if samples.budget.metric else None
+    found, why = None, ""
+    cases = samples.cases(lambda x: subject.reference("it", x).expected or run(x))
+    graph = products.graph if products else result._chosen[subject.function]
     with optimizer.usual_sizes():
-        graph, cases = result._chosen[subject.function], samples.cases(wide.run)
+        only = products.weights if products else None
         search = Search[Executable](
-            graph, target, optimizer.rules, cases, metric, subject.judged
+            graph, target, optimizer.rules, samples, cases, only, subject.judged
         )
         try:
-            found = search.within(limit, build)
+            found = search.within(build)
         except _Wrong as wrong:
             why = "the narrow one was wrong"
             outcome.faults.append(f"left out the narrow formats: {wrong}")
@@ -125,18 +71,12 @@ def within_budget(
             outcome.after *= after / before
         else:
             found, why = None, "the narrow one was no faster, measured"
-    error = (found.figure if found else search.figure(wide.run)).error
-    if not error <= limit and (metric or limit):
-        raise Error(
-            f"max_error={limit:g} cannot be kept: with no narrow format at all, rounding"
-            f" gives {subject.name} an error of {error:.2g}"
-        )
-    outcome.budget = account(search, limit, error, found)
-    outcome.summary += f"\n{summary(outcome.budget)}"
+    outcome.budget, summary, notes = settled(
+        search, found, lambda: run, subject.name, why
+    )
+    outcome.summary += f"\n{summary}"
+    outcome.notes += notes
     if not found:
-        outcome.notes.append(
-            f"kept the f32 program for max_error={limit:g}: {search.obstacle or why}"
-        )
         return wide
     outcome.is_plain, outcome.limit = False, _OUTRIGHT
     outcome.plan = found.program.plan and found.program.plan[0]

@@ -15,7 +15,7 @@ from eqsat.bisection import retreat
 from eqsat.compare.graphs import RecordedGraph
 from eqsat.compare.runnable import Runnable
 from eqsat.compiling.bench import Bench, Executable
-from eqsat.compiling.budgeted import Samples, within_budget
+from eqsat.compiling.budgeted import within_budget
 from eqsat.compiling.cache import ProgramCache, key_of
 from eqsat.compiling.compiled import Compiled
 from eqsat.compiling.contest import Contest, PlainIsWrong
@@ -28,6 +28,7 @@ from eqsat.formats import Plan, Step
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.precision.budget import Budget
+from eqsat.precision.samples import Samples
 from eqsat.result import Result
 from eqsat.search.settings import numerics_of
 from eqsat.targets.backend import Backend
@@ -54,7 +55,7 @@ class Job:
         self, subject: Subject, budget: Budget | None, inputs: Any = None
     ) -> Compiled:
         references = [subject.example(), *_own_references(subject, inputs)]
-        key, samples = None, Samples(subject, budget) if budget else None
+        key, samples = None, Samples(subject.call, budget) if budget else None
         if self.facts is not None:
             own: list[Any] = [budget and budget.max_error, samples and samples.digests]
             own += [[x.shape for x in references[0].inputs]]

@@ -69,7 +69,8 @@ class RuntimeSubject(ModuleSubject):
             except Error as error:  # the program is for the usual sizes
                 return self._runtime.in_place_of(error, inputs)
 
-        return super().call(always if self.rival else run, args, kwargs)
+        inputs = self._runtime.in_order(args, kwargs)
+        return super().call(always if self.rival else run, inputs, {})
 
     def reference(self, label: str, inputs: Sequence[Any]) -> Reference:
         arrays = self._checked(inputs)

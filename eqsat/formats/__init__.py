@@ -60,6 +60,17 @@ class Plan(NamedTuple):
     results: Sequence[int]
 
 
+class Products(NamedTuple):
+    """A program's products with constant weights, where each can be written anew."""
+
+    graph: Graph  #: the whole program, in terms
+    weights: Collection[Value]  #: of those products
+    #: The program with other terms, each made from a product and its bias.
+    changed: Callable[
+        [Mapping[Value, Callable[[Value, Value | None], Value]]], Document
+    ]
+
+
 class Runtime(Protocol):
     """A format's own way to run a program of one function, with ops that eqsat lacks."""
 
@@ -74,6 +85,9 @@ class Runtime(Protocol):
 
     def shapes(self) -> list[Mapping[str, Sequence[int | None]]]:
         """Those of the inputs and of the results, by name. A dynamic size is None."""
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The inputs of a call that names some of them."""
 
     def accept(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with an array of its type and shape for each tensor."""
@@ -126,6 +140,10 @@ class Document(Protocol):
     def plan(self) -> Plan | None:
         """None where one function of its file is the whole program."""
         return None
+
+    def products(self) -> Products:
+        """Only a format that has a `Runtime` gives these."""
+        raise NotImplementedError
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
         """The dynamic sizes to optimize for, given the `inputs` of `optimize`."""

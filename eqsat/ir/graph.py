@@ -136,8 +136,11 @@ class Graph:
         def each(old: Sequence[Value]) -> tuple[Value, ...]:
             return tuple(new.get(term, term) for term in old)
 
+        seen = {new.get(x, x) for x in self.inputs}
+
         def node(n: Node) -> Node:
-            own = (x for t in n.terms for x in postorder([new[t]], each(t.args), False))
+            seen.update(each(n.operands))
+            seen.update(own := postorder(each(n.terms), seen, constants=False))
             results = tuple(r and new.get(r, r) for r in n.results)
             return replace(n, operands=each(n.operands), results=results, terms=(*own,))
 

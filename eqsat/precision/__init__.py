@@ -10,18 +10,19 @@ import logging
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Error
 from eqsat.extract.costs import Costs
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
-from eqsat.ir.types import Array
+from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
 from eqsat.precision.frontier import Frontier, error_of, saving_of
-from eqsat.precision.measure import Figure, Measure, Metric
+from eqsat.precision.measure import Figure, Measure
 from eqsat.precision.places import Places, Plan
+from eqsat.precision.samples import Case, Samples
 from eqsat.targets.backend import Runner
 from eqsat.targets.narrowing import Narrowing
 from eqsat.targets.target import Target
@@ -34,21 +35,15 @@ _CHOOSING, _CHECKING = 2.5, 1.0
 #: Another program is built only if it is expected to save this share of the time.
 _WORTHWHILE = 0.04
 #: After so many programs it only retreats.
-_TRIALS = 3
+_TRIALS = 2
 #: A metric's scale is not known at first, so its search starts from a usual error.
 _AIM_OF_A_METRIC, _TRIALS_OF_A_METRIC = 0.02, 5
 _log = logging.getLogger(__name__)
 
 
-class Case(NamedTuple):
-    inputs: Sequence[Array]
-    expected: Sequence[Array]
-
-
 @dataclass(frozen=True)
 class Narrowed(Generic[Program]):
     plan: Plan
-    graph: Graph
     program: Program
     figure: Figure
 
@@ -61,29 +56,30 @@ class Search(Generic[Program]):
         graph: Graph,
         target: Target,
         rules: Collection[Rule],
+        samples: Samples,
         cases: Sequence[Case],
-        metric: Metric | None = None,
+        only: Collection[Value] | None = None,
         judged: int | None = None,
     ) -> None:
-        """The error is that of the first `judged` results, or of all."""
-        self._cases, self._has_metric = cases, metric is not None
+        """The error is that of the first `judged` results, or of all. `only` is as in `Places`."""
+        self._cases, self.budget = cases, samples.budget
+        metric = samples.metric if self.budget.metric else None
         self.choosing, self.checking = (range(i, len(cases), 2) for i in (0, 1))
-        self._measure = Measure(
-            graph, [case.expected for case in cases], metric, judged
-        )
+        self._measure = Measure(graph, [x.expected for x in cases], metric, judged)
         if not (self._measure.floats or metric):
             raise Error("max_error bounds results that are floats, and there is none")
         _log.info("measuring how far each product's rounding travels")
         assert target.dialect
         with exclusive():
             costs = Costs(target, target.dialect)
-            self.seconds = costs.total(postorder(graph.roots, constants=False))
-            self.places = Places(graph, target.narrowing or Narrowing(list))
+            each = map(costs.estimate, postorder(graph.roots, constants=False))
+            self.seconds = math.fsum(filter(math.isfinite, each))
+            self.places = Places(graph, target.narrowing or Narrowing(list), only)
             #: What rules out every narrow format, if anything does.
             self.obstacle, forms = self.places.obstacle(), {}
             if not self.obstacle:
-                samples = [cases[n].inputs for n in self.choosing]
-                forms = self.places.forms(samples, self._measure, costs, rules)
+                inputs = [cases[n].inputs for n in self.choosing]
+                forms = self.places.forms(inputs, self._measure, costs, rules)
         self.frontier = Frontier(forms)
 
     def figure(self, run: Runner, numbers: range | None = None) -> Figure:
@@ -94,22 +90,21 @@ class Search(Generic[Program]):
         )
 
     def within(
-        self, budget: float, build: Callable[[Graph], tuple[Program, Runner]]
+        self, build: Callable[[Plan], tuple[Program, Runner]]
     ) -> Narrowed[Program] | None:
         """The fastest program that was seen to keep the budget, if a narrow one does."""
         best: Narrowed[Program] | None = None
+        budget = self.budget.max_error
         aim, trials, too_much = budget * _FIRST_AIM, _TRIALS, math.inf
-        if self._has_metric:
+        if self.budget.metric:
             aim, trials = _AIM_OF_A_METRIC, _TRIALS_OF_A_METRIC
         while budget and self._gains(plan := self.frontier.within(aim), best):
             _log.info("trying narrow formats for %d products", len(plan))
-            with exclusive():
-                graph = self.places.narrowed(plan)
-            program, run = build(graph)
+            program, run = build(plan)
             bound, expected = self.figure(run, self.choosing).bound, error_of(plan)
             trials -= 1
             if bound <= budget and (figure := self.figure(run)).bound <= budget:
-                best = Narrowed(plan, graph, program, figure)
+                best = Narrowed(plan, program, figure)
             else:
                 too_much, bound = expected, max(bound, budget)
             if (best and trials <= 0) or not too_much:

@@ -4,16 +4,45 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from eqsat.errors import Error
 from eqsat.precision import Narrowed, Search
 from eqsat.precision.frontier import error_of, saving_of
+from eqsat.targets.backend import Runner
 
 #: The plot's budgets lie within this factor of the user's, in so many steps each way.
 _REACH, _STEPS = 64, 24
 
 
-def account(
+class Account(NamedTuple):
+    data: dict[str, Any]
+    summary: str
+    notes: list[str]
+
+
+def settled(
+    search: Search[Any],
+    found: Narrowed[Any] | None,
+    wide: Callable[[], Runner],
+    name: str,
+    why: str = "",
+) -> Account:
+    """With no narrow program, the wide one must keep the budget. `why` is why there is none."""
+    limit = search.budget.max_error
+    error = (found.figure if found else search.figure(wide())).error
+    if not error <= limit and (search.budget.metric or limit):
+        raise Error(
+            f"max_error={limit:g} cannot be kept: with no narrow format at all, rounding"
+            f" gives {name} an error of {error:.2g}"
+        )
+    why = search.obstacle or why or "no narrow format is both faster and exact enough"
+    notes = [] if found else [f"kept the f32 program for max_error={limit:g}: {why}"]
+    return Account(data := _data(search, limit, error, found), _summary(data), notes)
+
+
+def _data(
     search: Search[Any], max_error: float, error: float, found: Narrowed[Any] | None
 ) -> dict[str, Any]:
     """Estimates of error are scaled to meet the one that was measured."""
@@ -47,7 +76,7 @@ def account(
     }
 
 
-def summary(data: dict[str, Any]) -> str:
+def _summary(data: dict[str, Any]) -> str:
     formats = Counter(place["format"] for place in data["places"])
     rules = Counter(name for place in data["places"] for name in place["rules"])
     listed = (

@@ -6,8 +6,10 @@ Products with the same weights are one place, so that one copy of those serves t
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from eqsat.errors import Declined
 from eqsat.extract.costs import Costs
 from eqsat.extract.work import multiplications
 from eqsat.formats.graph.foreign import Foreign
+from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Check, Graph, kept
 from eqsat.ir.types import F32, Array
 from eqsat.ir.value import Value, expand
@@ -41,7 +44,9 @@ _TAMINGS = (
     (centre_rows, balance_channels, rotate_channels),
 )
 #: Samples are surveyed until so many multiplications are done, and within these counts.
-_EFFORT, _LEAST_RUNS, _MOST_RUNS = 5e10, 4, 16
+_EFFORT, _LEAST_RUNS, _MOST_RUNS = 2e10, 4, 16
+#: The exact rules seldom take a format's effect down by more than this factor.
+_MOST_TAMING = 200
 
 
 class Form(NamedTuple):
@@ -62,6 +67,11 @@ def _is_place(v: Value) -> bool:
     if v.op is not matmul or not v.args[1].is_constant or 0 in v.args[1].shape:
         return False
     return all(x.element is F32 for x in (v, *v.args))
+
+
+def _is_outclassed(form: Form, others: Iterable[Form]) -> bool:
+    least = form.effect / _MOST_TAMING
+    return any(x.saving >= form.saving and x.effect < least for x in others)
 
 
 def _in_form(product: Value, form: Form) -> Value:
@@ -87,8 +97,21 @@ def _with_one_bias(v: Value) -> Value:
     return v
 
 
+def changes(plan: Plan) -> dict[Value, Callable[[Value, Value | None], Value]]:
+    """By each place's weights: what the plan makes of a product and its bias."""
+
+    def change(form: Form, product: Value, bias: Value | None) -> Value:
+        narrow = _in_form(product, form)
+        return _with_one_bias(add(narrow, bias)) if bias else narrow
+
+    return {w: functools.partial(change, form) for w, form in plan.items()}
+
+
 class Places:
-    def __init__(self, graph: Graph, narrowing: Narrowing) -> None:
+    def __init__(
+        self, graph: Graph, narrowing: Narrowing, only: Collection[Value] | None = None
+    ) -> None:
+        """With `only`, no product counts that has other weights than those."""
         whole = {t for t in postorder(graph.roots, constants=False) if t.op is kept}
         self._graph = graph.rebuilt(whole, lambda term: expand(term) or term)
         self._narrowing = narrowing
@@ -96,7 +119,8 @@ class Places:
         self.terms: dict[Value, list[Value]] = {}
         for term in postorder(self._graph.roots, constants=False):
             for product in self._products(term)[1]:
-                self.terms.setdefault(product.args[1], []).append(term)
+                if only is None or product.args[1] in only:
+                    self.terms.setdefault(product.args[1], []).append(term)
         self._layers = {t: n.layer for n in self._graph.nodes for t in n.terms}
 
     def layer_of(self, w: Value) -> str:
@@ -122,6 +146,7 @@ class Places:
         new = {v: _in_form(v, plan[v.args[1]]) for v in products if v.args[1] in plan}
         return substitute(opened, new)
 
+    @exclusive()
     def narrowed(self, plan: Plan) -> Graph:
         """The graph, with each of these places in its form."""
         terms = {term for w in plan for term in self.terms.get(w, ())}
@@ -176,17 +201,23 @@ class Places:
         tamings = dict.fromkeys(tuple(r for r in t if r in rules) for t in _TAMINGS)
         surveys, runs = self._surveyed(samples, measure)
 
-        def of(w: Value, survey: Survey) -> Iterator[Form]:
-            for taming in tamings:
-                with np.errstate(all="ignore"):
-                    effects = survey.effects(taming, formats, runs)
-                for each, effect in zip(formats, effects, strict=True):
-                    form = Form(each, taming, survey.channels, effect=effect)
-                    if (
-                        effect < math.inf
-                        and (saving := self._saving(w, form, costs)) > 0
-                    ):
-                        yield form._replace(saving=saving)
+        def scored(
+            w: Value, taming: tuple[Rule, ...], some: Iterable[Narrow]
+        ) -> list[Form]:
+            survey = surveys[w]
+            forms = (Form(each, taming, survey.channels) for each in some)
+            priced = (x._replace(saving=self._saving(w, x, costs)) for x in forms)
+            faster = [form for form in priced if form.saving > 0]
+            with np.errstate(all="ignore"):
+                effects = survey.effects(taming, [x.format for x in faster], runs)
+            pairs = zip(faster, effects, strict=True)
+            return [form._replace(effect=e) for form, e in pairs if e < math.inf]
+
+        def of(w: Value) -> list[Form]:
+            plain = scored(w, (), formats)
+            hopeful = [x.format for x in plain if not _is_outclassed(x, plain)]
+            tamed = (scored(w, each, hopeful) for each in tamings if each and hopeful)
+            return [*plain, *itertools.chain(*tamed)]
 
         finite = (w for w in self.terms if w in surveys and is_finite(w))
-        return {w: [*of(w, surveys[w])] for w in finite}
+        return {w: of(w) for w in finite}

@@ -132,7 +132,7 @@ class Survey:
         """
         halves, found = (self._seen[::2], self._seen[1::2]), np.zeros(len(formats))
         for own, other in (halves, halves[::-1]):
-            if not own:
+            if not (own and formats):
                 continue
             centre, factors = self._channels(other or own)
             centre = centre * (centre_rows in rules)

@@ -12,8 +12,8 @@ from onnx import printer
 from eqsat import files
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.extract.dialect import Dialect
-from eqsat.formats import Document, Keeps, Unwritable
-from eqsat.formats.onnx import checks, storage
+from eqsat.formats import Document, Keeps, Products, Unwritable
+from eqsat.formats.onnx import checks, products, storage
 from eqsat.formats.onnx.dialect import ONNX
 from eqsat.formats.onnx.read import MAIN, Reader
 from eqsat.formats.onnx.runtime import OnnxRuntime
@@ -48,6 +48,14 @@ class OnnxDocument(Document):
     @property
     def size(self) -> int:
         return self.stored.size
+
+    @exclusive()
+    def products(self) -> Products:
+        own = products.Sites(self.stored, self.name)
+        changed = exclusive()(own.changed)
+        return Products(
+            own.graph, own.weights, lambda new: OnnxDocument(changed(new), self.name)
+        )
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
         """Those of the example, or else a batch of one."""

@@ -60,6 +60,15 @@ class OnnxRuntime(Runtime):
         sides = self._inputs, self._stored.skeleton.graph.output
         return [{x.name: protos.sizes_of(x.type) for x in side} for side in sides]
 
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        rest = [x.name for x in self._inputs[len(args) :]]
+        if kwargs and kwargs.keys() != {*rest}:
+            raise Error(
+                f"{self._file} takes {', '.join(rest) or 'no more inputs'}, but was given"
+                f" {', '.join(kwargs)}"
+            )
+        return [*args, *(kwargs[name] for name in rest if kwargs)]
+
     def accept(self, given: Sequence[Any]) -> list[Any]:
         if len(given) != len(self._inputs):
             names = ", ".join(x.name for x in self._inputs) or "no input"

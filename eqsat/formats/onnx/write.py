@@ -136,7 +136,7 @@ class Writer(Emitter):
         flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
         data = memoryview(flat.view(np.uint8).data)
         # Layers of one size share their tables of positions.
-        shared = len(data) < SMALL_BYTES or array.dtype.kind == "i"
+        shared = len(data) < SMALL_BYTES or array.dtype == np.int64
         key = (array.shape, array.dtype, bytes(data)) if shared else object()
         if key not in self._small:
             type_ = helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -176,8 +176,10 @@ class Writer(Emitter):
     def _operand(self, x: Operand) -> str:
         if isinstance(x, str | Value):
             return x if isinstance(x, str) else self._term(x)
-        is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
-        return self._initializer(np.asarray(x, None if is_float else np.int64))
+        is_typed = isinstance(x, np.ndarray) and (
+            x.dtype.kind == "f" or x.itemsize == 1
+        )
+        return self._initializer(np.asarray(x, None if is_typed else np.int64))
 
     def _add(
         self, op_type: str, inputs: list[str], output: str, attributes: dict[str, Any]

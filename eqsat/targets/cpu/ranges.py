@@ -13,6 +13,7 @@ from eqsat.ir.types import Element
 from eqsat.ir.value import Op, Trait, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of
+from eqsat.ops.movement import view
 
 
 class Range(NamedTuple):
@@ -59,7 +60,7 @@ def _sources(v: Value) -> list[Value]:
     """The operands that bound v."""
     if v.is_constant:
         return []
-    if Trait.REARRANGES in v.op.traits:
+    if Trait.REARRANGES in v.op.traits or v.op is view:
         return [v.args[0]]
     known = v.op in (*MONOTONIC, ew.select, ew.cast, ew.cast_unsigned)
     if known or Trait.ASSEMBLES in v.op.traits:

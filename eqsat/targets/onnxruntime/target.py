@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsat.formats.onnx.dialect import ONNX
-from eqsat.targets.onnxruntime import backend, costs
+from eqsat.targets.onnxruntime import backend, costs, narrowing
 from eqsat.targets.profile import CAUTIOUS, rates_for
 from eqsat.targets.target import Target
 
@@ -20,4 +20,5 @@ TARGET = Target(
     rates=("onnxruntime",),
     backend=backend.BACKEND,
     format="onnx",
+    narrowing=narrowing.NARROWING,
 )
