@@ -38,9 +38,11 @@ mutants: .venv/eqsat
 	$(BIN)/python tests/mutate_rules.py
 
 benchmarks: .venv/benchmarks
-	$(BIN)/python benchmarks/compiled.py --write
+	$(BIN)/python benchmarks/precision.py --write --onnx
+	$(BIN)/python benchmarks/generation.py --write
+	$(BIN)/python benchmarks/forward.py --write --fixed-order
 	$(BIN)/python benchmarks/dynamic.py --write
-	$(BIN)/python benchmarks/speed.py --write
+	$(BIN)/python benchmarks/compile_cost.py --write
 	$(BIN)/python benchmarks/onnx_files.py --write
 	$(BIN)/python benchmarks/optimizer.py --write
 
@@ -58,6 +60,12 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/iree .venv/onnx .venv/torch .venv/test .venv/benchmarks: .venv/%: pyproject.toml | $(BIN)/python
+.venv/iree .venv/onnx .venv/torch .venv/test: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ .venv/eqsat
+
+# A ready build of llama.cpp may lack the host's vector instructions.
+.venv/benchmarks: pyproject.toml | $(BIN)/python
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/python -m pip install --quiet --no-binary llama-cpp-python --editable '.[benchmarks]'
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	touch $@ .venv/eqsat

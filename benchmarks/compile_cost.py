@@ -1,22 +1,22 @@
 """What `compile` costs in time and memory, beside exporting to ONNX and opening that file.
 
-Each way runs in a process of its own, with an empty cache. It needs Linux, for the memory.
+Each way runs in a process of its own, with no cached program. It needs Linux, for the memory.
 """
 
-import argparse
 import gc
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-NAMES = ["distilbert", "smollm2_prefill"]
+from page import arguments, publish, table
+
 WIDE = "wide"
+NAMES = ["distilbert", "smollm2_prefill", WIDE]
 
 
 def wide():
@@ -35,11 +35,6 @@ def resident(key):
     return 1024 * int(re.search(rf"{key}:\s*(\d+)", status)[1])
 
 
-def cpu_seconds():
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
-
-
 def measured(name, way, folder):
     """The model has been loaded and called, and the way's package imported, beforehand."""
     import onnxruntime
@@ -54,19 +49,18 @@ def measured(name, way, folder):
     with torch.no_grad():
         model(*inputs)
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
-    before, start, cpu = resident("VmRSS"), time.perf_counter(), cpu_seconds()
+    before, start = resident("VmRSS"), time.perf_counter()
     if way == "eqsat":
         run = eqsat.compile(model, *inputs, measure=False)
     else:
         torch.onnx.export(model.eval(), inputs, folder / "m.onnx", verbose=False)
         run = onnxruntime.InferenceSession(folder / "m.onnx")
-    seconds, cpu = time.perf_counter() - start, cpu_seconds() - cpu
+    seconds = time.perf_counter() - start
     gc.collect()
     assert run
     return {
         "weights": sum(x.nbytes for x in model.parameters()),
         "seconds": seconds,
-        "cpu": cpu,
         "peak": resident("VmHWM") - before,
         "kept": resident("VmRSS") - before,
     }
@@ -74,8 +68,8 @@ def measured(name, way, folder):
 
 def in_a_process(name, way):
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, name, "--way", way, "--folder", folder]
-        environment = os.environ | {"EQSAT_CACHE": folder}
+        command = [sys.executable, __file__, "--way", way, name, folder]
+        environment = os.environ | {"EQSAT_CACHE_GB": "0"}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -85,33 +79,23 @@ def in_a_process(name, way):
 def row(name):
     ours, theirs = (in_a_process(name, way) for way in ("eqsat", "onnx"))
     size = ours["weights"]
-    return [
-        name,
-        f"{size / 1e6:.0f}",
-        *(f"{each['seconds']:.1f}" for each in (ours, theirs)),
-        f"{ours['seconds'] / theirs['seconds']:.2f}",
-        *(
-            f"{each[key] / size:.2f}"
-            for key in ("peak", "kept")
-            for each in (ours, theirs)
-        ),
-    ]
+    return {
+        "Weights, MB": f"{size / 1e6:.0f}",
+        "eqsat, s": f"{ours['seconds']:.1f}",
+        "ONNX, s": f"{theirs['seconds']:.1f}",
+        "Ratio": ours["seconds"] / theirs["seconds"],
+        "Added to the peak, in weights": ours["peak"] / size,
+        "Kept, in weights": ours["kept"] / size,
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"or {WIDE!r}")
-    parser.add_argument("--way", choices=["eqsat", "onnx"], help=argparse.SUPPRESS)
-    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.way:
-        print(json.dumps(measured(*args.names, args.way, args.folder)))
+    if sys.argv[1:2] == ["--way"]:
+        way, name, folder = sys.argv[2:]
+        print(json.dumps(measured(name, way, Path(folder))))
         return
-    heads = ["Model", "Weights, MB", "eqsat, s", "ONNX, s", "Ratio"]
-    heads += [f"{way}, {key}" for key in ("peak", "kept") for way in ("eqsat", "ONNX")]
-    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
-    for name in args.names or NAMES:
-        print(f"| {' | '.join(row(name))} |", flush=True)
+    args = arguments(__doc__)
+    publish(args, "compiling", table({n: row(n) for n in args.names or NAMES}))
 
 
 if __name__ == "__main__":

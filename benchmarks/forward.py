@@ -15,7 +15,7 @@ import eqsat
 GROUPS = (
     published.MODELS,
     published.UNTUNED,
-    {n: models.MODELS[n] for n in models.TIMED},
+    models.MODELS,
 )
 #: eqsat's rules as a fixed pipeline, each pass taken wherever it matches.
 PASSES = [

@@ -1,22 +1,18 @@
-"""How fast eqsat itself is: on real models, on long chains, and on matrix chains."""
+"""How fast eqsat itself is: on long chains of ops, and on matrix chains."""
 
-import argparse
 import functools
 import os
 import random
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from page import write
+from page import arguments, publish
 
 import eqsat
-from eqsat.targets.iree.backend import FLAGS, TILING
-from eqsat.targets.profile import host_name
 
 EQSAT = [sys.executable, "-m", "eqsat", "opt", "--quiet"]
 
@@ -28,29 +24,6 @@ def run(*command):
     if status:
         raise SystemExit(f"{command} failed")
     return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
-def against_mlir_opt(model, out):
-    commands = (
-        [*EQSAT, model, "-o", out],
-        ["mlir-opt-22", "--canonicalize", "--cse", model, "-o", out],
-    )
-    ours, theirs = zip(
-        *([run(*command) for command in commands] for _ in range(3)), strict=True
-    )
-    seconds, other = (statistics.median(t for t, _ in runs) for runs in (ours, theirs))
-    yield f"{model.name}: {seconds:.1f} s and {ours[0][1]:.0f} MB, {seconds / other:.1f} times mlir-opt's {other:.2f} s"
-
-
-def against_iree_compile(model, out):
-    seconds, memory = run(*EQSAT, model, "--target", "iree", "-o", out)
-    compiler = Path(sys.executable).with_name("iree-compile")
-    other, _ = run(compiler, out, *FLAGS, *TILING, "-o", out.with_suffix(".vmfb"))
-    weights = model.stat().st_size / 2 / (1 << 20)  # they are in hexadecimal
-    yield (
-        f"{model.name}, for `iree`: {seconds:.1f} s and {memory / weights:.1f} times the"
-        f" {weights:.0f} MB of weights; `iree-compile` then takes {other:.1f} s"
-    )
 
 
 def transposing_chain(ops):
@@ -147,28 +120,11 @@ def matrix_chains(count):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    folder = Path(__file__).parents[1] / "build" / "models"
-    parser.add_argument(
-        "--models", type=Path, default=folder, help="where exports are kept"
-    )
-    parser.add_argument("--chains", type=int, default=12, help="how many matrix chains")
-    parser.add_argument(
-        "--write", action="store_true", help="update docs/benchmarks.md"
-    )
-    args = parser.parse_args()
+    args = arguments(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        chain, out = Path(folder, "chain.mlir"), Path(folder, "out.mlir")
-        lines = [
-            *against_mlir_opt(args.models / "resnet18.tosa.mlir", out),
-            *against_iree_compile(args.models / "smollm2_prefill.linalg.mlir", out),
-            *long_chains(chain, out),
-        ]
-    lines += matrix_chains(args.chains)
-    text = "\n- ".join([f"On {host_name()}:\n", *lines])
-    print(text)
-    if args.write:
-        write("optimizer", text)
+        lines = [*long_chains(Path(folder, "chain.mlir"), Path(folder, "out.mlir"))]
+    lines += matrix_chains(12)
+    publish(args, "optimizer", "\n".join(f"- {line}" for line in lines))
 
 
 if __name__ == "__main__":

@@ -71,6 +71,10 @@ def assuming(guess: Callable[[Symbol], int | None]) -> Iterator[None]:
         _guess.reset(token)
 
 
+class Stepped(int):
+    """A size that one call has, while `ASSUMED_SIZE` more have 1, as when a text is written."""
+
+
 def usual_size(axis: int, example: int) -> int:
     """The example's batch. A short example says little of the lengths to come."""
     return max(example, ASSUMED_SIZE) if axis else example
@@ -85,6 +89,18 @@ def sizes(dims: Iterable[Dim]) -> tuple[int, ...]:
     found = ((n, resolve(n, _assumed)) for n in dims)
     # Strides may leave nothing of an assumed size, where a real one is far larger.
     return tuple(k if k > 0 or isinstance(n, int) else ASSUMED_SIZE for n, k in found)
+
+
+def when_stepping(size: Dim) -> int | None:
+    """What a size is in those other calls, or None if it has no `Stepped` in it."""
+    found = []
+
+    def assumed(symbol: Symbol) -> int:
+        found.append(is_stepped := isinstance(n := _assumed(symbol), Stepped))
+        return 1 if is_stepped else n
+
+    least = resolve(size, assumed)
+    return least if any(found) else None
 
 
 def count(value: Value) -> int:

@@ -7,6 +7,7 @@ import copy
 import functools
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from eqsat.formats.torch.tensors import as_array, as_tensor, require_dense
 from eqsat.formats.torch.tracing import Trace
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
+from eqsat.ir.sizes import Symbol
 from eqsat.ir.types import Array
 
 #: Results that differ by this many times the tolerance come of different programs.
@@ -58,11 +60,18 @@ class Traced:
         shapes: Any,
         trials: Sequence[list[Array]] = (),
         judged: int | None = None,
+        usual: Sequence[Sequence[int]] = (),
     ) -> None:
         """`trials` take the place of made-up inputs, and must try the sizes of 1.
 
         An error that the user allows is that of the first `judged` results, or of all.
+        Costs are for inputs of the `usual` shapes, if any are given.
         """
+        self._usual = {
+            Symbol(i, axis): n
+            for i, shape in enumerate(usual)
+            for axis, n in enumerate(shape)
+        }
         self._trials, self.judged = trials, judged
         args, kwargs = pytree.tree_map_only(np.ndarray, as_tensor, (args, dict(kwargs)))
         self.trace = trace = Trace(model, args, kwargs, shapes)
@@ -101,7 +110,8 @@ class Traced:
             program, name = self.program, f"<{self.name}>"
             _log.info("reading %s", self.name)
             with exclusive():
-                return Reader(program, name, self.domain, computes, avoided).graph()
+                graph = Reader(program, name, self.domain, computes, avoided).graph()
+            return replace(graph, tag=self._usual or None)
 
         is_first, self.last_graph = self.last_graph is None, read()
         if is_first and not self._trials and self._refuses_ones(self.last_graph):

@@ -48,13 +48,14 @@ def traced(
     trials: Sequence[Tensors],
     dynamic: Mapping[str, Sequence[int]],
     judged: int | None = None,
+    usual: Sequence[Sequence[int]] = (),
 ) -> Traced:
     """On the first of the trials, with these axes open. The program is checked on all."""
     example, *others = trials
     named = type(type(model).__name__, (_Named,), {})(model, call)
     shapes = {name: dict.fromkeys(dynamic[name], Dim.AUTO) for name in example}
     arrays = [[as_array(each[name]) for name in example] for each in others]
-    return Traced(named, (), example, shapes, arrays, judged)
+    return Traced(named, (), example, shapes, arrays, judged, usual)
 
 
 def differ(found: torch.Tensor, wanted: torch.Tensor, limit: float = DIFFERENT) -> bool:

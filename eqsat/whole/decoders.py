@@ -6,6 +6,7 @@ The model's own code does the attention, so windows, caps and shared heads come 
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from transformers import cache_utils as hf
 from transformers.modeling_outputs import BaseModelOutput
 
 from eqsat.errors import Error
+from eqsat.extract.work import Stepped
 from eqsat.formats.torch.appending import appended
 from eqsat.loader.generating import counted
 from eqsat.pytorch.traced import Traced
@@ -30,6 +32,8 @@ from eqsat.whole.encoders import (
 #: The rows, the new tokens, the earlier ones and the logits kept: of the example, and then
 #: of the other steps that are checked.
 _STEPS = (3, 7, 13, 5), (1, 1, 0, 1), (1, 1, 18, 1), (1, 19, 0, 19), (2, 1, 9, 1), (2, 30, 3, 2)  # fmt: skip
+#: The prompt that costs are for. Tokens are then written one at a time.
+_USUAL = 1, 64, 128, 1
 #: For each layer: the stack and the slot of its keys, and of its values. None if it has none.
 Slots = list[list[list[int]] | None]
 
@@ -240,7 +244,7 @@ class Decoder:
             return logits()
 
     def _trial(self, rows: int, count: int, before: int, kept: int) -> Tensors:
-        most = self.context or before + count
+        most = self.context or sys.maxsize
         before, count = min(before, most // 2), min(count, most // 2)
         length, kept = before + count, min(kept, count)
         mask = padded(rows, length).flip(1)
@@ -261,7 +265,10 @@ class Decoder:
         axes = {
             n: [1, 3] if x.dim() == 5 else range(x.dim()) for n, x in trials[0].items()
         }
-        return traced(self.model, self._step, trials, axes, judged=1)
+        usual = {name: [*x.shape] for name, x in self._trial(*_USUAL).items()}
+        for name in ("input_ids", "position_ids", "kept"):
+            usual[name][-1] = Stepped(usual[name][-1])
+        return traced(self.model, self._step, trials, axes, 1, [*usual.values()])
 
     def _cross(self, inputs: Tensors) -> list[torch.Tensor]:
         """Of a whole step, only what leads to these results stays in the program."""

@@ -13,9 +13,11 @@ import pytest
 from helpers import graph_of
 
 import eqsat
+from eqsat.extract.work import Stepped, assuming
 from eqsat.ir.types import BF16, F16, F32, I8, I16, I32
 from eqsat.ops.outliers import hadamard
-from eqsat.targets import find_target
+from eqsat.targets import find_target, rates_of
+from eqsat.targets.cpu import probes
 from eqsat.targets.cpu.kernels import exact, narrow
 from eqsat.targets.cpu.kernels.code import Code
 from eqsat.targets.cpu.machine import Machine, host, writing_for
@@ -39,6 +41,7 @@ ERRORS = {
     exact.HALVES[BF16]: 2e-6,
     exact.HALVES[F16]: 2e-6,
     narrow.INT16: 6e-4,
+    narrow.INT16_BY_8: 0.015,
     narrow.BFLOAT16: 5e-3,
     narrow.INT8: 0.035,
     narrow.INT7: 0.05,
@@ -151,6 +154,25 @@ def test_each_format_on_any_rows(machine):
         if form is exact.PAIRED:
             with np.errstate(invalid="ignore"):
                 np.testing.assert_array_equal(beside[7], np.inf * w[-1])
+
+
+def test_each_format_one_row_at_a_time():
+    w, rng = weights_of(1096, 53), np.random.default_rng(1)
+    forms, graph = products(host(), [None, len(w)], w)
+    with assuming(lambda _: Stepped(64)):
+        run = find_target("cpu").runner(graph)
+    for height in (1, 2, 3, 9):
+        x = rng.standard_normal((height, len(w))).astype(np.float32)
+        for form, found in zip(forms, run([x]), strict=True):
+            assert errors(found, x.astype(np.float64) @ w).max() < ERRORS[form], form
+
+
+def test_a_cpu_with_no_profile_measures_its_rates(monkeypatch):
+    monkeypatch.undo()
+    known = dict.fromkeys(rates_of(find_target("cpu", "cautious"), "cautious"), 1e-11)
+    found = probes.measured(["tile multiply", "vector"], known | {"op": 1e-6})
+    assert found.keys() == {"tile multiply", "vector"}
+    assert all(1e-13 < seconds < 1e-8 for seconds in found.values())
 
 
 def test_each_format_on_a_batch_of_matrices():

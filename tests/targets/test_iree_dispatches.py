@@ -313,3 +313,19 @@ def test_a_users_choices_keep_the_kernels(torch, monkeypatch, options, from_a_fi
     assert "flow.dispatch" in source and "linalg." not in source
     assert "flow.dispatch" not in str(fast.result.module)
     np.testing.assert_allclose(fast(x), model(x).detach(), atol=1e-5)
+
+
+def test_attention_reads_a_cache_where_it_lies(torch):
+    count = 29
+
+    def forward(self, q, k, v, old_k, old_v, mask):
+        k, v = (torch.cat(x, 2) for x in ((old_k, k), (old_v, v)))
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return [attend(q, k, v, mask, enable_gqa=True)]
+
+    new, old = torch.randn(2, 2, 2, count, 48), torch.randn(2, 2, 2, 401, 48)
+    inputs = torch.randn(2, 6, count, 48), *new, *old, torch.randn(count, 401 + count)
+    model, fast = compiled(torch, forward, [], inputs)
+    agree(model, fast, *inputs)
+    assert kinds(fast) <= {"attention", "rows"}
+    assert "concat" not in with_kernels(fast.result)

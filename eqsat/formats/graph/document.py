@@ -48,13 +48,14 @@ class GraphDocument(Document):
         return self.mlir if format_ == USUAL else super().converted(format_)
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
+        """The graph's tag has them, where they are not the example's."""
         given = inputs.get(MAIN) if isinstance(inputs, Mapping) else inputs
         known = {
             Symbol(i, axis): usual_size(axis, size)
             for i, x in enumerate(given or ())
             for axis, size in enumerate(getattr(x, "shape", ()))
         }
-        return known.get
+        return dict(self.graph.tag or known).get
 
     def read(
         self, keeps: Keeps | None = None, exact: bool = False, compact: bool = False

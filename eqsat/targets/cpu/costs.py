@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 
 from eqsat.errors import Declined
 from eqsat.extract.work import (
+    ASSUMED_SIZE,
     Estimate,
     Model,
     Work,
@@ -23,6 +24,7 @@ from eqsat.extract.work import (
     sizes,
     traffic,
     weights,
+    when_stepping,
 )
 from eqsat.ir.types import F32
 from eqsat.ir.value import Op, Value, expand
@@ -117,10 +119,11 @@ def _product(v: Value, tile: Tile, form: Format) -> Work:
     right, how = v.args[1], form.instruction
     (inner, _), (m, _) = sizes(right.shape[-2:]), sizes(v.shape[-2:])
     stored = weights(right) * how.right / (how.left * form.per_word)
+    steps = ASSUMED_SIZE if when_stepping(v.shape[-2]) else 0
     return {
         **passing(nbytes(v) + (0 if right.is_constant else nbytes(right))),
         **_tiles(v, inner, tile, form),
-        "weight": stored * _HIDING_ROWS / (_HIDING_ROWS + m - 1),
+        "weight": stored * (_HIDING_ROWS / (_HIDING_ROWS + m - 1) + steps),
     }
 
 

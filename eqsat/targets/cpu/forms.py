@@ -22,6 +22,7 @@ from eqsat.ops.containment import contained
 from eqsat.ops.outliers import hadamard
 from eqsat.search.steps import exactly
 from eqsat.targets.cpu import integers, widths
+from eqsat.targets.cpu.halves import from_half_table
 from eqsat.targets.cpu.kernels import exact
 from eqsat.targets.cpu.kernels.prepared import Arrangement
 from eqsat.targets.cpu.machine import machine
@@ -217,6 +218,8 @@ def form_of(v: Value) -> Value:
     with contextlib.suppress(Declined):
         if v.op is exactly:
             return _by_definition(v)
+        if v.op is mv.gather:
+            return from_half_table(v)
         if any(x.element is not F32 for x in v.args):
             return _of_other_types(v)
         if v.op in _FORMS and is_plain and fits(v):

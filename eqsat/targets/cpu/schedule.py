@@ -27,7 +27,8 @@ from eqsat.targets.cpu.kernels.call import dispatch
 from eqsat.targets.cpu.kernels.conversions import FLOATS
 from eqsat.targets.cpu.kernels.epilogue import Epilogue, Group, Output, lanes_for
 from eqsat.targets.cpu.kernels.functions import is_supported
-from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, VIEWS
+from eqsat.targets.cpu.kernels.joined import views_under
+from eqsat.targets.cpu.kernels.layouts import ONE_TO_ONE, VIEWS, placed
 from eqsat.targets.cpu.kernels.prepared import matmul as prepared_matmul
 from eqsat.targets.cpu.machine import machine
 from eqsat.targets.cpu.ops import (
@@ -103,7 +104,7 @@ class _Plan:
         for term in reversed(self.terms):
             if term.op is pr.matmul and self._takes_scores(term):
                 continue
-            if _is_root(term):
+            if _is_root(term) and term not in self._taken:
                 self._around(term)
         for term in reversed(self.terms):
             if term.op is prepared:
@@ -176,6 +177,14 @@ class _Plan:
             return _ROOTS[root.op](Output(group, new, lanes), *operands)
 
         self._take(group, write)
+        if root.op in ATTENTIONS:
+            self._read_in_place(root.args[1])
+
+    def _read_in_place(self, x: Value) -> None:
+        """Heads that share their keys or values need no copy of each."""
+        views, base = views_under(x)[:-1], placed(x).base
+        if base not in views and all(len(self._users[v]) == 1 for v in views):
+            self._taken.update(views)
 
     def _takes_scores(self, product: Value) -> bool:
         """Leave a product to the attention that alone reads it, if there is one."""
@@ -203,6 +212,7 @@ class _Plan:
                         before=(product, *cut.steps)
                     )
                     self._taken.update((product, *cut.steps))
+                    self._read_in_place(product.args[1])
                     return True
         return False
 

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat.errors import require
-from eqsat.extract.work import sizes
 from eqsat.ir.sizes import product
 from eqsat.ir.types import F32
 from eqsat.ir.value import Value
 from eqsat.ops.constants import constant
-from eqsat.targets.cpu.kernels.code import Vector
+from eqsat.targets.cpu.kernels.code import Code, Vector
 from eqsat.targets.cpu.kernels.epilogue import Epilogue, Output
 from eqsat.targets.cpu.kernels.functions import exp_of_negative
 from eqsat.targets.cpu.kernels.instructions import MULTIPLY_ADD
+from eqsat.targets.cpu.kernels.joined import Joined, joined
+from eqsat.targets.cpu.kernels.keys import DEEPEST, CachedProduct
 from eqsat.targets.cpu.kernels.layouts import Placed, placed
 from eqsat.targets.cpu.kernels.loops import Number, covering, least
 from eqsat.targets.cpu.kernels.masks import (
@@ -31,11 +32,18 @@ from eqsat.targets.cpu.kernels.masks import (
 )
 from eqsat.targets.cpu.kernels.packing import Panels
 from eqsat.targets.cpu.kernels.products import Product
-from eqsat.targets.cpu.kernels.tiles import add_products, best_tile
+from eqsat.targets.cpu.kernels.tiles import (
+    add_products,
+    best_tile,
+    by_thinness,
+    rows_for,
+)
 from eqsat.targets.iree.ops import attend_without_nan
 
 #: About this many queries and keys make a block. They bound what is on the stack.
 _QUERIES, _KEYS, _WIDEST = 24, 384, 256
+#: The sums of one row that go on side by side.
+_ROW_VECTORS = 8
 
 
 def takes_values(values: Value) -> bool:
@@ -50,6 +58,13 @@ class Scores(NamedTuple):
     epilogue: Epilogue
 
 
+def _product_of(code: Code, scores: Scores) -> Product | CachedProduct:
+    queries, keys, _ = scores
+    if (rows := joined(keys, code.lanes, True)) and int(keys.shape[-2]) <= DEEPEST:
+        return CachedProduct(code, queries, keys, rows)
+    return Product(code, queries, keys, overlap=False)
+
+
 class _Block:
     """The state of one workgroup, which takes a block of queries through all keys."""
 
@@ -58,15 +73,18 @@ class _Block:
         code, lanes = out.code, out.code.lanes
         *batch, self._height, width = out.group.root.shape
         require(takes_values(values), "its values are too narrow or too wide")
-        self.length, [rows] = values.shape[-2], sizes([self._height])
-        self._values = placed(values, lambda at: at.runs(lanes))
+        self.length, rows = values.shape[-2], rows_for(self._height)
+        self._values = joined(values, lanes) or placed(
+            values, lambda at: at.runs(lanes)
+        )
         self._tile = best_tile(rows, -(-int(width) // lanes))
         self._panels = Panels(width, lanes, self._tile.vectors)
         self._scores = scores
         self._product = (
-            Product(code, scores.queries, scores.keys, overlap=False)
-            if isinstance(scores, Scores)
-            else None
+            _product_of(code, scores) if isinstance(scores, Scores) else None
+        )
+        is_cached = isinstance(self._product, CachedProduct) or isinstance(
+            self._values, Joined
         )
         step = self._product.panels.width if self._product else lanes
         #: The keys in a block, and the elements from one row of its scores to the next.
@@ -79,7 +97,7 @@ class _Block:
         self._clears = out.group.root.op is attend_without_nan
         ends = (
             visible_keys(scores.epilogue.group, self._rows, step)
-            if isinstance(scores, Scores) and not self._clears
+            if isinstance(scores, Scores) and not (self._clears or is_cached)
             else None
         )
         #: The keys from this one on are masked for all of the block's queries.
@@ -113,18 +131,23 @@ class _Block:
             return self._top + row
         return least(self._top + row, self.code.size(self._height) - 1)
 
+    def _by_thinness(self) -> Iterator[bool]:
+        return by_thinness(self.code, self._height, self._count(), self._tile)
+
     def clear(self) -> None:
-        code = self.code
-        for i in code.range(self._rows * code.lanes, step=code.lanes):
-            code.store(code.splat(float(F32.limits.min)), self._largest, i)
-            code.store(code.splat(0), self._total, i)
-            code.store(code.splat(0), self._scale, i)
-        for i in code.range(self._rows * self._pitch, step=code.lanes):
-            code.store(code.splat(0), self._powers, i)
-        for i in code.range(
-            self._rows * int(self._panels.count) * self._panels.width, step=code.lanes
-        ):
-            code.store(code.splat(0), self._sums, i)
+        code, width = self.code, int(self._panels.count) * self._panels.width
+        for is_thin in self._by_thinness():
+            rows = self._count() if is_thin else self._rows
+            for i in code.range(rows * code.lanes, step=code.lanes):
+                code.store(code.splat(float(F32.limits.min)), self._largest, i)
+                code.store(code.splat(0), self._total, i)
+                code.store(code.splat(0), self._scale, i)
+            # A whole tile reads the rows past the last, and no score is put there.
+            first = self._count() * self._pitch
+            for i in code.range(rows * self._pitch, first, code.lanes):
+                code.store(code.splat(0), self._powers, i)
+            for i in code.range(rows * width, step=code.lanes):
+                code.store(code.splat(0), self._sums, i)
 
     def _present(self, key: Number, step: int) -> Number | None:
         """How many keys there are from this one on, unless all `step` always are."""
@@ -150,22 +173,32 @@ class _Block:
                 )
 
     def _multiply(self, scores: Scores, first: Number, count: Number) -> None:
-        assert self._product
-        code, matrix, width = self.code, self._matrix, self._product.panels.width
-        for start in code.range(count, step=width):
-            for rows in self._row_tiles(self._product.tile.rows):
-                queries = [*map(self._query, rows)]
-                sums = iter(
-                    self._product.sums(matrix, queries, (first + start) // width)
-                )
-                for row, query in zip(rows, queries, strict=True):
-                    for i in (start + j for j in range(0, width, code.lanes)):
-                        at, present = (
-                            [*matrix, query, first + i],
-                            self._present(first + i, width),
-                        )
-                        found = scores.epilogue.value(next(sums), at, present)
-                        code.store(found, self._powers, row * self._pitch + i)
+        code, matrix, product = self.code, self._matrix, self._product
+        assert product
+        width = product.panels.width
+
+        def store(total: Vector, row: Number, query: Number, i: Number) -> None:
+            at, present = [*matrix, query, first + i], self._present(first + i, width)
+            found = scores.epilogue.value(total, at, present)
+            code.store(found, self._powers, row * self._pitch + i)
+
+        cached = product if isinstance(product, CachedProduct) else None
+        for is_thin in self._by_thinness() if cached else [False]:
+            if is_thin and cached:
+                for row in code.range(self._count()):
+                    for i in code.range(count, step=code.lanes):
+                        query = self._top + row
+                        store(cached.dotted(matrix, query, first + i), row, query, i)
+                continue
+            for start in code.range(count, step=width):
+                if cached:
+                    cached.fetch(matrix, first + start)
+                for rows in self._row_tiles(product.tile.rows):
+                    queries = [*map(self._query, rows)]
+                    sums = iter(product.sums(matrix, queries, (first + start) // width))
+                    for row, query in zip(rows, queries, strict=True):
+                        for j in range(0, width, code.lanes):
+                            store(next(sums), row, query, start + j)
 
     def exponentiate(self, count: Number) -> None:
         code, lanes = self.code, self.code.lanes
@@ -198,33 +231,55 @@ class _Block:
         return [start + i for i in range(0, width, self.code.lanes)]
 
     def _values_of(self, columns: list[Number], key: Number, i: int) -> list[Vector]:
-        at = *self._matrix, key + i
-        return [self._values.load(self.code, [*at, j]) for j in columns]
+        code, at = self.code, (*self._matrix, key + i)
+        if not isinstance(self._values, Joined):
+            return [self._values.load(code, [*at, j]) for j in columns]
+        if all(isinstance(j, int) for j in columns):
+            return [code.load(self._values.row(code, [*at, 0]), j) for j in columns]
+        row = self._values.row(code, [*at, columns[0]])
+        return [code.load(row, j * code.lanes) for j in range(len(columns))]
+
+    def _add_values(
+        self, rows: list[Number], panels: Sequence[Number], first: Number, count: Number
+    ) -> None:
+        code = self.code
+        columns = [j for panel in panels for j in self._panels.columns(code, panel)]
+        places = [
+            (row, i) for row in rows for p in panels for i in self._places(row, p)
+        ]
+        sums = [
+            code.load(self._sums, i) * code.load(self._scale, row * code.lanes)
+            for row, i in places
+        ]
+        for k in code.range(count, carried=sums):
+            powers = [row * self._pitch + k for row in rows]
+            values = functools.partial(self._values_of, columns, first + k)
+            add_products(code, MULTIPLY_ADD, self._powers, powers, 1, values, sums)
+        for total, (_, i) in zip(sums, places, strict=True):
+            code.store(total, self._sums, i)
 
     def weigh(self, first: Number, count: Number) -> None:
-        code, rows_each = self.code, self._tile.rows
-        for panel in code.range(int(self._panels.count)):
-            columns = self._panels.columns(code, panel)
-            for start in code.range(self._count(), step=rows_each):
-                rows = [start + i for i in range(rows_each)]
-                places = [(row, i) for row in rows for i in self._places(row, panel)]
-                sums = [
-                    code.load(self._sums, i) * code.load(self._scale, row * code.lanes)
-                    for row, i in places
-                ]
-                for k in code.range(count, carried=sums):
-                    powers = [row * self._pitch + k for row in rows]
-                    values = functools.partial(self._values_of, columns, first + k)
-                    add_products(
-                        code, MULTIPLY_ADD, self._powers, powers, 1, values, sums
-                    )
-                for total, (_, i) in zip(sums, places, strict=True):
-                    code.store(total, self._sums, i)
+        code, height, panels = (
+            self.code,
+            self._tile.rows,
+            range(int(self._panels.count)),
+        )
+        for is_thin in self._by_thinness():
+            if is_thin:
+                together = max(_ROW_VECTORS // self._tile.vectors, 1)
+                for row in code.range(self._count()):
+                    for i in panels[::together]:
+                        self._add_values([row], panels[i : i + together], first, count)
+                continue
+            for panel in code.range(len(panels)):
+                for start in code.range(self._count(), step=height):
+                    rows = [start + i for i in range(height)]
+                    self._add_values(rows, [panel], first, count)
 
     def _hidden_keys_count(self) -> Vector:
         """1 if the keys from `_end` on may change a result, else 0. The others are done."""
         code, scores, matrix = self.code, self._scores, self._matrix
-        assert isinstance(scores, Scores)
+        assert isinstance(scores, Scores) and isinstance(self._values, Placed)
         length, rank = code.size(self.length), scores.keys.rank
         base, layout = placed(scores.keys)
         keys = Placed(base, layout.transposed((*range(rank - 2), rank - 1, rank - 2)))
@@ -271,8 +326,8 @@ class _Block:
                 columns = self._panels.columns(code, panel)
                 sums = [code.splat(0)] * len(columns)
                 for key in code.range(code.size(self.length), carried=sums):
-                    for i, j in enumerate(columns):
-                        sums[i] += self._values.load(code, [*self._matrix, key, j]) * 0
+                    for i, x in enumerate(self._values_of(columns, key, 0)):
+                        sums[i] += x * 0
                 for each, place in zip(sums, self._places(row, panel), strict=True):
                     code.store(each, self._sums, place)
         return code.select(is_nan, 0, total)

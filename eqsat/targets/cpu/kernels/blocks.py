@@ -9,6 +9,7 @@ from eqsat.ir.sizes import Shape, product
 from eqsat.targets.cpu.kernels.code import Code
 from eqsat.targets.cpu.kernels.loops import Number, covering, least
 from eqsat.targets.cpu.kernels.packing import Panels
+from eqsat.targets.cpu.kernels.tiles import rows_for
 
 #: The words in a line of the cache.
 _LINE = 16
@@ -18,6 +19,9 @@ _SMALL = 1 << 15
 _BLOCK, _LEAST_ROWS = 3 << 15, 192
 #: With more tiles of rows than this, the weights have long been in the cache.
 _MANY_TILES = 64
+#: One row waits on memory alone, which serves so many runs of so many lines at once
+#: about a fifth faster than one run.
+_RUNS, _RUN = 3, 256
 
 
 class Block:
@@ -40,7 +44,7 @@ class Block:
         """`rows` ends in their number. Each has `length` words, and a column `depth`."""
         *batch, height = rows
         self._code, self._height, self._tile = code, height, tile
-        usual, count = sizes([height, panels.count])
+        usual, [count] = rows_for(height), sizes([panels.count])
         is_small = count == panels.count and depth * count * panels.width <= _SMALL
         #: The panels that a workgroup takes.
         self.together = count if is_small else 1
@@ -73,6 +77,15 @@ class Block:
     def panels(self) -> Iterator[Number]:
         is_one = self.together == 1
         return iter([self._first]) if is_one else self._code.range(self.together)
+
+    def stream(self, at: Number, words: int) -> list[Number]:
+        """What to fetch while one row uses so many words of each column, from an address on."""
+        found, window = [], _RUNS * _RUN
+        for i in range(0, words * self._width, _LINE):
+            line = (at + i) // _LINE
+            within = line % _RUNS * _RUN + line % window // _RUNS
+            found.append(((line // window + 1) * window + within) * _LINE)
+        return found
 
     def share(self, start: Number, done: Number, words: int) -> list[Number]:
         """What to fetch from an address on, while so many words of each column are used.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat.formats.mlir.emitter import number
-from eqsat.ir.sizes import Dim, Shape, Size, product
+from eqsat.ir.sizes import Dim, Shape, product
 from eqsat.ir.types import BF16, F32, I1, I16, I32, Element, Type
 from eqsat.ir.value import Value
 from eqsat.targets.cpu.kernels.call import Source, dispatch
@@ -132,10 +132,31 @@ class Code(Loops):
 
         LLVM would share one index among operands, and loads with an index are slower.
         """
+        word = self._address(buffer, i)
+        word = self.once(f'llvm.inline_asm "", "=r,0" {word} : (i64) -> i64')
+        return self._pointing(buffer, word)
+
+    def cursor_at_either(
+        self,
+        a: Number,
+        b: Number,
+        below: tuple[Buffer, Number],
+        other: tuple[Buffer, Number],
+    ) -> Buffer:
+        """At a place in one operand if a < b, and else at a place in another."""
+        _same(below[0], other[0])
+        holds = self.once(f"arith.cmpi slt, {self.name(a)}, {self.name(b)} : index")
+        words = f"{self._address(*below)}, {self._address(*other)}"
+        return self._pointing(
+            below[0], self.once(f"arith.select {holds}, {words} : i64")
+        )
+
+    def _address(self, buffer: Buffer, i: Number) -> str:
         base = f"memref.extract_aligned_pointer_as_index {buffer.name} : {buffer.type} -> index"
         address = Index(self, self.once(base)) + i * (buffer.element.bits // 8)
-        word = self.once(f"arith.index_cast {self.name(address)} : index to i64")
-        word = self.once(f'llvm.inline_asm "", "=r,0" {word} : (i64) -> i64')
+        return self.once(f"arith.index_cast {self.name(address)} : index to i64")
+
+    def _pointing(self, buffer: Buffer, word: str) -> Buffer:
         name = self.once(f"llvm.inttoptr {word} : i64 to !llvm.ptr")
         return buffer._replace(name=name, is_cursor=True)
 
@@ -377,9 +398,9 @@ class Code(Loops):
         buffers, lines = [*self._operands.values(), self.output], self._lines
         body = "\n".join([*self._opening(buffers), *lines, "return"])
         arguments = [f"{x.name}_binding: !stream.binding" for x in buffers]
-        arguments[-1:-1] = [f"{n.name}: index" for n in self._atoms.values()]
+        arguments[-1:-1] = [f"{n.name}: index" for n in self._sizes.values()]
         rest = f"({', '.join(arguments)}) {{\n{body} }}"
         name = f"{kind}_{hashlib.sha256(rest.encode()).hexdigest()[:10]}"
         source = Source(kind, name, f"func.func @{name}{rest}")
-        sizes = tuple(Size.of(atom) for atom in self._atoms)
+        sizes = tuple(self._sizes)
         return dispatch([*self._operands], source, sizes, workgroups, self._type, work)

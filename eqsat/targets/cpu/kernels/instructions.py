@@ -208,5 +208,21 @@ def for_whole_words(machine: Machine) -> Instruction | None:
     return _UNPAIRED if found and found.pairs else found
 
 
+def _byte_of_each(shift: int, words: Words) -> Words:
+    return [(words[0].bits_as(I16) << shift >> 8).bits_as(I32)]
+
+
+@functools.cache
+def for_byte_weights(machine: Machine) -> Instruction | None:
+    """Each half of a word holds two weights, which are widened to 16 bits in turn."""
+    if not (how := for_whole_words(machine)):
+        return None
+    steps = (
+        how.steps[0]._replace(widen=functools.partial(_byte_of_each, n), stays=n > 0)
+        for n in (8, 0)
+    )
+    return how._replace(steps=(*steps,), spare=how.spare + 1, widening=0.7)
+
+
 def for_bf16(machine: Machine) -> Instruction | None:
     return _first(machine, ("avx512_bf16", _BF16))

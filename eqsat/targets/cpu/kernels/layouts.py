@@ -151,7 +151,7 @@ class Layout(NamedTuple):
         return None if isinstance(length, int) else code.size(length) - position[-1]
 
     def address(self, code: Code, position: Sequence[Number]) -> Number:
-        total = code.size(self.offset)
+        total = code.given(self.offset)
         for axis, i in zip(self.axes, position, strict=True):
             for digit, n in zip(
                 axis, code.digits(i, [d.size for d in axis]), strict=True

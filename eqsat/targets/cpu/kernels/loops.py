@@ -7,7 +7,7 @@ from collections.abc import Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from eqsat.ir.sizes import Atom, Dim
+from eqsat.ir.sizes import Dim, Size
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Loops:
         self._constants: dict[str, str] = {}
         self._lines: list[str] = []
         self._scopes: list[dict[str, str]] = [{}]
-        self._atoms: dict[Atom, Index] = {}
+        self._sizes: dict[Dim, Index] = {}
 
     def emit(self, text: str) -> str:
         self._lines.append(f"{(name := next(self._names))} = {text}")
@@ -105,6 +105,12 @@ class Loops:
         text = f"arith.{op} {self.name(a)}, {self.name(b)} : index"
         return Index(self, self.once(text))
 
+    def given(self, dim: Dim) -> Number:
+        """A size that the caller works out, so that kernels which differ in it are one."""
+        if isinstance(dim, int):
+            return dim
+        return self._sizes.setdefault(dim, Index(self, f"%size{len(self._sizes)}"))
+
     def size(self, dim: Dim) -> Number:
         if isinstance(dim, int):
             return dim
@@ -112,8 +118,7 @@ class Loops:
         for atoms, factor in dim.terms:
             term: Number = factor
             for atom in atoms:
-                new = Index(self, f"%size{len(self._atoms)}")
-                term = term * self._atoms.setdefault(atom, new)
+                term = term * self.given(Size.of(atom))
             total = total + term
         return total
 

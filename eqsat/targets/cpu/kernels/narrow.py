@@ -77,6 +77,19 @@ def _int8_columns(x: Array, how: Instruction, lanes: int) -> Columns:
     return Columns(_in_words(whole, lanes), starts, scales)
 
 
+def _byte_steps(x: Array, *_: object) -> Array:
+    return _largest(x) / 127
+
+
+def _byte_columns(x: Array, _: Instruction, lanes: int) -> Columns:
+    whole = _rounded(x, scales := _byte_steps(x), np.int16)
+    halves = _in_words(whole, lanes).view(np.int16).reshape(*scales.shape, -1, 2, 2)
+    both = halves[..., 1, :] << 8 | halves[..., 0, :] & 255
+    return Columns(
+        both.view(np.int32)[..., 0], np.zeros(scales.shape, np.int32), scales
+    )
+
+
 def _bf16_columns(x: Array, _: Instruction, lanes: int) -> Columns:
     scales = np.exp2(np.frexp(_largest(x))[1]).astype(np.float32)
     x /= scales[..., None]
@@ -214,11 +227,19 @@ INT8 = Format(
     _int8_columns,
     functools.partial(_integer_row, 4),
     4,
-    _noise_of(lambda x, _: _largest(x) / 127),
+    _noise_of(_byte_steps),
     _noise_of(_int8_steps),
 )
 #: As `INT8`, with weights so small that more of their products are summed in 16 bits.
 INT7 = replace(INT8, name="int7", instruction_on=instructions.for_int7)
+#: The rows of `INT16`, and weights that arrive in half the time.
+INT16_BY_8 = replace(
+    INT16,
+    name="int16 by int8",
+    instruction_on=instructions.for_byte_weights,
+    columns=_byte_columns,
+    column_noise=_noise_of(_byte_steps),
+)
 BFLOAT16 = Format(
     "bf16",
     instructions.for_bf16,
@@ -243,4 +264,4 @@ WEIGHTS = {
 }
 #: Those with an instruction of their own.
 PRODUCTS = INT16, BFLOAT16, INT8, INT7
-FORMATS = *PRODUCTS, *WEIGHTS.values()
+FORMATS = *PRODUCTS, INT16_BY_8, *WEIGHTS.values()

@@ -50,7 +50,8 @@ class Arrangement(NamedTuple):
 
     @staticmethod
     def of(a: Value, b: Value, form: Format, rotation: int) -> Arrangement:
-        lanes, (height, width) = machine().lanes, sizes([a.shape[-2], b.shape[-1]])
+        lanes, [width] = machine().lanes, sizes(b.shape[-1:])
+        height = tiles.rows_for(a.shape[-2])
         tile = tiles.best_tile(height, -(-width // lanes), how=form.instruction)
         length = form.length(int(a.shape[-1]), lanes)
         near = max(_NEAR // (tile.vectors * lanes), _SHORTEST)
@@ -130,6 +131,7 @@ class _Panel:
         cut: Number,
         row: Number,
         tile: Number | None = None,
+        is_thin: bool = False,
     ) -> None:
         """One stretch, from a row of the block on. A `tile` fetches its share meanwhile."""
         code, order, lanes = self._code, self._order, self._code.lanes
@@ -137,7 +139,7 @@ class _Panel:
         start = order.start(code, self._matrix, cut, self._block.top + row)
         count = least(order.stretch, order.length - first)
         count = count if order.length % order.stretch else order.stretch
-        turn = lanes if tile is not None else how.left
+        turn = lanes if tile is not None or is_thin else how.left
         while turn > how.left and turn * len(sums) > _TURN:
             turn //= 2
         each = self._width * how.right // how.left  # the words for one of a row's
@@ -146,6 +148,10 @@ class _Panel:
                 ahead = self._start + (first + count) * each
                 done = (tile * order.stretch + vector) * how.right // how.left
                 for address in self._block.share(ahead, done, order.form.depth(lanes)):
+                    code.prefetch(self._right, address)
+            if is_thin:
+                at = self._start + (first + vector) * each
+                for address in self._block.stream(at, order.form.depth(lanes)):
                     code.prefetch(self._right, address)
             for part in code.range(lanes, step=turn, carried=sums):
                 at = start + vector * order.tile.rows + part
@@ -163,21 +169,24 @@ class _Panel:
         Its stores then go out while the next tile is summed.
         """
         code, order, block = self._code, self._order, self._block
-        how, rows = order.form.instruction, order.tile.rows
+        how, rows, height = order.form.instruction, order.tile.rows, order.rows[-1]
         cuts = int(covering(order.length, order.stretch))
         starts = [x.bits_as(how.sums) for x in self._after_the_words(0)]
         for row in code.range(block.size * rows if cuts > 1 else 0):
             self._keep(starts, self._places(row))
         for cut in code.range(cuts):
             for t in block.tiles():
-                places = self._places(t * rows, rows)
-                sums = (
-                    [code.load(self._waiting, i) for i in places]
-                    if cuts > 1
-                    else starts * rows
-                )
-                self._add(how, sums, cut, t * rows, t)
-                self._keep(sums, places)
+                for is_thin in tiles.by_thinness(code, height, block.count, order.tile):
+                    count = 1 if is_thin else rows
+                    for row in code.range(block.count) if is_thin else [t * rows]:
+                        places = self._places(row, count)
+                        sums = (
+                            [code.load(self._waiting, i) for i in places]
+                            if cuts > 1
+                            else starts * count
+                        )
+                        self._add(how, sums, cut, row, None if is_thin else t, is_thin)
+                        self._keep(sums, places)
                 for _ in code.if_below(cuts - 2, cut):
                     yield from code.range(least(t * rows + rows, block.count), t * rows)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 
 from eqsat.extract.work import sizes
@@ -28,6 +29,8 @@ _PAGE, _WAYS = 1024, 6
 _FEW_ROWS = 4
 #: An epilogue of up to this many instructions is written out for each vector of a tile.
 _LIGHT = 4
+#: With fewer sums than this, a tile leaves the multipliers idle.
+_CHAINS = 4
 #: What to prefetch of the weights, at a word of each column.
 Ahead = Callable[[Number], Sequence[Number]]
 
@@ -56,7 +59,7 @@ def has_few_rows(a: Value, lanes: int) -> bool:
 
 def tile_for(a: Value, columns: Dim, lanes: int, form: Format = PLAIN) -> Tile:
     height, digits = a.shape[-2], placed(a).layout.axes[-2]
-    rows, width = sizes([height, columns])
+    rows, [width] = tiles.rows_for(height), sizes([columns])
     is_even = isinstance(height, int) and len(digits) < 2
     most = tiles.MOST_ROWS if is_even else tiles.MOST_APART
     if any(isinstance(d.stride, int) and not d.stride % _PAGE for d in digits[-1:]):
@@ -123,50 +126,65 @@ class Product:
             places = [right.layout.address(code, [*matrix, 0, j]) for j in columns]
             memory, length = code.operand(right.base), int(self._inner)
             return [tiles.dotted(code, left, i, memory, places, length) for i in starts]
-        sums = [code.splat(0, how.sums)] * (len(rows) * self.tile.vectors)
+        count, step = len(rows) * self.tile.vectors, how.left * self._per_word
         stride = code.size(inner[-1].stride * self._per_word) if inner else 0
-        step = how.left * self._per_word
-        for k, offset in tiles.positions(code, inner, step, sums):
-            word = k // step * how.right
-            for address in ahead(word):
-                code.prefetch(code.operand(self._right), address)
-            words = functools.partial(self._words, matrix, panel, word)
-            items = [start + offset for start in starts]
-            tiles.add_products(code, how, left, items, stride, words, sums)
-        return sums
+        # Too few sums would each wait for its last step, so two take turns.
+        halves = count < _CHAINS and inner and not inner[-1].size % (2 * step)
+        sums = [code.splat(0, how.sums)] * (2 * count if halves else count)
+        for k, offset in tiles.positions(code, inner, len(sums) // count * step, sums):
+            for turn, first in enumerate(range(0, len(sums), count)):
+                word, own = (k // step + turn) * how.right, sums[first : first + count]
+                for address in ahead(word):
+                    code.prefetch(code.operand(self._right), address)
+                words = functools.partial(self._words, matrix, panel, word)
+                items = [x + offset + stride * (turn * how.left) for x in starts]
+                tiles.add_products(code, how, left, items, stride, words, own)
+                sums[first : first + count] = own
+        return [*map(operator.add, sums, sums[count:])] if halves else sums
+
+
+def _stored(
+    out: Output, sums: Sequence[Vector], at: Sequence[Sequence[Number]]
+) -> None:
+    """A tile, given its matrix, its rows and its columns."""
+    code, (matrix, rows, columns) = out.code, at
+    if out.work <= _LIGHT or len(rows) == 1:
+        for total, place in zip(sums, itertools.product(rows, columns), strict=True):
+            out.store(total, [*matrix, *place])
+        return
+    # Written out for a whole tile, a long epilogue would not fit in the registers.
+    waiting = code.scratch(len(sums) * code.lanes, sums[0].element)
+    for i, total in enumerate(sums):
+        code.store(total, waiting, i * code.lanes)
+    for r in code.range(len(rows)):
+        row = least(rows[0] + r, code.size(out.group.root.shape[-2]) - 1)
+        for j, column in enumerate(columns):
+            total = code.load(waiting, (r * len(columns) + j) * code.lanes)
+            out.store(total, [*matrix, row, column])
 
 
 def matmul(out: Output, a: Value, b: Value) -> Value:
     code, form = out.code, getattr(out.group.root, "form", PLAIN)
     each, [inner] = Product(code, a, b, form), sizes(a.shape[-1:])
     tile, panels, length = each.tile, each.panels, form.length(inner, code.lanes)
-    depth = form.depth(length)
+    depth, height = form.depth(length), a.shape[-2]
     block = Block(code, a.shape[:-1], tile.rows, panels, length, depth)
-    for t in block.tiles():
-        rows = code.spread(block.top + t * tile.rows, tile.rows, a.shape[-2])
-        for panel in block.panels():
 
-            def ahead(k: Number, t: Number = t, panel: Number = panel) -> list[Number]:
-                if not b.is_constant:
-                    return []
-                start = each.panel_start(block.matrix, panel + block.together)
-                return block.share(start, t * depth + k, 1)
+    def ahead(is_thin: bool, t: Number, panel: Number, k: Number) -> list[Number]:
+        if not b.is_constant:
+            return []
+        if is_thin:
+            start = each.panel_start(block.matrix, panel)
+            return block.stream(start + k * panels.width, form.instruction.right)
+        start = each.panel_start(block.matrix, panel + block.together)
+        return block.share(start, t * depth + k, 1)
 
-            columns = panels.columns(code, panel)
-            sums = each.sums(block.matrix, rows, panel, ahead)
-            if out.work <= _LIGHT:
-                for total, at in zip(
-                    sums, itertools.product(rows, columns), strict=True
-                ):
-                    out.store(total, [*block.matrix, *at])
-                continue
-            # Written out for a whole tile, a long epilogue would not fit in the registers.
-            waiting = code.scratch(tile.rows * panels.width, sums[0].element)
-            for i, total in enumerate(sums):
-                code.store(total, waiting, i * code.lanes)
-            for r in code.range(tile.rows):
-                row = least(rows[0] + r, code.size(a.shape[-2]) - 1)
-                for j, column in enumerate(columns):
-                    total = code.load(waiting, r * panels.width + j * code.lanes)
-                    out.store(total, [*block.matrix, row, column])
+    for is_thin in tiles.by_thinness(code, height, block.count, tile):
+        count = 1 if is_thin else tile.rows
+        for t in code.range(block.count) if is_thin else block.tiles():
+            rows = code.spread(block.top + t * count, count, height)
+            for panel in block.panels():
+                fetch = functools.partial(ahead, is_thin, t, panel)
+                sums = each.sums(block.matrix, rows, panel, fetch)
+                _stored(out, sums, (block.matrix, rows, panels.columns(code, panel)))
     return out.finished("matmul", block.workgroups)

@@ -26,6 +26,7 @@ from eqsat.targets.cpu.kernels.formats import Row
 from eqsat.targets.cpu.kernels.functions import applied, is_supported
 from eqsat.targets.cpu.kernels.loops import Number, covering, least
 from eqsat.targets.cpu.kernels.prepared import Arrangement
+from eqsat.targets.cpu.kernels.tiles import computed_rows
 from eqsat.targets.cpu.machine import machine
 
 #: The elements that a workgroup takes, about.
@@ -180,12 +181,12 @@ class _Outside:
 
 
 def _rows(
-    code: Code, count: Dim, terms: Sequence[Value]
+    code: Code, count: Dim, terms: Sequence[Value], needed: Number | None = None
 ) -> tuple[Iterator[Number], Dim]:
     """The loop over a workgroup's share of so many rows, and the number of workgroups."""
     each = max(_SHARE // max(sizes(x.shape[-1] for t in terms for x in t.args)), 1)
     first = code.workgroup * each
-    loop = code.range(least(first + each, code.size(count)), first)
+    loop = code.range(least(first + each, needed or code.size(count)), first)
     return loop, covering(count, each)
 
 
@@ -254,7 +255,10 @@ def prepared_rows(terms: Sequence[Value], new: Mapping[Value, Value]) -> Value:
     elements = code.scratch(size := order.length * form.per_word)
     for i in range(int(x.shape[-1]) // lanes * lanes, size, lanes):
         code.store(code.splat(0), elements, i)
-    numbers, workgroups = _rows(code, v.shape[0] * order.height, terms)
+    count = v.shape[0] * order.height
+    needed = code.size(count)
+    needed = computed_rows(x.shape[-2], needed, code) if v.shape[0] == 1 else needed
+    numbers, workgroups = _rows(code, count, terms, needed)
     for number in numbers:
         matrix, row = code.digits(number, [v.shape[0], order.height])
         height = code.size(x.shape[-2])

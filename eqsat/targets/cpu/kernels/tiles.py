@@ -7,17 +7,20 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from eqsat.ir.sizes import product
+from eqsat.extract.work import ASSUMED_SIZE, sizes, when_stepping
+from eqsat.ir.sizes import Dim, product
 from eqsat.targets.cpu.kernels.code import Buffer, Code, Vector
 from eqsat.targets.cpu.kernels.instructions import MULTIPLY_ADD, Instruction
 from eqsat.targets.cpu.kernels.layouts import Axis
-from eqsat.targets.cpu.kernels.loops import Number
+from eqsat.targets.cpu.kernels.loops import Number, least
 from eqsat.targets.cpu.machine import machine
 
 #: Rows that are evenly spaced share one address register. Others take one each.
 MOST_ROWS, MOST_APART = 12, 8
 #: A loop this short is written out.
 _SHORT = 4
+#: Up to this many rows go one by one, in a kernel that expects so few.
+_THIN = 2
 
 
 class Tile(NamedTuple):
@@ -29,6 +32,36 @@ class Tile(NamedTuple):
         loads = self.rows + self.vectors
         products = (self.rows + how.widening) * self.vectors
         return max(products, 1.2 * loads, 6) + how.load * loads
+
+
+def rows_for(height: Dim) -> int:
+    """The rows that a tile is chosen for. Where few are expected, many may still come."""
+    return height if isinstance(height, int) else max(*sizes([height]), ASSUMED_SIZE)
+
+
+def _is_often_thin(height: Dim) -> bool:
+    rows = when_stepping(height) or sizes([height])[0]
+    return rows <= _THIN and not isinstance(height, int)
+
+
+def by_thinness(code: Code, height: Dim, count: Number, tile: Tile) -> Iterator[bool]:
+    """Write both ways to take `count` rows of so many, by a `for` over this.
+
+    It gives True for the way that goes row by row, as when a text is being written.
+    """
+    if not _is_often_thin(height):
+        yield tile.rows == 1 and height == 1
+        return
+    yield from (True for _ in code.if_below(count, _THIN + 1))
+    yield from (False for _ in code.if_below(_THIN, count))
+
+
+def computed_rows(height: Dim, padded: Number, code: Code) -> Number:
+    """The rows that a product reads, of those that fill its last tile."""
+    if not _is_often_thin(height):
+        return padded
+    count = code.size(height)
+    return least(padded, count + (count - least(count, _THIN)) * MOST_ROWS)
 
 
 def best_tile(

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 
 import numpy as np
 
 from eqsat.egraph.rule import Rule, rule, sampled_by, variables
 from eqsat.errors import require
-from eqsat.ir.data import compact
-from eqsat.ir.types import BF16, F16, F32, Element
-from eqsat.ir.value import Trait, Value
-from eqsat.ops.arithmetic import cast
-from eqsat.ops.constants import array_of, constant, literal
-from eqsat.ops.movement import concat
+from eqsat.ir.types import BF16, F32, Element
+from eqsat.ir.value import Value
+from eqsat.ops.constants import constant
 from eqsat.ops.products import matmul
 from eqsat.ops.sampling import Source
+from eqsat.targets.cpu.halves import half_for
 from eqsat.targets.cpu.kernels.exact import HALVES, PAIRED
 from eqsat.targets.cpu.ops import matmul_in
 
 x, w = variables("x w")
 #: With more rows than this, the time of a product is not that of reading its weights.
 _FEW_ROWS = 32
-_AT_ONCE = 1 << 16
-_fitting: weakref.WeakKeyDictionary[Value, set[Element]] = weakref.WeakKeyDictionary()
 
 
 def _weights_of(element: Element) -> Callable[[Rule], Rule]:
@@ -50,29 +45,6 @@ def cpu_paired(x: Value, w: Value) -> Value:
     return matmul_in(x, w, PAIRED)
 
 
-def _types_that_hold(w: Value) -> set[Element]:
-    """Those of 16 bits in which each element is exact. It folds no weights."""
-    if Trait.REARRANGES in w.op.traits:
-        return _types_that_hold(w.args[0])
-    if w.op is concat:
-        return set.intersection(*map(_types_that_hold, w.args))
-    if w.op is not literal:
-        return {w.args[0].element} & {*HALVES} if w.op is cast else set()
-    if w not in _fitting:
-        _fitting[w] = {each for each in HALVES if _survives(w, each)}
-    return _fitting[w]
-
-
-def _survives(w: Value, element: Element) -> bool:
-    elements = compact(array_of(w)).ravel("K")
-    parts = (elements[i : i + _AT_ONCE] for i in range(0, elements.size, _AT_ONCE))
-    with np.errstate(over="ignore"):
-        return all(
-            (part.astype(element.dtype).astype(part.dtype) == part).all()
-            for part in parts
-        )
-
-
 @_weights_of(BF16)
 @rule(matmul(x, w))
 def cpu_half_weights(x: Value, w: Value) -> Value:
@@ -81,6 +53,7 @@ def cpu_half_weights(x: Value, w: Value) -> Value:
     rows = x.shape[-2]
     require(not isinstance(rows, int) or rows <= _FEW_ROWS, "it has many rows")
     require(int(w.shape[-2]) >= 64 and not w.shape[-2] % 2, "its sums are short or odd")
-    fitting = _types_that_hold(w)
-    require(fitting, "the weights need more than 16 bits")
-    return matmul_in(x, w, HALVES[BF16 if BF16 in fitting else F16])
+    half = half_for(w)
+    require(half, "the weights need more than 16 bits")
+    assert half
+    return matmul_in(x, w, HALVES[half])

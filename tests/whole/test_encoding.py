@@ -1,0 +1,53 @@
+"""A stand-in for an encoder goes wherever its model went."""
+
+import string
+
+import numpy as np
+import pytest
+
+import eqsat
+
+pytestmark = pytest.mark.needs("torch", "iree", "transformers", "sentence_transformers")
+TEXTS = ["a", "the quick brown fox", "jumps over", "a lazy dog " * 9]
+
+
+def tokenizer():
+    import transformers as hf
+
+    letters = [*string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
+    words = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *letters]
+    return hf.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+
+
+def test_an_encoder_takes_any_size_and_goes_into_a_pipeline(tmp_path):
+    import transformers as hf
+    from whole_models import bert, prompts
+
+    fast = eqsat.compile(model := bert().requires_grad_(False))
+    fast.save(tmp_path / "encoder")
+    for each in (fast, eqsat.load_compiled(tmp_path / "encoder")):
+        for inputs in (prompts(1), prompts(33, 2, 17, left=False)):
+            got, want = each(**inputs), model(**inputs)
+            assert type(got) is type(want)
+            np.testing.assert_allclose(got.pooler_output, want.pooler_output, atol=1e-4)
+    got, want = (
+        hf.pipeline("feature-extraction", each, tokenizer=tokenizer())(TEXTS[1])
+        for each in (fast, model)
+    )
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_sentences_within_a_budget(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from whole_models import bert
+
+    for part in (bert(), tokenizer()):
+        part.save_pretrained(tmp_path / "bert")
+    model = SentenceTransformer(str(tmp_path / "bert"), device="cpu")
+    samples = [" ".join(TEXTS[1:] * n)[n : 30 * n] for n in range(1, 9)]
+    fast = eqsat.compile(model, max_error=0.01, samples=samples)
+    got, want = fast.encode(TEXTS, batch_size=3), model.encode(TEXTS)
+    assert np.std(got - want) < 0.01 * want.std() and 1e-5 < fast.error < 0.01
+    fast.save(tmp_path / "folder")
+    again = eqsat.load_compiled(tmp_path / "folder")
+    np.testing.assert_array_equal(again.encode(TEXTS, batch_size=3), got)
