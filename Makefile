@@ -3,11 +3,11 @@ BIN := .venv/bin
 
 .PHONY: demo test test-long lint fuzz fuzz-iree fuzz-onnx fuzz-torch mutants benchmarks docs proofs
 
-demo: .venv/iree
+demo: .venv/transformers
 	$(BIN)/python examples/demo.py
 
 test: .venv/test
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --dist worksteal -rfEs
 
 test-long: .venv/test
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python -m pytest -n auto -m long
@@ -21,15 +21,15 @@ lint: .venv/test
 fuzz: .venv/test
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 10000
 
-fuzz-iree: .venv/test .venv/iree
+fuzz-iree: .venv/test
 	PATH="$$PATH:$(CURDIR)/.venv-tosa/bin" $(BIN)/python tests/fuzz.py 1000 0 --iree
 
-fuzz-onnx: .venv/onnx .venv/iree
+fuzz-onnx: .venv/test
 	$(BIN)/python tests/onnx_nodes.py
 	$(BIN)/python tests/onnx_nodes_iree.py
 	$(BIN)/python tests/fuzz_onnx.py 2000
 
-fuzz-torch: .venv/test .venv/torch
+fuzz-torch: .venv/test
 	rm -f build/fuzz/torch*.jsonl
 	$(BIN)/python tests/fuzz_torch.py
 	$(BIN)/python tests/fuzz_torch.py --dynamic
@@ -60,7 +60,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/iree .venv/onnx .venv/torch .venv/test: .venv/%: pyproject.toml | $(BIN)/python
+.venv/transformers .venv/test: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/eqsat
 

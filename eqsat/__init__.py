@@ -1,4 +1,4 @@
-"""An equality-saturation optimizer for MLIR's Linalg and TOSA."""
+"""The fastest CPU program for a model within an error that you name."""
 
 from __future__ import annotations
 

@@ -13,13 +13,13 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-NEEDS = {
-    "compiling.md": ("torch", "iree"),
-    "README.md": ("torch", "iree"),
-    "models.md": ("torch", "iree"),
-    "onnx.md": ("onnx", "onnxruntime"),
-    "tutorial.md": ("torch", "iree"),
-}
+#: Folders of these names are found before the published models.
+STAND_INS = """
+import sys
+sys.path.append({tests!r})
+import whole_models
+whole_models.save_under_published_names()
+"""
 
 
 def script_of(page):
@@ -35,16 +35,13 @@ def script_of(page):
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(p, marks=pytest.mark.needs(*NEEDS.get(p.name, ())), id=p.name)
-        for p in PAGES
-        if list(script_of(p))
-    ],
+    "page", [p for p in PAGES if list(script_of(p))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     lines = ["import subprocess", "from pathlib import Path", *script_of(page)]
+    if "from_pretrained" in "".join(lines):
+        lines.insert(0, STAND_INS.format(tests=str(ROOT / "tests")))
     (tmp_path / "page.py").write_text("\n".join(lines), encoding="utf-8")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(

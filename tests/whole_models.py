@@ -1,5 +1,7 @@
 """Small models of `transformers` with random weights, so that no test needs a network."""
 
+import string
+
 import torch
 import transformers as hf
 
@@ -67,6 +69,25 @@ def whisper():
 
 def bert():
     return _made(hf.AutoModel, "bert", _DECODER | {"num_hidden_layers": 1})
+
+
+def tokenizer():
+    letters = [*string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
+    words = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *letters]
+    vocabulary = {word: i for i, word in enumerate(words)}
+    return hf.BertTokenizer(
+        vocab=vocabulary, model_input_names=["input_ids", "attention_mask"]
+    )
+
+
+def save_under_published_names():
+    names = (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    )
+    for name, model in zip(names, (bert(), decoder("llama")), strict=True):
+        model.save_pretrained(name)
+        tokenizer().save_pretrained(name)
 
 
 def prompts(*lengths, left=True):

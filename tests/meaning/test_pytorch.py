@@ -311,7 +311,9 @@ def test_made_up_inputs_keep_the_order_of_the_example():
     assert sorted(variants.redrawn(np.array([2, 0, 3, 1]), [4], rng)) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("name", ["remainder", "nn.functional.avg_pool2d"])
+@pytest.mark.parametrize(
+    "name", ["remainder", "index_fill", "nn.functional.avg_pool2d"]
+)
 def test_a_sample_of_the_sweep(torch, name):
     from sweeping.cases import operators
     from sweeping.trial import tried

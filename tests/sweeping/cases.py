@@ -18,6 +18,12 @@ TYPES = {
     **dict.fromkeys([torch.uint8, torch.bool], 1),
 }
 _MOST_SAMPLES, _MOST_ELEMENTS = 40, 20_000
+#: On these, eager PyTorch itself returns unset memory, crashes, or asks for gigabytes.
+_SPARED = {
+    "_polynomial_": ("NaN",),
+    "linalg.eig": ("NaN", "infinities"),
+    "bincount": ("large", "infinities"),
+}
 
 
 class Case(NamedTuple):
@@ -27,7 +33,7 @@ class Case(NamedTuple):
     tensors: list
     dtype: torch.dtype
     text: str
-    takes_nan: bool = True
+    spared: tuple = ()  #: the kinds of input that it is not given
 
     def __call__(self, *tensors):
         found = pytree.tree_leaves(self.function(*tensors))
@@ -79,8 +85,8 @@ def _from_samples(info):
                 case = _case(
                     info.op, dtype, (sample.input, *sample.args), sample.kwargs
                 )
-                # For a NaN, PyTorch's recurrences return a variable that they never set.
-                case = case._replace(takes_nan="_polynomial_" not in info.name)
+                spared = (kinds for word, kinds in _SPARED.items() if word in info.name)
+                case = case._replace(spared=next(spared, ()))
                 sizes = [x.numel() for x in case.tensors]
                 if sum(sizes) < _MOST_ELEMENTS and _is_function_of_its_inputs(case):
                     found.append((min(max(sizes, default=2), 2), case))

@@ -60,7 +60,7 @@ def varied(case, with_indices):
         for x, keeps in zip(case.tensors, kept, strict=True)
     ]
     found = {kind: [forms[kind] for forms in each] for kind in KINDS}
-    return found if case.takes_nan else found | {"NaN": found["others"]}
+    return found | dict.fromkeys(case.spared, found["others"])
 
 
 #: The manual's tolerances, by the bytes of a float.

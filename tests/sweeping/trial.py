@@ -95,7 +95,8 @@ def _fault(case, kind, tensors, got, want):
         precise = _precisely(case, tensors)
         if precise and precise[i].shape == b.shape:
             right |= agreeing(a, precise[i].to(b.dtype), limit)
-        if kind == "infinities" and _is_float(b) and a.shape != tensors[0].shape:
+        is_mean = a.shape != tensors[0].shape or i > 0
+        if kind == "infinities" and _is_float(b) and is_mean:
             # PyTorch's running means make NaN of an infinity, where a sum keeps it.
             right |= a.isinf() & b.isnan()
         if right.all() or (kind != "ties" and _is_unsteady(case, tensors, want, limit)):

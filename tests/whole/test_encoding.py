@@ -1,7 +1,5 @@
 """A stand-in for an encoder goes wherever its model went."""
 
-import string
-
 import numpy as np
 import pytest
 
@@ -11,17 +9,9 @@ pytestmark = pytest.mark.needs("torch", "iree", "transformers", "sentence_transf
 TEXTS = ["a", "the quick brown fox", "jumps over", "a lazy dog " * 9]
 
 
-def tokenizer():
-    import transformers as hf
-
-    letters = [*string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
-    words = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *letters]
-    return hf.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
-
-
 def test_an_encoder_takes_any_size_and_goes_into_a_pipeline(tmp_path):
     import transformers as hf
-    from whole_models import bert, prompts
+    from whole_models import bert, prompts, tokenizer
 
     fast = eqsat.compile(model := bert().requires_grad_(False))
     fast.save(tmp_path / "encoder")
@@ -39,7 +29,7 @@ def test_an_encoder_takes_any_size_and_goes_into_a_pipeline(tmp_path):
 
 def test_sentences_within_a_budget(tmp_path):
     from sentence_transformers import SentenceTransformer
-    from whole_models import bert
+    from whole_models import bert, tokenizer
 
     for part in (bert(), tokenizer()):
         part.save_pretrained(tmp_path / "bert")

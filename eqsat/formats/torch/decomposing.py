@@ -19,13 +19,22 @@ _WHOLE = (
     # PyTorch has to run their simpler forms too, which take more steps or fail.
     *("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond"),
     # Their simpler forms give other results on some inputs.
-    "_softmax_backward_data",
+    *("_softmax_backward_data", "multilabel_margin_loss", "soft_margin_loss"),
+    # Their simpler forms do not refuse what they refuse.
+    *("binary_cross_entropy.", "quantile", "nanquantile", "bernoulli"),
 )
+
+
+def _on_floats(simpler: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+    """On bytes, the simpler form rounds otherwise."""
+    return simpler(x, *args, **kwargs) if x.is_floating_point() else NotImplemented
 
 
 @functools.cache
 def _table() -> Mapping[Any, Callable[..., Any]]:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
+    cubic = torch.ops.aten.upsample_bicubic2d.vec
+    table[cubic] = functools.partial(_on_floats, table[cubic])
     return {
         op: function
         for op, function in table.items()
@@ -35,9 +44,10 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
 
 def decomposed(trace: Trace) -> ExportedProgram:
     program: ExportedProgram
+    table = _table()
     attempts: tuple[Callable[[], ExportedProgram], ...] = (
-        lambda: trace.program.run_decompositions(dict(_table())),
-        lambda: with_any_strides(trace.program).run_decompositions(dict(_table())),
+        lambda: trace.program.run_decompositions(dict(table)),
+        lambda: with_any_strides(trace.program).run_decompositions(dict(table)),
     )
     for attempt in attempts:
         with contextlib.suppress(Error), exporting(trace.name, "PyTorch"):

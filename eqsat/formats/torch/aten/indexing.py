@@ -135,6 +135,16 @@ def _index_put(
     return _scattered(n, x, s.axes, s.at, updates, ew.add if adds else None)
 
 
+@lifts("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(n: Call, x: Value, axis: int, indices: Value, fill: Operand) -> Value:
+    """Unlike `index_copy`, it takes an index from the end."""
+    (x, axis), at = along(x, axis), ranked(indices, 1)
+    rest = (size for i, size in enumerate(x.shape) if i != axis)
+    updates = n.expanded(n.tensor(fill), (at.shape[0], *rest))
+    places = [_positions(n, at, x.shape[axis], wraps=True)]
+    return _scattered(n, x, [axis], places, updates, None)
+
+
 @lifts("index_add index_copy")
 def _index_add(
     n: Call, x: Value, axis: int, indices: Value, rows: Value, alpha: Operand = 1
