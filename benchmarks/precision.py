@@ -50,7 +50,9 @@ def measured(name, args):
     with torch.no_grad():
         wanted = np.stack([model(*sample) for sample in fresh])
     errors = {
-        way: rivals.error(np.stack([np.asarray(run(*x)[0]).copy() for x in fresh]), wanted)
+        way: rivals.error(
+            np.stack([np.asarray(run(*x)[0]).copy() for x in fresh]), wanted
+        )
         for way, run in ways.items()
     }
     calls = {way: functools.partial(run, *fresh[0]) for way, run in ways.items()}

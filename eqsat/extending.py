@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ParamSpec
@@ -16,6 +17,10 @@ from eqsat.targets.target import Target
 
 P = ParamSpec("P")
 Cost = Callable[[Value], float]
+
+
+def _source_of(function: Any) -> object:
+    return function.__code__, os.path.realpath(function.__code__.co_filename)
 
 
 def custom_op(
@@ -39,7 +44,11 @@ def custom_op(
         raise Error(f"{name!r} must be `dialect.op`, and no op that eqsat knows")
 
     def declare(type_rule: Callable[P, Type]) -> Op[P]:
-        declared = Op(type_rule)
+        # A file that is loaded again, as by one that builds on it, gives the same op.
+        earlier: Op[P] | None = getattr(LIFTS.get(name), "declared", None)
+        is_same = earlier and _source_of(earlier.type_rule) == _source_of(type_rule)
+        declared = earlier if earlier and is_same else Op(type_rule)
+        declared.type_rule = type_rule
         if not declared.arity:
             raise Error(f"{declared.name}: annotate its operands as `Value`")
         declared.family, declared.mlir_name = name, name

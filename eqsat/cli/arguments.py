@@ -274,6 +274,31 @@ def _rules(commands: Any) -> None:
 
     add = _Command(
         group,
+        "discovering.discover",
+        "Find, check and write rules that the loaded ones cannot derive.",
+        "rules discover --ops matmul,add,transpose --size 3 -o found.py",
+    )
+    add("input MODEL", "search around its costly terms, and not over --ops", nargs="?")
+    add("--ops A,B", "neutral ops, or your own from --load-rules")
+    add(
+        "--size N",
+        "the most ops on a side; by default, %(default)s",
+        type=int,
+        default=3,
+    )
+    add("--rules A,B", 'those that are known already; "" starts from nothing')
+    _load_rules(add)
+    add("--target TARGET", "whose costs count, for a model", default="cpu")
+    add(
+        "--time-limit SECONDS",
+        "it then writes what it has; by default, %(default)s",
+        type=float,
+        default=300,
+    )
+    add("-o --output FILE.py", "the file of rules", required=True)
+
+    add = _Command(
+        group,
         "rules.why",
         "Say where a rule matched, declined, lost or won.",
         "rules why winograd-f4x3 model.mlir",

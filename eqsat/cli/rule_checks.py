@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import logging
-import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,12 +15,11 @@ from eqsat.cli.terminal import say
 from eqsat.egraph.rule import Rule
 from eqsat.ir.value import Value
 from eqsat.rulecheck import counterexamples, describe, models, soundness
-from eqsat.rulecheck.soundness import NEVER, Judgement
+from eqsat.rulecheck.soundness import Judgement
+from eqsat.rulecheck.verdicts import Effort, on_every_core, verdict_on
 from eqsat.search.settings import amount
 
 _log = logging.getLogger(__name__)
-#: The default limits. Some built-in rules have many forms, each with many paths.
-_SECONDS, _BUILT_IN_SECONDS = 60, 300
 
 
 def _failed(name: str, wrong: Judgement, folder: Path) -> Iterator[str]:
@@ -54,44 +52,36 @@ def _passed(
         yield f"{Path(file).name}:{line}: `{text}` was never {str(outcome).lower()}"
 
 
-def _judged(
-    forms: Sequence[Rule], terms: Sequence[Value], until: float, args: Namespace
-) -> tuple[list[Judgement], Judgement | None]:
-    """The verdicts on a rule's forms, and the one that fails it."""
-    verdicts: list[Judgement] = []
-    if missed := models.missed_example(forms):
-        return verdicts, missed
-    for i, rule in enumerate(forms):
-        share = (until - time.thread_time()) / (len(forms) - i)
-        given = itertools.chain(models.examples_of(rule), models.cases_in(rule, terms))
-        examples = max(args.examples, 1)
-        verdict = soundness.check(rule, examples, args.seed, seconds=share, given=given)
-        verdicts.append(verdict)
-        # Of the variants of `viewed`, some may not exist: a matrix has no more axes.
-        if verdict.fault and not (rule.views and verdict.fault.startswith(NEVER)):
-            return verdicts, verdict
-    tested = {v.rule.function for v in verdicts if v.tested}
-    return verdicts, next((v for v in verdicts if v.rule.function not in tested), None)
+@functools.cache
+def _loaded(names: Sequence[str], on: Sequence[str]) -> tuple[list[Rule], list[Value]]:
+    terms = [t for path in on for t in models.terms_of(options.module_at(path))]
+    return catalogue.select(names or catalogue.installed()), terms
+
+
+def _checked(args: Namespace, name: str) -> tuple[bool, str]:
+    """Whether a rule passes, and what is to be said of it."""
+    rules, terms = _loaded((*args.names,), (*args.on,))
+    effort = Effort(args.examples, args.seed, args.time_limit, not args.quiet)
+    found, wrong, proof = verdict_on(
+        [r for r in rules if r.name == name], effort, terms
+    )
+    if wrong:
+        return False, "\n  ".join(_failed(name, wrong, Path(args.output)))
+    return True, "\n  ".join(_passed(name, found, proof) if proof else ())
 
 
 def check(args: Namespace) -> int:
-    limit = amount("the time limit", args.time_limit)
-    rules, failed = catalogue.select(args.names or catalogue.installed()), 0
-    terms = [t for path in args.on for t in models.terms_of(options.module_at(path))]
-    names = list(dict.fromkeys(rule.name for rule in rules))
-    for name in names:
-        _log.info("checking %s", name)
-        forms = [rule for rule in rules if rule.name == name]
-        both_ways = [*forms, *(rule.reverse for rule in forms if rule.reverse)]
-        start, seconds = time.thread_time(), _SECONDS if limit is None else limit
-        verdicts, wrong = _judged(both_ways, terms, start + seconds * 2 / 3, args)
-        if limit is None and all(map(catalogue.is_built_in, forms)):
-            seconds = _BUILT_IN_SECONDS
-        if wrong:
-            failed += 1
-            say("\n  ".join(_failed(name, wrong, Path(args.output))))
-        elif not args.quiet:
-            proof = prover.prove(forms, start + seconds - time.thread_time())
-            say("\n  ".join(_passed(name, verdicts, proof)))
+    amount("the time limit", args.time_limit)
+    _loaded.cache_clear()
+    rules, _ = _loaded((*args.names,), (*args.on,))
+    names, failed = list(dict.fromkeys(rule.name for rule in rules)), 0
+    each = map if "-" in args.on else on_every_core  # standard input is read once
+    outcomes = each(functools.partial(_checked, args), names)
+    for number, name in enumerate(names, 1):
+        _log.info("checking %s, %d of %d", name, number, len(names))
+        passes, text = next(outcomes)
+        failed += not passes
+        if text:
+            say(text)
     say(f"{len(names) - failed} passed, {failed} failed")
     return int(bool(failed))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import os
@@ -13,9 +12,9 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import eqsat
 from eqsat import scratch
 from eqsat.compiling.outcome import Outcome
+from eqsat.digests import own_code
 from eqsat.errors import Error
 from eqsat.targets.profile import cache_folder
 
@@ -26,18 +25,8 @@ _ABANDONED = 3600
 _ENTRY = "entry.json"
 
 
-@functools.cache
-def _own_code() -> str:
-    """Two checkouts may share a version, and not their rules or costs."""
-    root, digest = Path(eqsat.__file__).parent, hashlib.sha256()
-    for folder, _, names in sorted(os.walk(root, followlinks=True)):
-        for name in sorted(n for n in names if n.endswith((".py", ".json"))):
-            digest.update(Path(folder, name).read_bytes())
-    return digest.hexdigest()
-
-
 def key_of(facts: object, program: Iterable[bytes | memoryview]) -> str:
-    digest = hashlib.sha256(repr((_own_code(), facts)).encode())
+    digest = hashlib.sha256(repr((own_code(), facts)).encode())
     for part in program:
         digest.update(part)
     return digest.hexdigest()

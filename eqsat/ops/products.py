@@ -344,10 +344,12 @@ def _sample_convolution(
     kind: Op[...], s: Source, x: Value | None, w: Value | None, bias: Value | None
 ) -> Arguments:
     pick, grouped = s.pick, kind is grouped_conv
-    x = x or s.input([*s.shape(3), s.size() * (pick([2, 4, 12]) if grouped else 1)])
+    patch, (batch, *image) = s.patch(), s.shape(3)
+    image = [n * (patch or 1) for n in image]
+    x = x or s.input([batch, *image, s.size() * (pick([2, 4, 12]) if grouped else 1)])
     require(x.rank == 4 and x.element.kind != "bool", "it is no image")
     size = s.pair([(1, 1), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1), (1, 5), (3, 2)])
-    c = int(x.shape[3])
+    size, c = (patch, patch) if patch else size, int(x.shape[3])
     if grouped:
         run = pick([n for n in range(1, c + 1) if c % n == 0])
         w = w or s.operand([c // run * pick([2, 1, 3]), *size, run], x.element)
@@ -356,6 +358,7 @@ def _sample_convolution(
     else:
         w = w or _weights(s, [s.size(), *size, c], 0, x.element)
     strides = s.pair([(1, 1), (2, 2), (1, 1), (1, 2), (3, 2)])
+    strides = size if patch else strides
     gaps = s.pair([(1, 1), (1, 1), (1, 1), (1, 1), (2, 1), (1, 2)])
     gaps = (1, 1) if kind is conv_transpose else gaps
     amounts = [0, 1, 2, -1] if kind is conv_transpose else [0, 1, 2]

@@ -82,6 +82,10 @@ class Source:
         """A stride, a padding or the like. The search for rare cases makes some larger."""
         return usual
 
+    def patch(self) -> int:
+        """The side of a window that is also its stride, or mostly 0."""
+        return 0
+
     def pair(self, options: Sequence[tuple[int, int]]) -> tuple[int, int]:
         first, second = self.pick(options)
         return self.amount(first), self.amount(second)

@@ -16,13 +16,14 @@ import z3
 
 from eqsat.egraph.rule import Rule
 from eqsat.errors import Declined
+from eqsat.ir.types import Element, element
 from eqsat.ir.value import Op, Pattern, Trait
 from eqsat.ops.resampling import resize
 from eqsat.prover import origins
 from eqsat.prover.calls import Calls
 from eqsat.prover.cases import Cases
 from eqsat.prover.indices import Poly, equal, negation, some, within
-from eqsat.prover.left import Left
+from eqsat.prover.left import ELEMENTS, Left
 from eqsat.prover.paths import NoProof, Path
 from eqsat.prover.sums import are_equal
 from eqsat.prover.tensors import Tensor, World
@@ -55,11 +56,16 @@ def _sums(rule: Rule) -> bool:
     return blends or (_has(Trait.SUMS, rule) and parts[0].family != "structured")
 
 
+def _by_width(name: str) -> tuple[bool, int]:
+    return not element(name).is_integer, element(name).bits
+
+
 class _Prover:
     def __init__(self, rule: Rule, is_late: Callable[[], bool]) -> None:
         self._rule, self._is_late, self._sums = rule, is_late, _sums(rule)
         self._paths = self._shown = 0
         self._typed = self._ranked = self._free_rank = False
+        self._types: set[Element] = set()  #: of the paths that were shown
         self._limits: dict[str, None] = {}
 
     def proof(self) -> str:
@@ -79,6 +85,8 @@ class _Prover:
             raise NoProof("it declines all that is modelled")
         reals = self._sums or self._rule.error is not None
         types = f"{'i8' if self._sums else 'i1'} to i64 and f16 to f64"
+        if self._types and not self._types >= {*ELEMENTS[: -1 if self._sums else None]}:
+            types = ", ".join(sorted((x.name for x in self._types), key=_by_width))
         words = [
             "in the reals" if reals else "bit for bit",
             "for all sizes and constants",
@@ -138,6 +146,7 @@ class _Prover:
         except Declined:
             raise NoProof("a meaning is not defined here") from None
         self._shown += 1
+        self._types |= {*ELEMENTS} & world.cases.values() or {*ELEMENTS}
 
 
 def _compare(world: World, a: Tensor, b: Tensor, pattern: Pattern) -> None:

@@ -89,6 +89,10 @@ class Cases:
     def were_asked(self) -> bool:
         return bool(self._rows[0])
 
+    def values(self) -> set[Any]:
+        """All that an open choice that was asked about can still be."""
+        return {x for row in self._rows for x in row.values()}
+
     def _values(self, item: Varying) -> list[Any]:
         for i in sorted(item.choices - self._rows[0].keys()):
             self._rows = [{**r, i: x} for r in self._rows for x in self._options[i]]

@@ -173,6 +173,9 @@ class Left:
             rank = len(attr) if name in _PER_AXIS and type(attr) is tuple else rank
         xs = self._operands(op, self._spread(pattern), rank, element)
         require(xs[0].dims or op not in (mv.pad, mv.slice_), "it is no op at rank 0")
+        if type(axis := attrs.get("axis")) is int:
+            self._world.ranked = True
+            require(axis < len(xs[0].dims), "it has no such axis")
         for name, wanted in attrs.items():
             if isinstance(wanted, Variable) and (
                 wanted.many or wanted.name not in self.bound

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from eqsat.compare.evaluator import Sizes
+import numpy as np
+
+from eqsat.compare.evaluator import Evaluator, Sizes
 from eqsat.egraph.matching import Bound, bindings, in_family, spreads
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.query import is_many
@@ -189,7 +191,7 @@ def attempt(rule: Rule, choices: Choices, palette: Palette) -> Case | tuple[int,
     try:
         right = _answered(rule, instance.bound, left)
     except Declined as reason:
-        return instance.progress + 1, re.sub(r"[-\d(), ]+", " ", str(reason))
+        return instance.progress + 1, str(reason)
     return Case(left, right, {}, choices.record, palette)
 
 
@@ -228,7 +230,34 @@ def with_dynamic_sizes(rule: Rule, case: Case) -> Iterator[Case]:
         except (Declined, Unsupported, TypeError):
             continue
         for found in cases_of(rule, [built[term] for term in case.left], sizes):
-            yield found._replace(record=case.record, palette=case.palette)
+            yield (found := found._replace(record=case.record, palette=case.palette))
+            if _may_be_empty(emptied := found._replace(sizes=dict.fromkeys(sizes, 0))):
+                yield emptied
+
+
+def _may_be_empty(case: Case) -> bool:
+    """Whether the left side has a value at these sizes."""
+    inputs = {x: np.zeros(case.shape_of(x), x.element.dtype) for x in case.inputs}
+    try:
+        with np.errstate(all="ignore"):
+            for term in case.left:
+                Evaluator().of(term, inputs, case.sizes)
+    except Error:
+        return False
+    return True
+
+
+def only_dynamic(
+    rule: Rule, seed: int, palette: Palette, attempts: int
+) -> Iterator[Case]:
+    """Cases of a rule that declines every fixed size."""
+    rng = random.Random(seed)
+    for _ in range(attempts):
+        try:
+            left = Instance(Choices(rng), palette).left_side(rule)
+        except (Declined, Unsupported, ValueError, IndexError):
+            continue
+        yield from with_dynamic_sizes(rule, Case(left, [], {}))
 
 
 def _over(term: Value, built: dict[Value, Value], renamed: dict[Dim, Dim]) -> Value:
@@ -288,6 +317,7 @@ class Finder:
         self.palette = Palette(elements, ops or own, hints)
         self._rng = random.Random(f"{seed} {rule.patterns}")
         self.nearest: dict[tuple[int, str], Record] = {}
+        self.reasons: dict[tuple[int, str], str] = {}
         self._by_element: dict[tuple[Element, ...], list[Record]] = defaultdict(list)
         self.watcher: Watcher | None = None
         #: If this is a list, it takes the rule's crashes, and the search goes on.
@@ -333,7 +363,9 @@ class Finder:
             if is_news := bool(self.watcher and self.watcher.has_news()):
                 news.append(choices.record)
             if not isinstance(found, Case):
-                self.nearest[found] = choices.record
+                # Reasons that differ only in their numbers are one way to fail.
+                way = found[0], re.sub(r"[-\d(), ]+", " ", found[1])
+                self.nearest[way], self.reasons[way] = choices.record, found[1]
             elif tuple(found.left) not in seen:
                 # A large case takes as long as many attempts, and is not kept in memory.
                 size = sum(int(t.type.size) for t in postorder(found.left))

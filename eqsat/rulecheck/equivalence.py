@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +22,14 @@ from eqsat.egraph.snapshot import Snapshot
 from eqsat.errors import Declined, Error, Unsupported
 from eqsat.formats.mlir.lift import Scope
 from eqsat.formats.mlir.program import Operation
+from eqsat.formats.mlir.unrolling import results_of
 from eqsat.ir.exclusive import exclusive
-from eqsat.ir.types import Array
+from eqsat.ir.types import Array, Type
 from eqsat.ir.value import Value
+from eqsat.ir.walks import postorder, rebuild
 from eqsat.module import Module
+from eqsat.ops.constants import array_of, literal
+from eqsat.prover.fingerprints import are_same
 from eqsat.prover.scalars import refute
 from eqsat.rulecheck.chains import Chains
 from eqsat.search.settings import NODE_LIMIT, deadline_after, numerics_of
@@ -49,49 +55,61 @@ class Equivalence:
         return self.reason
 
 
-def results_of(
-    function: Operation, arguments: Sequence[Value], exact: bool = False
-) -> list[Value]:
-    """A function of one block, with no effects, as terms over these arguments."""
-    block, *others = function.blocks
-    if others or any(ssa.type.kind == "memref" for ssa in block.arguments):
-        raise Unsupported("it has branches or effects")
-    scope = Scope(dict(zip(block.arguments, arguments, strict=True)))
-    for op in block.operations[:-1]:
-        lifted = scope.lift(op)
-        if any(not c.is_constant for c, _ in lifted.checks) or (
-            exact and not lifted.exact
-        ):
-            raise Unsupported("it asserts, or fixes the order of a sum")
-        scope.values.update(
-            {v: t for v, t in zip(op.results, lifted.results, strict=True) if t}
-        )
-    return [scope.value(v) for v in block.operations[-1].operands]
+#: A function, and those that it may call.
+_Function = tuple[Operation, Mapping[str, Operation]]
 
 
-def _sides(functions: Sequence[Operation], numerics: Numerics) -> list[list[Value]]:
-    """The first function's arguments, and the results of each function on those."""
-    arguments = [*map(Scope().value, functions[0].body.arguments)]
-    return [arguments, *(results_of(f, arguments, numerics.exact) for f in functions)]
+def _sides(functions: Sequence[_Function], numerics: Numerics) -> list[list[Value]]:
+    """The first function's arguments, and the results of each function on those.
+
+    Large constants are one term where their bits are the same, as small ones always are.
+    """
+    arguments = [*map(Scope().value, functions[0][0].body.arguments)]
+    left, right = (
+        results_of(function, arguments, others, numerics.exact)
+        for function, others in functions
+    )
+    ours: dict[Type, list[Value]] = defaultdict(list)
+    for term in (term for term in postorder(left) if term.op is literal):
+        ours[term.type].append(term)
+
+    def shared(term: Value) -> Value:
+        twins = ours[term.type] if term.op is literal else []
+        return next((x for x in twins if x is term or _has_bits_of(x, term)), term)
+
+    built = rebuild(postorder([*left, *right]), {}, shared)
+    return [arguments, *([built[term] for term in side] for side in (left, right))]
+
+
+def _has_bits_of(a: Value, b: Value) -> bool:
+    x, y = array_of(a), array_of(b)
+    return x.flat[:8].tobytes() == y.flat[:8].tobytes() and x.tobytes() == y.tobytes()
+
+
+class _Outcome(NamedTuple):
+    is_proof: bool
+    text: str  #: how it was proved, or why it was not
+    hint: list[Array] | None = None  #: Z3's inputs, on which the two may differ
 
 
 class _Pair:
     def __init__(
-        self, first: MlirFunction, second: MlirFunction, numerics: Numerics
+        self, modules: Sequence[Module], names: Sequence[str], numerics: Numerics
     ) -> None:
-        self._first, self._second, self._numerics = first, second, numerics
-        self._functions = first.op, second.op
+        programs = (module._program for module in modules)
+        self._first, self._second = map(MlirFunction, programs, names)
+        self._functions, self._numerics = _functions(modules, names), numerics
 
     def decide(self) -> Equivalence:
         name = f"@{self._first.name}"
         first, second = (
-            [v.type.text for v in f.body.arguments] for f in self._functions
+            [v.type.text for v in f.body.arguments] for f, _ in self._functions
         )
         if first != second:
             reason = f"{name}: the arguments differ: {first} and {second}"
             return Equivalence(False, False, reason)
-        proof, hint = self._proof()
-        proved = Equivalence(True, True, f"{name}: equivalent, proved {proof}")
+        proof, how, hint = self._proof()
+        proved = Equivalence(True, True, f"{name}: equivalent, proved {how}")
         try:
             reference = self._reference(hint)
             found = reference.against(self._second)
@@ -108,7 +126,7 @@ class _Pair:
         if blind := reference.blind_spot(self._second):
             return Equivalence(False, False, f"{name}: not validated: {blind}")
         tested = f"only tested, on {len(reference)} sets of inputs (error {found:.1e})"
-        return Equivalence(True, False, f"{name}: equivalent, {tested}")
+        return Equivalence(True, False, f"{name}: equivalent, {tested}; {how}")
 
     def _reference(self, hint: list[Array] | None) -> Reference:
         limit = max(f.limit(self._numerics) for f in (self._first, self._second))
@@ -120,31 +138,43 @@ class _Pair:
                 reference.add(Trial(hint, bold=True))
         return reference
 
-    def _proof(self) -> tuple[str, list[Array] | None]:
-        """How the two were proved equal; or else Z3's inputs, if it has any."""
+    def _proof(self) -> _Outcome:
+        hint = None
         try:
             arguments, left, right = _sides(self._functions, self._numerics)
-        except Unsupported:
-            return "", None
-        if [t.type for t in left] != [t.type for t in right]:
-            return "", None
-        if left == right:
-            return "by lifting to the same terms", None
-        hint = None
-        with contextlib.suppress(Unsupported, Declined):
-            found = refute(left, right)
-            if found is None:
-                return "by Z3, bit for bit", None
-            hint = [found.get(x, np.zeros(x.shape, x.element.dtype)) for x in arguments]
+            if [t.type for t in left] != [t.type for t in right]:
+                raise Unsupported("the sizes of their results are not seen to be equal")
+            if left == right:
+                return _Outcome(True, "by lifting to the same terms")
+            with contextlib.suppress(Unsupported, Declined):
+                if (found := refute(left, right)) is None:
+                    return _Outcome(True, "by Z3, bit for bit")
+                hint = [
+                    found.get(x, np.zeros(x.shape, x.element.dtype)) for x in arguments
+                ]
+            if self._are_joined(left, right):
+                return _Outcome(True, "by exact rules")
+            terms = postorder([*left, *right], constants=False)
+            rounds = not all(term.element.is_integer for term in terms)
+            if rounds and self._numerics.exact:
+                raise Unsupported("no exact rules join them")
+            if not are_same(left, right):
+                raise Unsupported("they compute an element by different expressions")
+            return _Outcome(True, f"{'in the reals, ' * rounds}by fingerprints", hint)
+        except Unsupported as reason:
+            return _Outcome(False, f"no proof, since {reason}", hint)
+
+    def _are_joined(self, left: Sequence[Value], right: Sequence[Value]) -> bool:
         with contextlib.closing(EGraph([*left, *right])) as graph:
-            graph.saturate(
-                [r for r in rules.built_in() if r.error is None],
-                self._numerics,
-                NODE_LIMIT,
-            )
+            exact = [r for r in rules.built_in() if r.error is None]
+            graph.saturate(exact, self._numerics, NODE_LIMIT)
             classes = Snapshot(graph).classes
-        same = all(classes[a] == classes[b] for a, b in zip(left, right, strict=True))
-        return "by exact rules" * same, hint
+        return all(classes[a] == classes[b] for a, b in zip(left, right, strict=True))
+
+
+def _functions(modules: Sequence[Module], names: Sequence[str]) -> list[_Function]:
+    known = (module._program.functions for module in modules)
+    return [(each[name], each) for each, name in zip(known, names, strict=True)]
 
 
 def _shown(found: Difference) -> str:
@@ -181,7 +211,7 @@ def _paired(first: Module, second: Module) -> list[tuple[str, str]]:
 
 
 def _chain(
-    functions: Sequence[Operation], on: Sequence[Rule], numerics: Numerics
+    functions: Sequence[_Function], on: Sequence[Rule], numerics: Numerics
 ) -> Iterator[str]:
     try:
         _, left, right = _sides(functions, numerics)
@@ -210,10 +240,10 @@ def chain_between(
 ) -> list[str]:
     """For modules that agree, the steps that lead from each function to its twin."""
     lines, on = [], rules.select(["default", *own])
-    for one, other in _paired(first, second):
-        functions = first._program.functions[one], second._program.functions[other]
+    for names in _paired(first, second):
+        functions = _functions((first, second), names)
         lines += [
-            f"@{one}:",
+            f"@{names[0]}:",
             *(f"  {line}" for line in _chain(functions, on, numerics)),
         ]
     return lines
@@ -228,14 +258,13 @@ def equivalent(
     tolerance: float | None = None,
 ) -> Equivalence:
     """Compare the public functions of two modules, by name; or their only ones."""
-    programs = first._program, second._program
     ours, theirs = _public(first), _public(second)
     if len(ours + theirs) > 2 and (lone := sorted({*ours} ^ {*theirs})):
         return Equivalence(False, False, f"only one of them has @{lone[0]}")
     verdicts = []
     for names in _paired(first, second):
-        one, other = map(MlirFunction, programs, names)
-        verdicts.append(_Pair(one, other, numerics_of(numerics, tolerance)).decide())
+        pair = _Pair((first, second), names, numerics_of(numerics, tolerance))
+        verdicts.append(pair.decide())
         if not verdicts[-1]:
             return verdicts[-1]
     return Equivalence(

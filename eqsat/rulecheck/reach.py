@@ -31,6 +31,7 @@ _NUMBERS = [4, 5, 7, -2, -8, 10, 100, 127, -128, 255, 256, 1000, -1000, 65536, 1
 _FRACTIONS = [0.1, 1 / 3, -0.5, 1.5, 1e-3, 1e-7, 1e-20, 1e7, -1e9, -math.inf]
 _RANKS = [2, 0, 1, 3, 4, 4, 5, 6]
 _MAX_RANK = 12
+_PATCHES, _MOST_PATCH = (2, 4, 7, 16), 32
 #: Plain cases have sizes on both sides of any number up to this.
 _MOST_USUAL = 5
 
@@ -85,9 +86,11 @@ class Watcher(Hooks):
             for side, operand in enumerate((a, b)):
                 if len(self._operands[site, side]) < 16:
                     self._operands[site, side].update(numbers_in(operand))
-            if len(self._outcomes[site]) == 1 and {type(a), type(b)} <= {int, float}:
-                self._news |= (closer := abs(a - b) < self._gaps.get(site, math.inf))
-                self._gaps.update({site: abs(a - b)} if closer else {})
+            first, second = [*numbers_in(a)], [*numbers_in(b)]
+            if len(self._outcomes[site]) == 1 and len(first) == len(second):
+                gap = sum(abs(x - y) for x, y in zip(first, second, strict=True))
+                self._news |= (closer := gap < self._gaps.get(site, math.inf))
+                self._gaps.update({site: gap} if closer else {})
         return outcome
 
     def thresholds(self) -> list[float]:
@@ -191,6 +194,10 @@ class Reaching(Source):
     def amount(self, usual: int) -> int:
         rare = self.pick([usual + 1, usual + 2, usual + 3, 7, min(self._rare[0], 40)])
         return max(usual, rare) if self.one_in(5) else usual
+
+    def patch(self) -> int:
+        asked = [n for n in self._hints.sizes[::7] if n <= _MOST_PATCH]
+        return self.pick([*asked, *_PATCHES]) if self.one_in(5) else 0
 
     def against(self, shape: Shape) -> list[int]:
         """Either operand may be the one that is broadcast."""

@@ -19,9 +19,18 @@ from eqsat.ir.value import WITH_ROLES, Op, Pattern
 from eqsat.ir.walks import postorder
 from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import splat_of
+from eqsat.ops.sampling import ELEMENTS
 from eqsat.prover.instrument import Site
 from eqsat.prover.scalars import refute
-from eqsat.rulecheck.cases import Case, Crash, Finder, attempt, with_dynamic_sizes
+from eqsat.rulecheck.cases import (
+    Case,
+    Crash,
+    Finder,
+    Palette,
+    attempt,
+    only_dynamic,
+    with_dynamic_sizes,
+)
 from eqsat.rulecheck.choices import Choices, simpler
 from eqsat.rulecheck.reach import Hints, Watcher
 from eqsat.rulecheck.trials import (
@@ -41,7 +50,7 @@ _RARE, _RARE_ATTEMPTS = 2, 150
 #: All the cases of a search descend from its first match, and may share a trait that hides
 #: a fault. So it starts afresh this many times, each for this share of the examples.
 _RESTARTS, _RESTART_SHARE = 6, 0.4
-_SHRINKING_SECONDS = 10
+_SHRINKING_SECONDS, _DYNAMIC_ATTEMPTS = 10, 500
 DIFFER, NEVER = "the two sides differ", "it never matched"
 
 
@@ -168,6 +177,12 @@ class _Tester:
     def _rare(self, wanted: bool, insists: bool) -> Iterator[Case]:
         if self._count and not wanted:
             return
+        if not self._count:
+            palette = Palette(ELEMENTS, self._ops)
+            found = only_dynamic(
+                self.watcher.rule, self._seed, palette, _DYNAMIC_ATTEMPTS
+            )
+            yield from itertools.islice(found, self._examples)
         hints = Hints.of(self._rule, self.watcher.thresholds())
         finder = self._finder(ATTEMPTS // 2, self._ops, hints)
         # Most of the cost is in running a case, so past the quota only news is run.
@@ -186,7 +201,8 @@ class _Tester:
         for case in itertools.chain(self._plain(), self._rare(rare, insists)):
             self._count += 1
             yield case
-            if self._count % 4 == 1 or (case.is_news and self._count % 2):
+            is_due = self._count % 4 == 1 or (case.is_news and self._count % 2)
+            if is_due and not case.sizes:
                 try:
                     yield from with_dynamic_sizes(self.watcher.rule, case)
                 except Crash as crash:
@@ -231,7 +247,7 @@ class _Tester:
             judgement.outcomes.setdefault(site, set()).update(seen)
 
     def reasons(self) -> list[str]:
-        found = (reason.strip() for f in self.finders for _, reason in f.nearest)
+        found = (reason.strip() for f in self.finders for reason in f.reasons.values())
         return [reason for reason in dict.fromkeys(found) if reason][-3:]
 
 
@@ -263,4 +279,5 @@ def check(
             other = random.Random(f"{seed} {i}").getrandbits(32)
             tester = _Tester(rule, fewer, other, ops, until, searched)
             tester.run(tester.cases(rare, insists=False), judgement)
+        judgement.cut_short |= time.thread_time() >= until
     return judgement

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from eqsat.egraph.rule import Rule
 from eqsat.ir.types import Array, Element
 from eqsat.ir.value import Trait, Value, expand
 from eqsat.ir.walks import postorder
+from eqsat.ops.arithmetic import KINDS
 from eqsat.ops.constants import array_of
 from eqsat.ops.reductions import reduce
 from eqsat.ops.sampling import ordinary
@@ -52,6 +53,8 @@ def rounding(rule: Rule, case: Case) -> float | None:
             if t.op is reduce
         )
         epsilons = 4 * rule.error + 16 + max(rows, default=0) // 8
+        if all(t.op in KINDS or t.is_constant or not t.args for t in terms):
+            epsilons = 2 * rule.error + 4
         return epsilons * element.epsilon + rule.approximate
     # The order of a sum is free, and NumPy takes it from the memory layout.
     defined = [expand(t) for t in terms if not (t.op.expression or t.is_constant)]
@@ -66,15 +69,18 @@ def evaluate(
     inputs: Inputs,
     sizes: Sizes | None = None,
     change: Callable[[Value, Array], Array] = lambda _, array: array,
-    overflow: Callable[[str, int], None] = lambda *_: None,
+    flagged: Callable[[str, int], None] = lambda *_: None,
 ) -> dict[Value, Array]:
-    """The elements of each term under `roots`, exactly as the terms are written."""
+    """The elements of each term under `roots`, exactly as the terms are written.
+
+    `flagged` is told of each "overflow" and "underflow".
+    """
     terms, evaluator = postorder(roots, inputs, constants=False), Evaluator()
     constants = [
         t for t in (*roots, *(a for t in terms for a in t.args)) if t.is_constant
     ]
     given = {**inputs, **{c: array_of(c) for c in constants}}
-    with np.errstate(all="ignore", over="call", call=overflow):
+    with np.errstate(all="ignore", over="call", under="call", call=flagged):
         known = {term: change(term, array) for term, array in given.items()}
         for term in terms:
             known[term] = change(term, evaluator.checked(term, known, sizes or {}))
@@ -110,11 +116,22 @@ def _noise(case: Case, inputs: Inputs, left: list[Array], epsilon: float) -> flo
     return most / epsilon
 
 
+def _is_spoiled(before: Inputs, found: Failure) -> bool:
+    """A rule may avoid an overflow. But a NaN must stay, and so must what survived it."""
+    given = (before[t] for t in before if t.is_constant or not t.args)
+    is_plain = all(np.isfinite(x).all() for x in given)
+    return any(
+        np.any((a != a) & np.isfinite(b))
+        or (is_plain and np.any(np.isfinite(a) & ~np.isfinite(b)))
+        for a, b in zip(found.left, found.right, strict=True)
+    )
+
+
 @np.errstate(all="ignore")
 def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
-    overflows: list[Any] = []
+    flags: set[str] = set()
     before = evaluate(
-        case.left, inputs, case.sizes, overflow=lambda *kind: overflows.append(kind)
+        case.left, inputs, case.sizes, flagged=lambda kind, _: flags.add(kind)
     )
     after = evaluate(case.right, inputs, case.sizes)
     left, right = [before[t] for t in case.left], [after[t] for t in case.right]
@@ -123,11 +140,12 @@ def compare(rule: Rule, case: Case, inputs: Inputs) -> Failure | None:
         return failure if error_between(right, left, bitwise=True) else None
     if not error_between(right, left) > limit:
         return None
-    if overflows:
-        # A rule may avoid an overflow. But a NaN must not become a number.
-        pairs = zip(left, right, strict=True)
-        erased = any(np.any((a != a) & np.isfinite(b)) for a, b in pairs)
-        return failure if erased and _is_elementwise(case) else None
+    if "overflow" in flags:
+        return (
+            failure if _is_elementwise(case) and _is_spoiled(before, failure) else None
+        )
+    if "underflow" in flags:  # the logarithm or the inverse of its 0 may be avoided
+        left = [np.where(np.isinf(a), b, a) for a, b in zip(left, right, strict=True)]
     floats = [before[t] for t in before if not t.element.is_integer]
     spreads = rule.error is not None and not all(np.isfinite(a).all() for a in floats)
     element = narrowest(t.element for t in postorder([*case.left, *case.right]))
@@ -178,6 +196,20 @@ def _families(
     return [families.beside_floats(numbers), *plain]
 
 
+def _neighbours(
+    shapes: Mapping[Value, Sequence[int]], rng: np.random.Generator
+) -> Inputs:
+    """Floats that are equal or next to each other, which rounding may make equal."""
+    common, found = rng.standard_normal(64) * rng.choice([0.1, 1, 30]), {}
+    for x, shape in shapes.items():
+        found[x] = ordinary(shape, x.element, rng)
+        if x.element.is_float:
+            base = np.resize(common, shape).astype(x.element.dtype)
+            ends = rng.choice([-np.inf, np.inf], shape).astype(base.dtype)
+            found[x] = np.where(rng.random(shape) < 0.5, base, np.nextafter(base, ends))
+    return found
+
+
 def trials(rule: Rule, case: Case, turn: int = 0, count: int = 6) -> Iterator[Inputs]:
     """Plain and special values, and then `count` families, from the one of this turn."""
     rng, extreme = np.random.default_rng(turn), rounding(rule, case) is None
@@ -188,6 +220,8 @@ def trials(rule: Rule, case: Case, turn: int = 0, count: int = 6) -> Iterator[In
             x: families.sprinkled(a, x.element, rng, extreme) if special else a
             for x, a in plain.items()
         }
+    if any(term.element.kind == "bool" for term in postorder(case.left)):
+        yield _neighbours(shapes, rng)
     stated = families.stated_numbers(
         postorder([*case.left, *case.right], constants=False)
     )

@@ -13,12 +13,13 @@ from eqsat import rules as catalogue
 from eqsat.egraph.rule import Rule
 from eqsat.egraph.symbols import is_atom
 from eqsat.errors import unknown
+from eqsat.formats.mlir.unrolling import results_of
 from eqsat.ir.value import Pattern, Value
 from eqsat.ir.walks import postorder
 from eqsat.module import Module, parse
 from eqsat.optimizing import optimize
 from eqsat.result import Result
-from eqsat.rulecheck.equivalence import equivalent, results_of
+from eqsat.rulecheck.equivalence import equivalent
 from eqsat.rulecheck.why import Matcher, why
 from eqsat.search.extraction import Extraction
 from eqsat.search.view import EGraphView
@@ -48,7 +49,7 @@ def _computes(search: Extraction, goal: Module) -> bool:
     function = goal._program.entry(None)
     if len(function.body.arguments) != len(arguments):
         return False
-    terms = results_of(function, arguments)
+    terms = results_of(function, arguments, goal._program.functions)
     nodes = {(node.head, node.children): node.eclass for node in snapshot.nodes}
     classes: dict[Value, int] = {}
     for term in postorder(terms):

@@ -119,6 +119,11 @@ def _core_samples():
         "embedding_dense_backward": (aten.embedding_dense_backward, r(3, 2), torch.tensor([0, 3, 0]), 4, -1, False),
         "native_group_norm_backward": (aten.native_group_norm_backward, r(1, 2, 4, 4), image, r(1, 2), r(1, 2), r(2), 1, 2, 16, 2, every),
         "native_layer_norm_backward": (aten.native_layer_norm_backward, r(3, 4), r(3, 4), [4], r(3, 1), r(3, 1), r(4), r(4), every),
+        "_embedding_bag": (lambda x: aten._embedding_bag(x, torch.tensor([0, 3, 1]), torch.tensor([0, 2]))[0], r(4, 3)),
+        "bitwise.Scalar": (lambda x: [f.Scalar(x.long(), 5) for f in (aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor)], 9 * r(5)),
+        "col2im": (aten.col2im, r(1, 8, 9), [4, 4], [2, 2], ones, [0, 0], ones),
+        "div.Scalar_mode": (lambda x: aten.div.Scalar_mode(x, 0.25, rounding_mode="floor"), r(5)),
+        "scatter.value": (lambda x: aten.scatter.value(x, 0, torch.tensor([3, 0]), 7), r(5)),
         "native_dropout": (aten.native_dropout, image, 0.5, False),
         "atan2.out": (lambda y, x: torch.atan2(y, x, out=torch.empty(5)), r(5), r(5)),
         "resize_": (lambda x: (x + 1).resize_(2, 3), r(8)),
@@ -132,8 +137,13 @@ def _core_samples():
 
 
 def _of_sizes(x):
-    numbers = aten.sym_size(x, 0), aten.sym_numel(x), aten.sym_stride(x, 0)
-    return x + sum(numbers) + aten.sym_storage_offset(x), x * aten.sym_is_contiguous(x)
+    numbers = (
+        aten.sym_size.int(x, 0),
+        aten.sym_numel.default(x),
+        aten.sym_stride.int(x, 0),
+    )
+    offset = aten.sym_storage_offset.default(x)
+    return x + sum(numbers) + offset, x * aten.sym_is_contiguous.default(x)
 
 
 @functools.cache

@@ -50,6 +50,18 @@ class _Seen(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
+class _Called(torch.overrides.TorchFunctionMode):
+    """Ops on sizes never reach the dispatcher."""
+
+    def __init__(self, names):
+        super().__init__()
+        self._names = names
+
+    def __torch_function__(self, op, _, args=(), kwargs=None):
+        self._names.add(getattr(op, "__name__", ""))
+        return op(*args, **kwargs or {})
+
+
 def _eagerly(case, tensors):
     with contextlib.suppress(Exception):
         return case(*(x.clone() for x in tensors))
@@ -187,7 +199,7 @@ def tried(cases, dynamic=False, **options):
         warnings.simplefilter("ignore")
         if cases:
             _try(cases, dynamic, finding, options)
-        with _Seen(finding.aten):
+        with _Seen(finding.aten), _Called(finding.aten):
             for case in cases:
                 case(*case.tensors)
     return finding

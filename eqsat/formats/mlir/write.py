@@ -125,7 +125,9 @@ class Writer:
             if not self._mixes or dialect is LINALG:
                 raise
             for term in node.terms:
-                self._done.discard(self._legal.pop(term, term))
+                self._legal.pop(term, None)
+            # Parts of the terms were legal in the other dialect alone.
+            self._done &= {*postorder(self._legal.values(), constants=False)}
             self._legalize(node.terms, dialect := LINALG)
         return dialect
 

@@ -20,6 +20,7 @@ _WHOLE = (
     *("fft_", "stft", "istft", "linalg_eig", "linalg_svd", "linalg_cond"),
     # Their simpler forms give other results on some inputs.
     *("_softmax_backward_data", "multilabel_margin_loss", "soft_margin_loss"),
+    *("multi_margin_loss", "linalg_matrix_power"),
     # Their simpler forms do not refuse what they refuse.
     *("binary_cross_entropy.", "quantile", "nanquantile", "bernoulli"),
 )

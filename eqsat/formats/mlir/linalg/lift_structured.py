@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 from eqsat.errors import Declined, Unsupported, require
@@ -22,13 +24,19 @@ from eqsat.formats.mlir.linalg.loops import Labels, Space, arrange
 from eqsat.formats.mlir.program import Operation
 from eqsat.formats.mlir.scope import STRUCTURED, Lifted, Scope, lifts
 from eqsat.formats.mlir.shapes import as_size
-from eqsat.ir.types import I64, Type
+from eqsat.ir.types import I1, I64, Type
 from eqsat.ir.value import Op, Value
+from eqsat.ir.walks import postorder, substitute
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import empty, iota, is_zero, leaf, scalar, splat_of
 from eqsat.ops.movement import assume, broadcast, full, gather
-from eqsat.ops.reductions import can_combine, identity, reduce
+from eqsat.ops.reductions import argmax, can_combine, identity, reduce
 from eqsat.ops.scans import scan
+
+_COMPARING = {
+    *(ew.greater, ew.greater_equal, ew.equal, ew.not_equal, ew.isnan),
+    *(ew.and_, ew.or_, ew.xor),
+}
 
 
 @lifts(STRUCTURED, knows=STATED)
@@ -95,7 +103,7 @@ def _output(space: Space, output: int) -> Value | None:
     # Another output is only unwritten where nothing is written twice.
     shared = operands_in([result]) & set(form.outputs)
     if folded or any(_folded(space, i) for i in shared):
-        return _position(space, output, labels)
+        return _argmax(space, output, labels) or _position(space, output, labels)
     return _expanded(space, result, labels) or space.whole(result, labels)
 
 
@@ -120,6 +128,51 @@ def _expanded(space: Space, term: Value, labels: Labels) -> Value | None:
         axes.append(loop)
     shape = [1 if i is None else space.extents[i] for i in labels]
     return broadcast(arrange(x, axes, labels), shape)
+
+
+def _wins_as_in_argmax(beats: Value, new: Value, best: Value) -> bool:
+    """It only compares the two, so a number of each order class stands for all."""
+    steps = postorder([beats], (new, best), constants=False)
+    inner = {x for term in steps for x in term.args} - {new, best}
+    if (
+        any(x.element is not I1 for x in inner)
+        or not {t.op for t in steps} <= _COMPARING
+    ):
+        return False
+    for a, b in itertools.product([0, 1, *[math.nan] * new.element.is_float], repeat=2):
+        found = substitute(beats, {new: scalar(a, new), best: scalar(b, new)})
+        if splat_of(found) != (not (a <= b or math.isnan(b))):
+            return False
+    return True
+
+
+def _argmax(space: Space, output: int, labels: Labels) -> Value | None:
+    """An index, from 0, that is noted where an element beats the best so far."""
+    form, init = space.form, space.operands[output]
+    result, folded = form.body[output - form.inputs], _folded(space, output)
+    if result.op is not ew.select or len(folded) != 1 or init.element.kind != "int":
+        return None
+    beats, *noted = result.args
+    length = space.extents[folded[0]]
+    if not (is_zero(init) and isinstance(length, int) and length) or noted != [
+        ew.cast(index(folded[0]), init.element),
+        argument(output, init.element),
+    ]:
+        return None
+    for other, source in itertools.product(form.outputs, range(form.inputs)):
+        new, best = (argument(i, space.operands[i].element) for i in (source, other))
+        if (
+            new.element is best.element
+            and form.maps[other] == form.maps[output]
+            and _wins_as_in_argmax(beats, new, best)
+            and form.body[other - form.inputs]
+            in (ew.select(beats, new, best), ew.maximum(new, best))
+        ):
+            order = [*labels, folded[0]]
+            start = arrange(*space.labelled(other), order)
+            found = argmax(ew.maximum(space.whole(new, order), start), len(labels))
+            return arrange(ew.cast(found, init.element), order, labels)
+    return None
 
 
 def _position(space: Space, output: int, labels: Labels) -> Value | None:
