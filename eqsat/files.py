@@ -145,7 +145,7 @@ def read_archive(
     path: PathLike, wanted: str = "this is no .npz file"
 ) -> dict[str, Any]:
     """The arrays of an .npz file, by name."""
-    refuse_pointer(data := read(path), str(path))
+    refuse_pointer(data := read(path), f"{path}: it")
     if not data.startswith(b"PK"):
         raise Error(f"{path}: {wanted}")
     try:

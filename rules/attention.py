@@ -10,7 +10,7 @@ import numpy as np
 
 from eqsat.egraph.rule import Rule, rule, sampled_by, variables
 from eqsat.errors import require
-from eqsat.ir.sizes import Shape, static
+from eqsat.ir.sizes import Shape, product, static
 from eqsat.ir.types import F32, F64, Element
 from eqsat.ir.value import Value
 from eqsat.ops import arithmetic as ew
@@ -90,6 +90,7 @@ def attention_rules(
         require(axes in ((), (axis,)), "the check is along another axis")
         to = to or x.shape
         rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
+        rows = rows and product(to[:-1]) == product(x.shape[:-1])  # they may be empty
         require(rows, "the softmax is not along the rows of the matrix")
         return attended(x, y, to)
 

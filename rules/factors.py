@@ -121,6 +121,8 @@ def _factor(
         for xs, f, name in zip(sides, between, "cd", strict=True):
             if f is mul:
                 require(bound[name].type.size == 1, "the scale is no single number")
+                filled = is_finite(bound[name]) or 0 not in static(xs[main].shape)
+                require(filled, "an empty sum would drop a scale that is not finite")
                 xs[main] = mul(xs[main], bound[name])
                 folds = main == 1 and xs[main].is_constant
                 require(not folds, "the scale goes into the weights instead")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from eqsat.egraph.rule import rule, variables
+import numpy as np
+
+from eqsat.egraph.rule import rule, sampled_by, variables
 from eqsat.egraph.symbols import Slot
 from eqsat.errors import require
 from eqsat.extract.detours import near
 from eqsat.ir.data import SMALL
-from eqsat.ir.sizes import Shape, product
+from eqsat.ir.sizes import Shape, product, static
 from eqsat.ir.types import Element
 from eqsat.ir.value import Value
 from eqsat.ir.walks import postorder
-from eqsat.ops.constants import array_of, leaf
+from eqsat.ops.constants import array_of, constant, leaf
 from eqsat.ops.movement import (
     Perm,
     broadcast,
@@ -31,6 +33,7 @@ from eqsat.ops.products import (
     patches,
     roomy,
 )
+from eqsat.ops.sampling import Source, sample
 from eqsat.rules.algebra import require_range
 
 x, y, z, w, v, bias, other = variables("x y z w v bias other")
@@ -145,6 +148,19 @@ def merge_matmuls(
     return _split(matmul(x, _merged(w, v, w.rank - 1), widen), w)
 
 
+def _siblings(s: Source) -> list[Value]:
+    first = conv(*sample(s, conv, [None] * 3))
+    (image, filters, shift), rng = first.args, np.random.default_rng(s.below(99))
+    found = []
+    for _ in range(2):
+        count = SMALL // max(int(product(filters.shape[1:])), 1) + s.size()
+        drawn = rng.integers(-9, 9, static([count, *filters.shape[1:]]))
+        row = s.operand([1, 1, 1, s.pick([count, 1])], shift.element)
+        found.append(conv(image, constant(drawn, filters.element), row, *first.attrs))
+    return found
+
+
+@sampled_by(_siblings)
 @rule(
     conv(x, w, bias, window, zero_points),
     conv(x, v, other, window, zero_points),

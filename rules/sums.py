@@ -20,7 +20,14 @@ from eqsat.ir.value import LINEAR, Op, Trait, Value
 from eqsat.ops.arithmetic import KINDS, add, elementwise, maximum, minimum, mul, sub
 from eqsat.ops.constants import constant, is_finite, splat_of
 from eqsat.ops.movement import broadcast, pad, reshape, reverse, transpose
-from eqsat.ops.products import Window, conv, depthwise_conv, filter_size, matmul
+from eqsat.ops.products import (
+    Window,
+    conv,
+    depthwise_conv,
+    filter_size,
+    grouped_conv,
+    matmul,
+)
 from eqsat.ops.reductions import identity, pool, reduce
 from eqsat.ops.sampling import Source, sample
 from eqsat.rules.algebra import IDEMPOTENT, require_small
@@ -169,7 +176,10 @@ def _sum_first(op: Op[...], group: Group) -> Iterator[Rule]:
 def summing(op: Op[...]) -> Iterator[Rule]:
     """The rules that move sums through a linear op. Those that only move have others."""
     if op.axis_roles and (op.arity > 1 or op.mlir_name):
-        yield from (made for g in linear_groups(op) for made in _sum_first(op, g))
+        # Where channels stay apart, no axis follows the filters alone.
+        apart = op in (depthwise_conv, grouped_conv)
+        for group in linear_groups(op)[: 1 if apart else None]:
+            yield from _sum_first(op, group)
 
 
 def _under(

@@ -98,7 +98,9 @@ def only_if(wanted: Callable[[Sequence[Value]], bool]) -> Callable[[Rule], Rule]
     return lambda rare: replace(rare, wanted=wanted)
 
 
-def sampled_by(sampler: Callable[[Source], Value]) -> Callable[[Rule], Rule]:
+def sampled_by(
+    sampler: Callable[[Source], Value | Sequence[Value]],
+) -> Callable[[Rule], Rule]:
     """Give a rule's left sides for checking, where chance would seldom build one."""
     return lambda narrow: replace(narrow, sampler=sampler)
 
@@ -131,7 +133,7 @@ class Rule:
     guard: Callable[[Value, Value], Value] | None = None  #: see `spreading`
     reach: Reach | None = None
     wanted: Callable[[Sequence[Value]], bool] | None = None  #: see `only_if`
-    sampler: Callable[[Source], Value] | None = None
+    sampler: Callable[[Source], Value | Sequence[Value]] | None = None
     #: How far from the true result it is by design, over the largest value.
     approximate: float = 0
     examples: tuple[Value, ...] = ()  #: terms in which its author expects it to fire

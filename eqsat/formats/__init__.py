@@ -204,7 +204,7 @@ def named_by(name: str) -> str | None:
 
 def parse(data: bytes, name: str) -> Document:
     """A file's contents, in the format that its name calls for."""
-    files.refuse_pointer(data, name)
+    files.refuse_pointer(data, f"{name}: it")
     folder = f"{__name__}.{named_by(name) or USUAL}"
     if check := getattr(importlib.import_module(folder), "check_installed", None):
         check(name)

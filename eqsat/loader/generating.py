@@ -74,10 +74,8 @@ class LanguageModel(Model):
         is_new = np.r_[True, (states[1:] != states[:-1]).any((1, 2))]
         if (rows := cache.encoder_mask) is not None and len(rows) == len(states):
             is_new[1:] |= (rows[1:] != rows[:-1]).any(-1)
-        cache.sources, stacks = (
-            np.cumsum(is_new) - 1,
-            self.programs["cross"](states[is_new]),
-        )
+        cache.sources = np.cumsum(is_new) - 1
+        stacks = self.programs["cross"](states=states[is_new])
         cache.encoded = [
             aligned(x if is_new.all() else x[:, cache.sources]) for x in stacks
         ]

@@ -31,7 +31,7 @@ Program = TypeVar("Program")
 #: The share of the budget that the first plan aims at, and that later ones aim to reach.
 _FIRST_AIM, _AIM = 0.78, 0.93
 #: The deviations that are kept in hand: by the samples that choose, and those that check.
-_CHOOSING, _CHECKING = 2.5, 1.0
+_CHOOSING, _CHECKING = 3.0, 2.0
 #: Another program is built only if it is expected to save this share of the time.
 _WORTHWHILE = 0.04
 #: After so many programs it only retreats.

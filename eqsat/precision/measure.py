@@ -34,10 +34,15 @@ def _vocabularies(graph: Graph) -> set[object]:
 
 
 def _raised(each: Array, caution: float) -> float:
-    """The mean, and so many deviations of its difference from that of as many others."""
-    count = len(each)
+    """The mean, and so many deviations of its difference from that of as many others.
+
+    Errors that vary much have a long tail, of which few samples show too little. So the
+    margin grows as it would on a logarithmic scale, to second order.
+    """
+    count, mean = len(each), float(each.mean())
     spread = each.std(ddof=1) * (1 + 2 / count) * max(math.sqrt(2 / count), 0.35)
-    return float(each.mean() + caution * spread)
+    margin = float(caution * spread)
+    return mean + margin + (margin**2 / (2 * mean) if mean > 0 else 0)
 
 
 class Measure:

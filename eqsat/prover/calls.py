@@ -15,6 +15,7 @@ import numpy as np
 from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import Function
 from eqsat.formats.mlir.linalg.form import Operand
+from eqsat.ir import roles
 from eqsat.ir.value import Op
 from eqsat.prover import comparisons, terms
 from eqsat.prover.cases import Varying
@@ -113,6 +114,8 @@ class Calls(Hooks):
             isinstance(function, type) and hasattr(function, "_fields")
         ):
             return functools.partial(self._safely, function)
+        if getattr(function, "__module__", None) == roles.__name__:
+            return functools.partial(self._plainly, function)
         if isinstance(function, _CACHED):
             return self.callee(function.__wrapped__)
         if not isinstance(function, FunctionType) or _library_of(function) == "numpy":
@@ -156,6 +159,11 @@ class Calls(Hooks):
             return Unknown(self._path)
         kwargs |= {"key": self.callee(kwargs["key"])} if kwargs.get("key") else {}
         return function(*args, **kwargs)
+
+    def _plainly(self, function: Any, *args: Any) -> Any:
+        if not is_plain(args):
+            raise NoProof(f"it calls {function.__name__} on a size")
+        return function(*args)
 
     def _library(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         given = [*args, *kwargs.values()]

@@ -80,11 +80,14 @@ class Instance:
     def left_side(self, rule: Rule) -> list[Value]:
         if not rule.sampler:
             return [self.build(pattern) for pattern in rule.patterns]
-        term = rule.sampler(self._source)
-        ways = list(bindings(rule.patterns[0], term))
+        found = rule.sampler(self._source)
+        terms = [found] if isinstance(found, Value) else [*found]
+        ways: list[Any] = [{}]
+        for pattern, term in zip(rule.patterns, terms, strict=True):
+            ways = [way for some in ways for way in bindings(pattern, term, some)]
         require(ways, "it simplifies")
         self.bound = self._source.pick(ways)
-        return [term]
+        return terms
 
     def build(self, pattern: Pattern) -> Value:
         if pattern not in self._built:

@@ -54,7 +54,7 @@ EXPONENTS = np.int32([5, 2, -3, 40, 3, 0, -1, 1, 0, 41, 4, -2, 2, 7, 33, -4])
 def test_a_constant_integer_power(element, n):
     body = f"%n = arith.constant {n} : i64\n%y = math.fpowi %a, %n : {element}, i64"
     after = optimized(between_transposes(body, element), target="iree")
-    assert ("math.powf" in after) == (n == 41)
+    assert "math.powf" not in after
     with np.errstate(all="ignore"):
         expected = (BASES.astype(np.float64) ** n).astype(DTYPES[element])
     found = run(after, BASES.astype(DTYPES[element]))

@@ -138,8 +138,8 @@ def is_running(pid):
     return False
 
 
-CALL = "import sys, threading, eqsat; job = lambda: eqsat.compile(sys.argv[1]);"
-COMMAND = ["-m", "eqsat", "compile", "-o", "{}/m.vmfb"]
+CALL = "import sys, threading, eqsat; job = lambda: eqsat.compile(sys.argv[1], profile='avx2');"
+COMMAND = ["-m", "eqsat", "compile", "--profile", "avx2", "-o", "{}/m.vmfb"]
 OWN_HANDLER = "import signal; signal.signal(15, lambda *_: sys.exit(7));"
 
 

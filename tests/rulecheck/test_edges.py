@@ -109,5 +109,5 @@ def test_a_rule_on_tosa_argmax_is_applied():
       %r = tosa.argmax %e {axis = 1 : i32} : (tensor<4x5xf32>) -> tensor<4xi32>
       return %r : tensor<4xi32> }""")
     given = np.random.default_rng(0).random((4, 5), np.float32)
-    found = eqsat.optimize(module, apply=[argmax_first]).module.run(given)
+    [found] = eqsat.optimize(module, apply=[argmax_first]).module.run(given)
     np.testing.assert_array_equal(found, given[::-1].argmax(1))

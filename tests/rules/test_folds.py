@@ -97,7 +97,7 @@ def test_masked_rows_give_zeros_without_a_pass_over_the_scores(target):
         return ops.matmul(ops.reshape(weights, (2, 64, 64)), v)
 
     text, names, found = rewritten(attention, scores, values, target=target)
-    assert "divide-last" in names and "f64" not in text and "select" not in text
+    assert "divide-last" in names and "f64" not in text and "cmpf oeq" not in text
     powers = np.exp(scores[0].astype("d"))
     assert_close(found, powers @ values / powers.sum(2, keepdims=True).clip(1e-30))
 

@@ -177,9 +177,8 @@ class Converter:
                 return np.zeros(shape, scalar.dtype)
             return np.array(attribute).view(scalar.dtype).reshape(shape)
 
-        if (
-            attribute.is_splat and math.prod(shape) > SMALL
-        ):  # it is to be written as one
+        # It is to be written as a splat, if NumPy can count its bytes.
+        if attribute.is_splat and SMALL < math.prod(shape) < 1 << 58:
             return Data.of(np.broadcast_to(load(), shape), scalar)
         return Data(shape, scalar, load)
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 
 from eqsat.formats.mlir.linalg.lift_scalars import by_squaring
-from eqsat.ir.types import F64, I32, I64, Element
+from eqsat.ir.types import F16, F32, F64, I32, I64, Element
 from eqsat.ir.value import Op, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import scalar, splat_of
@@ -64,6 +64,9 @@ TOTAL: dict[Op[...], Callable[..., Value]] = {
 def converted(op: Op[...], x: Value, to: Element) -> Value:
     """A float wraps around in a narrow integer, as in C on x86, where IREE's saturates."""
     unsigned = op is ew.cast_unsigned
+    if x.element is F64 and to is F16:  # IREE gives 0 in place of a denormal
+        tiny = ew.cast(ew.cast(ew.round_even(x * 2.0**24), F32) * 2.0**-24, to)
+        return ew.select(ew.greater(2.0**-14, ew.absolute(x)), tiny, op(x, to))
     if not (
         x.element.is_float and to.is_integer and to.bits < (64 if unsigned else 32)
     ):

@@ -91,7 +91,7 @@ def replaced(term: Value) -> Value:
         return term
     narrow = term.args[0].element.is_float and term.args[0].element.bits < 32
     operands = [ew.cast(x, F32) for x in term.args] if narrow else term.args
-    return ew.cast(instead(*operands), term.element)
+    return integers.converted(ew.cast, instead(*operands), term.element)
 
 
 def with_sound_functions(v: Value) -> Value:
