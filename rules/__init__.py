@@ -109,8 +109,10 @@ def run_file(path: files.PathLike) -> dict[str, Any]:
 
 
 def load_file(path: files.PathLike) -> list[Rule]:
-    found = [rule for rule in _rules_in(run_file(path)) if not is_built_in(rule)]
-    if not found:
+    """A file that is meant to have no rule says so by an empty `__all__`."""
+    names = run_file(path)
+    found = [rule for rule in _rules_in(names) if not is_built_in(rule)]
+    if not found and names.get("__all__") != []:
         raise Error(f"{path}: it defines no rule")
     return found
 

@@ -18,6 +18,8 @@ from eqsat.targets.backend import Runner
 
 #: On made-up inputs no budget holds, but an error this large shows a wrong program.
 _OUTRIGHT = 0.5
+#: On a made-up cache of keys, any rounding may change a row. Steps are checked on a text instead.
+_OUTRIGHT_IN_A_STEP = 1e3
 
 
 class _Wrong(Exception):
@@ -36,6 +38,7 @@ def within_budget(
     assert wide.run
     subject, left_out, run = bench.subject, outcome.left_out, wide.run
     document, target = result.module._document, optimizer.target_without(left_out)
+    limit = _OUTRIGHT if subject.judged is None else _OUTRIGHT_IN_A_STEP
     # A file that stays in its format is written anew at its products alone.
     products = document.products() if document.runtime else None
 
@@ -47,7 +50,7 @@ def within_budget(
 
     def build(plan: Plan) -> tuple[Executable, Runner]:
         program = bench.tried(written(plan, listing := Listing()))
-        if fault := bench.fault(program, _OUTRIGHT):
+        if fault := bench.fault(program, limit):
             raise _Wrong(fault)
         assert program.run
         return replace(program, listing=listing), program.run
@@ -78,7 +81,7 @@ def within_budget(
     outcome.notes += notes
     if not found:
         return wide
-    outcome.is_plain, outcome.limit = False, _OUTRIGHT
+    outcome.is_plain, outcome.limit = False, limit
     outcome.plan = found.program.plan and found.program.plan[0]
     outcome.kernels = [*found.program.listing.kernels.values()]
     outcome.check = f"in f32, {outcome.check}"

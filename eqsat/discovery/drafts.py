@@ -118,6 +118,8 @@ def drafts_of(equation: Equation, taken: Sequence[str]) -> list[Draft]:
 
 def file_of(drafts: Sequence[Draft], title: str, folder: Path) -> str:
     """A user's op is loaded from its file, by the way there from `folder`."""
+    if not drafts:
+        return f'"""{_as_text(title)}"""\n\n__all__ = []\n'
     nodes = [n for draft in drafts for side in draft.equation for n in nodes_of(side)]
     used = {
         x for n in nodes for x in (n.letter.op, *n.letter.attrs) if isinstance(x, Op)
@@ -128,7 +130,7 @@ def file_of(drafts: Sequence[Draft], title: str, folder: Path) -> str:
         for op in used.difference(own)
         if op not in _SIGNS or any(op in n.letter.attrs for n in nodes)
     )
-    count = max((max(leaves_of(x.equation.left)) + 1 for x in drafts), default=1)
+    count = max(max(leaves_of(x.equation.left)) + 1 for x in drafts)
     lines = [f'"""{_as_text(title)}"""', ""]
     lines += ["import runpy", "from pathlib import Path", ""] if own else []
     lines += ["from eqsat import Value, require, rule, variables"]

@@ -89,9 +89,10 @@ class Equation(NamedTuple):
 
     @property
     def ways(self) -> list[Equation]:
-        """Itself, and the way back if that is another."""
+        """Itself, and the way back if that is another, and does more than wrap its side."""
         back = Equation.of(self.right, self.left)
-        return [self, back] if back and back != self else [self]
+        wraps = self.right in nodes_of(self.left)
+        return [self, back] if back and back != self and not wraps else [self]
 
     @property
     def rank(self) -> tuple[int, ...]:

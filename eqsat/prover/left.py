@@ -258,8 +258,8 @@ class Left:
             return choose([*itertools.chain(*subsets)])
         if name == "combine":
             return choose(list(reductions.COMBINERS))
-        if name == "to" and op in (mv.reshape, mv.broadcast):
-            rank = len(axes) if op is mv.broadcast else rank
+        if name == "to" and op in (mv.reshape, mv.broadcast, mv.assume):
+            rank = rank if op is mv.reshape else len(axes)
             return tuple(
                 size() for _ in range(self.any_rank() if rank is None else rank)
             )

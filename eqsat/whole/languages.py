@@ -33,7 +33,7 @@ from eqsat.whole.standins import origin_of
 
 #: The tokens of the text that the whole is checked on, and where that is cut into steps.
 _LENGTH, _CUTS = 12, (5, 6, 7, 11)
-#: With narrow formats no budget holds on made-up tokens, but this error is a wrong program's.
+#: With narrow formats no budget holds for a single logit, but this error is a wrong program's.
 _OUTRIGHT = 0.5
 #: A sample that has no text for the decoder gets so many of the model's own tokens.
 _ANSWER = 24
@@ -110,7 +110,7 @@ class _Whole:
             found = self._within(budget) if budget else self._with_encoder(None)
         else:
             found = self._joined()
-        self._check(found, _OUTRIGHT if budget else DIFFERENT)
+        self._check(found, budget.samples[1].kwargs if budget else None)
         return found
 
     def _with_encoder(self, budget: Budget | None) -> LanguageModel:
@@ -191,18 +191,25 @@ class _Whole:
         )
         return math.sqrt((got - want).square().mean()) / float(want.std())
 
-    def _check(self, found: LanguageModel, limit: float) -> None:
-        """Step by step, it must give what the model does for the whole text at once."""
+    def _check(self, found: LanguageModel, sample: Mapping[str, Any] | None) -> None:
+        """Step by step, it must give what the model does for the whole text at once.
+
+        The text is made up, or for narrow formats the start of a sample.
+        """
         _log.info("checking the steps against the whole model")
         decoder, cache, example = self._decoder, Cache(), self._example
         rows = len(next(iter(example.values()))) if example else 2
         length = min(_LENGTH, decoder.context or _LENGTH)
         ids, mask = decoder.tokens(rows, length), encoders.padded(rows, length).flip(1)
-        positions = (
-            torch.from_numpy(counted(mask.numpy())) if decoder.positions else None
-        )
-        given = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
-        named = {decoder.prefix + n: x for n, x in given.items() if x is not None}
+        positions = torch.from_numpy(counted(mask.numpy()))
+        if sample:
+            text = sample[f"{decoder.prefix}input_ids"][0]
+            text = text[sample[f"{decoder.prefix}attention_mask"][0] == 1]
+            ids = text[positions % len(text)]
+            example = {n: sample[n][[0] * rows] for n in example if n in sample}
+        given = {"input_ids": ids, "attention_mask": mask}
+        given |= {"position_ids": positions} if decoder.positions else {}
+        named = {decoder.prefix + name: x for name, x in given.items()}
         with trying(self._model):
             wanted = self._model(**example, **named, return_dict=True).logits
         if example:
@@ -211,10 +218,11 @@ class _Whole:
             )
         cuts = [0, *(cut for cut in _CUTS if cut < length), length]
         steps = [
-            found.step(ids[:, a:b], cache, mask[:, :b], counted(mask.numpy())[:, a:b])
+            found.step(ids[:, a:b], cache, mask[:, :b], positions[:, a:b])
             for a, b in itertools.pairwise(cuts)
         ]
         logits = torch.from_numpy(np.concatenate(steps, 1))
+        limit = _OUTRIGHT if sample else DIFFERENT
         if differ(logits[mask == 1], wanted[mask == 1], limit):
             raise Error(
                 f"{type(self._model).__name__} gives other results step by step than for a"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -43,6 +43,20 @@ def _table() -> Mapping[Any, Callable[..., Any]]:
     }
 
 
+@contextlib.contextmanager
+def _sparing_whole_ops() -> Iterator[None]:
+    """This one has a simpler form that PyTorch takes whatever the table says."""
+    op = torch.ops.aten.multi_margin_loss.default
+    kernels, op.py_kernels = op.py_kernels, {}
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels = kernels
+        op._dispatch_cache.clear()
+
+
+@_sparing_whole_ops()
 def decomposed(trace: Trace) -> ExportedProgram:
     program: ExportedProgram
     table = _table()

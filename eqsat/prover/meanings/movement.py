@@ -78,6 +78,15 @@ def _(x: Tensor, to: Sequence[Any]) -> Tensor:
     return _moved(["broadcast", x, to], to, lambda i: x.broadcast(i, extents))
 
 
+@means(mv.assume)
+def _(x: Tensor, to: Sequence[Any]) -> Tensor:
+    require(len(to) == x.rank, "the rank changes")
+    dims = x.world.sizes(to)
+    for a, b in zip(x.dims, dims, strict=True):
+        x.path.need(equal(a.value, b.value))
+    return _moved(["assume", x, dims], dims, lambda i: i)
+
+
 @means(mv.reshape)
 def _(x: Tensor, to: Sequence[Any]) -> Tensor:
     dims = _filled(x, to)
