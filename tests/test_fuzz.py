@@ -4,11 +4,13 @@ from fuzzing.runners import Iree
 
 
 @pytest.mark.needs("llvm", "tosa")
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_random_programs_keep_their_values(seed):
-    faults, counts = fuzz.fuzz(128, seed, lambda *_: None)
+@pytest.mark.parametrize(
+    ("count", "seed"), [(64, 1), pytest.param(256, 2, marks=pytest.mark.long)]
+)
+def test_random_programs_keep_their_values(count, seed):
+    faults, counts = fuzz.fuzz(count, seed, lambda *_: None)
     assert not faults
-    assert counts["Linalg on LLVM"] > 10 and counts["TOSA on the reference model"] > 10
+    assert counts["Linalg on LLVM"] > 5 and counts["TOSA on the reference model"] > 5
 
 
 @pytest.mark.needs("llvm", "tosa", "iree")

@@ -63,7 +63,7 @@ def discover(args: Namespace) -> None:
     files.check_writable(output)
     own = [x for path in args.load_rules for x in catalogue.run_file(path).values()]
     loaded = [x for x in own if isinstance(x, Rule)]
-    named = (
+    named: Sequence[str | Rule] = (
         ["default", *loaded] if args.rules is None else catalogue.names_in(args.rules)
     )
     known = catalogue.select(named, loaded)

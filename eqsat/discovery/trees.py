@@ -91,7 +91,7 @@ class Equation(NamedTuple):
     def ways(self) -> list[Equation]:
         """Itself, and the way back if that is another, and does more than wrap its side."""
         back = Equation.of(self.right, self.left)
-        wraps = self.right in nodes_of(self.left)
+        wraps = any(node == self.right for node in nodes_of(self.left))
         return [self, back] if back and back != self and not wraps else [self]
 
     @property

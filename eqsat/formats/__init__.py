@@ -21,7 +21,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
 
 from eqsat import files
-from eqsat.errors import Error
+from eqsat.errors import Error, Unsupported
 from eqsat.extract.dialect import Dialect
 from eqsat.ir.graph import Graph
 from eqsat.ir.sizes import Symbol
@@ -143,7 +143,7 @@ class Document(Protocol):
 
     def products(self) -> Products:
         """Only a format that has a `Runtime` gives these."""
-        raise NotImplementedError
+        raise Unsupported(f"{self.name} is not changed product by product")
 
     def usual_sizes(self, inputs: Any) -> Callable[[Symbol], int | None]:
         """The dynamic sizes to optimize for, given the `inputs` of `optimize`."""

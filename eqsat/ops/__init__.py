@@ -1,6 +1,7 @@
 """The neutral ops, a file for each family. Rules and the builder use these names."""
 
 from eqsat.ir.types import element
+from eqsat.ops import lookups  # noqa: F401
 from eqsat.ops.arithmetic import (
     absolute,
     add,

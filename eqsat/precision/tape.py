@@ -97,5 +97,6 @@ class Tape(Evaluator):
                     shape = *passage.x.shape[:-1], passage.w.shape[-1]
                     g = signs(shape, self._rng) * passage.of_result
                 yield passage._replace(of_result=g)
-            for operand, back in backs if g is not None else ():
-                add(operand, back(g))
+            if g is not None:
+                for operand, back in backs:
+                    add(operand, back(g))

@@ -48,7 +48,7 @@ def _mixed(x: Array) -> Array:
     """The finalizer of SplitMix64."""
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ x >> np.uint64(31)
+    return np.asarray(x ^ x >> np.uint64(31))
 
 
 def _positions(shape: Sequence[int]) -> Array:
@@ -100,7 +100,8 @@ class _Field:
         whole = np.ldexp(fractions, 53).astype(np.int64) % self._prime
         others = self._random("no number", np.isnan(x) + 2 * (x > 0))
         found = np.where(finite, whole * scales[at].reshape(x.shape), others)
-        return found % self._prime + self._prime * (x == -float(element.limits.max))
+        is_least = x == -float(element.limits.max)
+        return np.asarray(found % self._prime + self._prime * is_least)
 
     def _group(self, combine: Op[...], element: Element) -> tuple[Array, Array]:
         """A map under which an op that takes any order and grouping is +, and its inverse."""
@@ -166,7 +167,7 @@ class _Field:
         if op in (reduce, pool) and term.combine is not ew.add:
             there, back = self._groups(term.combine, term.element)
             total = self._exactly(term, [there[operands[0]]], ew.add, *term.attrs[1:])
-            return back[total % self._prime]
+            return np.asarray(back[total % self._prime])
         is_fixed = all(x.is_constant for x in term.args[_POSITIONS.get(op, slice(0))])
         sums = op.linear and not op.kernel and term.element.kind != "bool"
         if is_fixed and (op.traits & _MOVES or op is mv.view or sums):

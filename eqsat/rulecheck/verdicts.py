@@ -23,7 +23,8 @@ from eqsat.rulecheck import models, soundness
 from eqsat.rulecheck.soundness import NEVER, Judgement
 from eqsat.targets.profile import cache_folder
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 #: The default limits. Some built-in rules have many forms, each with many paths.
 _SECONDS, _BUILT_IN_SECONDS = 60, 300
 #: For fewer rules, starting a process on each core takes longer than it saves.

@@ -9,7 +9,7 @@ from eqsat.errors import Unsupported
 from eqsat.formats.mlir.lift import Scope
 from eqsat.formats.mlir.linalg.lift_tensors import slice_geometry
 from eqsat.formats.mlir.program import Block, Operation
-from eqsat.ir.sizes import Dim, is_static, static
+from eqsat.ir.sizes import Dim, Shape, is_static, static
 from eqsat.ir.types import INDEX
 from eqsat.ir.value import Value
 from eqsat.ops import movement as mv
@@ -18,7 +18,7 @@ from eqsat.ops.constants import constant, splat_of
 _MOST_OPS, _MOST_DEPTH = 50_000, 50
 
 
-def _range(bounds: Sequence[Dim]) -> range:
+def _range(bounds: Shape | list[Dim]) -> range:
     if not is_static(bounds) or int(bounds[2]) < 1:
         raise Unsupported("a loop's length is not fixed")
     return range(*static(bounds))

@@ -9,14 +9,11 @@ import numpy as np
 from eqsat.errors import require
 from eqsat.ir.affine import AffineMap
 from eqsat.ir.roles import WHOLE, signature
-from eqsat.ir.sizes import Dim, static
-from eqsat.ir.types import I32, INDEX, Type
+from eqsat.ir.sizes import Dim
+from eqsat.ir.types import Type
 from eqsat.ir.value import Trait, Value, op
-from eqsat.ops import arithmetic as ew
-from eqsat.ops.constants import constant
 from eqsat.ops.movement.parts import on_one_axis, reverse, slice_axis
 from eqsat.ops.movement.shapes import (
-    along,
     broadcast,
     broadcast_shape,
     replaced,
@@ -89,20 +86,6 @@ def _gathered(operands: Sequence[Value]) -> str:
 
 
 gather.declare(Trait.REARRANGES, roles=_gathered)
-
-
-@gather.sample
-def _(s: Source, x: Value | None, *indices: Value | None) -> Arguments:
-    x = x or s.operand(s.shape(len(indices)), s.element)
-    require(x.rank == len(indices), "it needs an index for each axis")
-    lines = [
-        along(constant(s.positions(n, s.pick([n, 2 * n, 3])), INDEX), i, x.rank)
-        for i, n in enumerate(static(x.shape))
-    ]
-    if x.is_constant and x.rank:  # a table, in which an input is looked up
-        ids = s.input(static(lines[0].shape), I32)
-        lines[0] = ew.cast(ew.clamp(ids, 0, int(x.shape[0]) - 1), INDEX)
-    return x, *(given or line for given, line in zip(indices, lines, strict=True))
 
 
 @gather.numpy
