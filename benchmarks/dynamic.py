@@ -58,7 +58,9 @@ def _lead(t):
 
 def any_size(name, args):
     model, example, shapes = MODELS[name](), sentences(2, 64), {"inputs": (ANY, ANY)}
-    path = rivals.exported(f"any-{name[:6]}", model, example, dynamic_shapes=shapes)
+    # PyTorch's exporter fails on T5's fused attention, and spells that out anyway.
+    (plain := MODELS[name]()).net.set_attn_implementation("eager")
+    path = rivals.exported(f"any-{name[:6]}", plain, example, dynamic_shapes=shapes)
     fast = eqsat.compile(model, *example, dynamic_shapes=shapes, **OPTIONS)
     print(name, fast, sep="\n", file=sys.stderr)
     ways, found = {"eqsat": fast} | rivals.in_f32(path), {}

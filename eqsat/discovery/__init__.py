@@ -22,24 +22,26 @@ from eqsat.rulecheck.verdicts import Effort, on_every_core, verdict_on
 #: So many equations are tried against the rules at once.
 _BATCH = 150
 #: The share of the time that the search may take. The rest is for checking its finds.
-_SEARCHING = 0.55
+_SEARCHING = 0.65
 #: The examples and the seconds of a first look at a draft, and the bounds on those of a check.
-_GLANCE, _GLANCE_SECONDS, _CHECK_SECONDS = 12, 2, (2, 12)
+_GLANCE, _GLANCE_SECONDS, _CHECK_SECONDS = 12, 2, (1, 12)
 _log = logging.getLogger(__name__)
 
 
-def _checked(seconds: float, paths: Sequence[Path]) -> tuple[int, str] | None:
-    """The first of these files whose rule passes `rules check`, and its verdict."""
+def _checked(end: float, job: tuple[float, Sequence[Path]]) -> tuple[int, str] | None:
+    """The first of these files whose rule passes `rules check`, and its verdict.
+
+    The job has a share of the time that is left.
+    """
+    share, paths = job
+    least, most = _CHECK_SECONDS
+    effort = Effort(seconds=min(max(share * (end - time.monotonic()), least), most))
     for i, path in enumerate(paths):
-        found, wrong, proof = verdict_on(
-            catalogue.load_file(path), Effort(seconds=seconds)
-        )
+        found, wrong, proof = verdict_on(catalogue.load_file(path), effort)
         if proof and not wrong:
-            tested = f"Tested on {sum(x.tested for x in found)} matches"
-            return (
-                i,
-                f"{tested}, {'and proved' if proof.holds else 'with no proof, since'} {proof.text}.",
-            )
+            how = "and proved" if proof.holds else "with no proof, since"
+            tested = sum(each.tested for each in found)
+            return i, f"Tested on {tested} matches, {how} {proof.text}."
     return None
 
 
@@ -121,12 +123,13 @@ class Discovery:
 
     def checked(self, cores: int) -> Iterator[Draft]:
         """Each find that passes, with the guards that it needs and its verdict."""
-        share = (self._end - time.monotonic()) * cores / (1.5 * len(self._found) + 1)
-        seconds = min(max(share, _CHECK_SECONDS[0]), _CHECK_SECONDS[1])
-        paths = [[*map(self._written, drafts)] for drafts in self._found]
-        outcomes = on_every_core(functools.partial(_checked, seconds), paths)
+        jobs = [
+            (cores / (len(self._found) - i + cores) / 2, [*map(self._written, drafts)])
+            for i, drafts in enumerate(self._found)
+        ]
+        outcomes = on_every_core(functools.partial(_checked, self._end), jobs)
         with contextlib.closing(outcomes):
             for number, drafts in enumerate(self._found, 1):
-                _log.info("checking %s, %d of %d", drafts[0].name, number, len(paths))
+                _log.info("checking %s, %d of %d", drafts[0].name, number, len(jobs))
                 if outcome := next(outcomes):
                     yield drafts[outcome[0]]._replace(notes=(outcome[1],))

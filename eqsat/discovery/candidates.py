@@ -35,6 +35,12 @@ def _filled(shape: Tree, leaves: Iterator[int]) -> Tree:
     return Node(shape.letter, tuple(_filled(x, leaves) for x in shape.args))
 
 
+def _applied(term: Value, operands: Sequence[Array], evaluate: Evaluator) -> Array:
+    if term.op is matmul:  # the evaluator would round it to f32
+        return operands[0] @ operands[1]
+    return evaluate(term, operands, {})
+
+
 class _Shape:
     """A tree whose leaves are yet to be named."""
 
@@ -54,9 +60,7 @@ class _Shape:
             if own not in part._values:
                 part._values[own] = part.value(own, evaluate)
             operands.append(part._values[own])
-        if self.term.op is matmul:  # the evaluator would round it to f32
-            return operands[0] @ operands[1]
-        return evaluate(self.term, operands, {})
+        return _applied(self.term, operands, evaluate)
 
     def over(self, leaves: Leaves) -> Tree:
         return _filled(self.tree, iter(leaves))
@@ -72,13 +76,15 @@ class Enumeration:
         self._letters, self._is_late, self._evaluate = letters, is_late, Evaluator()
         self._weights = np.random.default_rng(0).random(1 << 16)
         start = _Shape(0, built(0))
-        self._by_size = [[start]]
+        self._by_size, self._values = [[start]], dict[Tree, Array]()
         self._groups: dict[Hashable, list[_Shape]] = defaultdict(list)
         self._groups[self._print(start, (0,))].append(start)
 
     def _print(self, shape: _Shape, leaves: Leaves) -> Hashable:
+        return self._print_of(shape.value(leaves, self._evaluate))
+
+    def _print_of(self, x: Array) -> Hashable:
         """What is the same for equal values. None for one that shows nothing."""
-        x = shape.value(leaves, self._evaluate)
         total = float(x.ravel() @ self._weights[: x.size])
         if total - total:  # it is not finite
             if not (finite := np.isfinite(x)).any():
@@ -151,8 +157,28 @@ class Enumeration:
         fresh = set(new)
         for key in itertools.takewhile(lambda _: not self._is_late(), touched):
             found += self._shared(self._groups[key], fresh)
-        return _best_first(found)
+        return [*self._new(sorted(dict.fromkeys(found), key=lambda x: x.rank))]
 
+    def _value(self, tree: Tree) -> Array:
+        if isinstance(tree, int):
+            return self._by_size[0][0].value((tree,), self._evaluate)
+        if tree not in self._values:
+            operands = [*map(self._value, tree.args)]
+            self._values[tree] = _applied(built(tree), operands, self._evaluate)
+        return self._values[tree]
 
-def _best_first(equations: Iterable[Equation]) -> list[Equation]:
-    return sorted(dict.fromkeys(equations), key=lambda equation: equation.rank)
+    def _new(self, equations: Iterable[Equation]) -> Iterator[Equation]:
+        """Those that do not follow from smaller or earlier ones, by putting equal for equal."""
+        classes: dict[Hashable, list[Hashable]] = {}
+        for equation in equations:
+            sides = [
+                side
+                if isinstance(side, int)
+                else (side.letter, *(self._print_of(self._value(x)) for x in side.args))
+                for side in equation
+            ]
+            few, many = sorted((classes.setdefault(x, [x]) for x in sides), key=len)
+            if few is not many:
+                many += few
+                classes.update(dict.fromkeys(few, many))
+                yield equation

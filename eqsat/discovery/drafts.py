@@ -61,6 +61,11 @@ class Draft(NamedTuple):
             yield 'require(a.rank == 2, "it is not on matrices")'
         if self.in_floats:
             yield 'require(a.element.name in ("f32", "f64"), "it is not in f32 or f64")'
+        # An empty product is 0, which an infinity on one side alone would make NaN.
+        if any(n.letter.op is ops.matmul for n in nodes) and not self.is_exact:
+            names = dict.fromkeys(_NAMES[i] for i in leaves_of(way.left))
+            sizes = " + ".join(f"{name}.shape" for name in names)
+            yield f'require(all(int(n) for n in {sizes}), "it is empty")'
         pairs = (
             " == ".join(f"{text_of(x, True)}.shape" for x in dict.fromkeys(node.args))
             for node in nodes
@@ -71,14 +76,12 @@ class Draft(NamedTuple):
             yield f'require({same}, "an operand is broadcast")'
 
     def _function(self, way: Equation, function: str) -> Iterator[str]:
-        left, right = map(leaves_of, way)
+        left = leaves_of(way.left)
         options = [text_of(way.left), f'name="{self.name}"']
-        options += [] if self.is_exact else [f"error={_ERROR}"]
-        options += (
-            ["sums_factors=True"]
-            if len(right) < len(left) and not self.is_exact
-            else []
-        )
+        if not self.is_exact:
+            used = [node.letter.op for side in way for node in nodes_of(side)]
+            factors = ops.matmul in used or {ops.add, ops.mul} <= {*used}
+            options += [f"error={_ERROR}", *["sums_factors=True"] * factors]
         parameters = ", ".join(f"{_NAMES[i]}: Value" for i in dict.fromkeys(left))
         kind = "Exact." if self.is_exact else "Relaxed."
         yield f"@rule({', '.join(options)})"
@@ -110,9 +113,10 @@ def drafts_of(equation: Equation, taken: Sequence[str]) -> list[Draft]:
     numbered = (f"{stem}-{i}" for i in itertools.count(2))
     name = next(x for x in itertools.chain([stem], numbered) if x not in taken)
     ways = (True, False), (False, False), (False, True)
-    every = (
-        Draft(equation, name, *way, shaped) for way in ways for shaped in (False, True)
-    )
+    # Parts of a concat are seldom drawn so that both sides fit and yet differ.
+    joins = any(node.letter.op.variadic for x in equation for node in nodes_of(x))
+    shapes = [True] if joins else [False, True]
+    every = (Draft(equation, name, *way, shaped) for way in ways for shaped in shapes)
     return [*{draft.source: draft for draft in every}.values()]
 
 

@@ -243,6 +243,8 @@ class Left:
         def pair(least: int | None) -> Any:
             return size(least, dynamic=False), size(least, dynamic=False)
 
+        if op is reductions.pool and name != "combine":
+            return tuple(size(1, dynamic=False) for _ in axes)
         if name == "padding":
             return pair(None), pair(None)
         if op not in MEANINGS and op not in ew.KINDS and op is not reductions.softmax:
