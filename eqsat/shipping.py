@@ -15,7 +15,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from eqsat import files, scratch
 from eqsat.errors import Error
@@ -202,6 +202,14 @@ class Shipped:
     """What `compile` and `load_compiled` give, where the loader's own model does the work."""
 
     _compiled: Model
+    _result: Callable[[], Any] | None = None
+
+    @property
+    def result(self) -> Any:
+        """What `optimize` gave for its main program. It is worked out when first read."""
+        if self._result is None:
+            raise Error("a model that was loaded has no result; compile it for that")
+        return self._result()
 
     @property
     def speedup(self) -> float | None:

@@ -28,7 +28,7 @@ def built_in():
         f"{NAME} cannot be downloaded, so a built-in model with random weights stands in."
     )
     sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
-    return hf.BertModel(hf.BertConfig(256, **sizes)), [
+    return hf.BertModel(hf.BertConfig(vocab_size=256, **sizes)), [
         [*text.encode()] for text in TEXTS
     ]
 

@@ -28,10 +28,9 @@ def _model(args: Namespace) -> Any:
         or (path.suffix in _ENDINGS and not path.is_dir())
     ):
         return options.module_at(args.input)
-    if args.report or not shipping.is_folder_name(args.output):
-        what = "--report is for a file" if args.report else "-o must be a folder"
+    if not shipping.is_folder_name(args.output):
         raise Error(
-            f"{args.input} is no file, and so is taken for a whole model: {what}"
+            f"{args.input} is no file, and so is taken for a whole model: -o must be a folder"
         )
     from eqsat.whole.hub import pretrained
 

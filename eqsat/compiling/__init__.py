@@ -10,8 +10,9 @@ import os
 import platform
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from eqsat import cores, files, formats, progress, whole
 from eqsat import rules as catalogue
@@ -33,7 +34,9 @@ from eqsat.targets.iree.cpus import cpu_named
 from eqsat.targets.target import Target
 
 if TYPE_CHECKING:
+    from eqsat.compiling.compiled import Compiled
     from eqsat.pytorch.traced import Traced
+    from eqsat.result import Result
 
 _IREE = Default("iree")
 
@@ -110,6 +113,8 @@ def compile(
                 chosen, dynamic_shapes=dynamic_shapes, function=function, inputs=inputs
             )
             found = whole.compiled(model, functools.partial(_part, job), budget)
+            again = functools.partial(_result_of, job, weakref.ref(model), budget)
+            found._result = functools.cache(again)
         else:
             subject = _subject(
                 model, examples, keyword_examples, dynamic_shapes, function, chosen
@@ -121,10 +126,34 @@ def compile(
     return found
 
 
-def _part(job: Job, traced: Traced, budget: Budget | None) -> Model:
+def _compiled_part(job: Job, traced: Traced, budget: Budget | None) -> Compiled:
     from eqsat.compiling.torch_subject import TorchSubject
 
-    return job(TorchSubject(traced, job.target), budget)._as_model()
+    return job(TorchSubject(traced, job.target), budget)
+
+
+def _part(job: Job, traced: Traced, budget: Budget | None) -> Model:
+    return _compiled_part(job, traced, budget)._as_model()
+
+
+class _Found(BaseException):
+    """It carries the result of a whole model's first program past the work on the others."""
+
+
+def _result_of(job: Job, held: Callable[[], Any], budget: Budget | None) -> Result:
+    """A stand-in holds none of the model's weights, so the model is traced again."""
+    if (model := held()) is None:
+        raise Error("a stand-in's result needs the model itself; keep it in a variable")
+
+    def build(traced: Traced, own: Budget | None) -> NoReturn:
+        raise _Found(_compiled_part(job, traced, own).result)
+
+    try:
+        with progress.shown():
+            whole.compiled(model, build, budget)
+    except _Found as found:
+        return found.args[0]  # type: ignore[no-any-return]
+    raise AssertionError("every whole model has a program")
 
 
 def _refuse_for_whole(target: Target, **keywords: Any) -> None:

@@ -27,6 +27,22 @@ def test_an_encoder_takes_any_size_and_goes_into_a_pipeline(tmp_path):
     np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+def test_a_stand_in_has_a_report_while_its_model_lives():
+    import gc
+
+    import transformers as hf
+
+    sizes = {"hidden_size": 24, "intermediate_size": 32, "num_hidden_layers": 1}
+    fast = eqsat.compile(model := hf.BertModel(hf.BertConfig(vocab_size=99, **sizes)))
+    other = eqsat.compile(model)
+    kernels = fast.result.report()["kernels"]
+    assert any("layer.0" in name for kernel in kernels for name in kernel["layers"])
+    del model, fast
+    gc.collect()
+    with pytest.raises(eqsat.Error, match="keep it in a variable"):
+        _ = other.result
+
+
 def test_sentences_within_a_budget(tmp_path):
     from sentence_transformers import SentenceTransformer
     from whole_models import bert, tokenizer
