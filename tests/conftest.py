@@ -45,4 +45,5 @@ def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(
         probes, "measured", lambda units, rates: {u: rates[u] for u in units}
     )
+    monkeypatch.setattr("eqsat.targets.cpu.rates._measured", {})
     monkeypatch.setenv("EQSAT_CACHE", str(tmp_path / "cache"))

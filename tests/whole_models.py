@@ -67,8 +67,8 @@ def whisper():
     return _made(hf.AutoModelForSpeechSeq2Seq, "whisper", _TWO | sizes | tokens)
 
 
-def bert():
-    return _made(hf.AutoModel, "bert", _DECODER | {"num_hidden_layers": 1})
+def bert(**sizes):
+    return _made(hf.AutoModel, "bert", _DECODER | {"num_hidden_layers": 1} | sizes)
 
 
 def tokenizer():

@@ -140,5 +140,8 @@ class Measure:
         shares = np.where(squares > 0, squares / units, 0)
         if not np.isfinite(shares).all():
             return Figure(math.inf, math.inf)
-        bound = max(_raised(each, caution) for each in shares.T)
+        # A long sample has more of the error than a short one, which is no spread.
+        sizes = counts / counts.mean(0).clip(1e-9)
+        even = shares - shares.mean(0) * (sizes - 1)
+        bound = max(_raised(each, caution) for each in even.T)
         return Figure(math.sqrt(shares.mean(0).max()), math.sqrt(bound))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from eqsat.ir.graph import Graph, Node, Status
+from eqsat.ir.graph import Check, Graph, Node, Status
 from eqsat.ir.value import Value
 from eqsat.ops.constants import empty
 from eqsat.ops.movement import unbroadcast
@@ -92,6 +92,7 @@ def _unseen(function: Graph) -> list[dict[str, Any]]:
         (node.label, node.status is Status.SEALED)
         for node in nodes
         if node.is_opaque and not (node.regions or node.callee)
+        if not isinstance(node.tag, Check)
     )
     return [
         {"op": op, "count": count, "known": known}

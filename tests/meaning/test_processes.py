@@ -55,6 +55,7 @@ FORKS = """
 import gc, logging, os, sys, threading, warnings
 del os.environ["ORT_DISABLE_TELEMETRY"]  # that is for eqsat to see to
 import numpy as np, onnx, eqsat
+import numpy.testing  # a fork in the middle of an import would leave its lock held
 from helpers import assert_close, random
 from test_processes import product
 

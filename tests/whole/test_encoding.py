@@ -47,7 +47,7 @@ def test_sentences_within_a_budget(tmp_path):
     from sentence_transformers import SentenceTransformer
     from whole_models import bert, tokenizer
 
-    for part in (bert(), tokenizer()):
+    for part in (bert(hidden_size=256, intermediate_size=1024), tokenizer()):
         part.save_pretrained(tmp_path / "bert")
     model = SentenceTransformer(str(tmp_path / "bert"), device="cpu")
     samples = [" ".join(TEXTS[1:] * n)[n : 30 * n] for n in range(1, 9)]
