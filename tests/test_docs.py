@@ -29,6 +29,7 @@ def script_of(page):
             yield f"Path({title!r}).parent.mkdir(exist_ok=True)"
             yield f"Path({title!r}).write_text({code!r})"
         elif language == "sh":
+            code = code.replace("eqsat rules check", "eqsat rules check --time-limit 9")
             yield f"subprocess.run(['bash', '-e', '-c', {code!r}], check=True)"
         elif language == "python":
             yield code
