@@ -110,12 +110,10 @@ class Discovery:
                     # Among many, the limit on e-nodes may have been in its way.
                     for equation in underived([batch.pop(0)], self._on(self._found)):
                         self._add(equation)
-                    if not batch:
-                        break
-        self._drop_the_derivable()
+            self._drop_the_derivable()
 
     def _drop_the_derivable(self) -> None:
-        """A later find may have made an earlier one needless."""
+        """A later find may have made an earlier one needless, which slows the search."""
         for find in reversed([*self._found]):
             others = [each for each in self._found if each is not find]
             if not underived([find[0].equation], self._on(others)):

@@ -13,7 +13,8 @@ from eqsat.egraph.snapshot import Snapshot
 
 #: Saturation stops at so many e-nodes, and so many more for each equation. Most equations
 #: are joined long before the rules have run their course, so the rest start afresh with more.
-_LIMITS = (300, 15), (1000, 40), (5000, 150)
+#: The third number is how many share an e-graph. Their matches multiply, and take memory.
+_LIMITS = (300, 15, 50), (1000, 40, 20), (5000, 150, 5)
 
 
 def _apart(
@@ -30,6 +31,7 @@ def _apart(
 def underived(equations: Sequence[Equation], rules: Sequence[Rule]) -> list[Equation]:
     """Those whose sides the rules do not join."""
     left = [*equations]
-    for least, each in _LIMITS:
-        left = left and _apart(left, rules, least + each * len(left))
+    for least, each, most in _LIMITS:
+        parts = [left[i : i + most] for i in range(0, len(left), most)]
+        left = [x for p in parts for x in _apart(p, rules, least + each * len(p))]
     return left

@@ -68,6 +68,10 @@ def size_of(tree: Tree) -> int:
     return sum(1 for _ in nodes_of(tree))
 
 
+def _depth_of(tree: Tree) -> int:
+    return 0 if isinstance(tree, int) else 1 + max(map(_depth_of, tree.args))
+
+
 def renamed(tree: Tree, names: Mapping[int, int]) -> Tree:
     if isinstance(tree, int):
         return names[tree]
@@ -96,9 +100,9 @@ class Equation(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """The small and the general come first."""
-        sizes = [*map(size_of, self)]
-        return max(sizes), -len({*leaves_of(self.left)}), sum(sizes)
+        """The small, the general and the shallow come first."""
+        sizes, variables = [*map(size_of, self)], len({*leaves_of(self.left)})
+        return max(sizes), -variables, sum(sizes), sum(map(_depth_of, self))
 
 
 def letters_of(op: Op[...]) -> list[Letter]:

@@ -168,7 +168,8 @@ class Engine:
         return f"(match{number} {roots} {_words('v', count)} {key})", key
 
     def search_for(self, number: int, query: Query, mark: int) -> None:
-        facts = [f"(= i{i} (info v{i}))" for i in range(len(query.variables))]
+        facts = [f"(enabled {number})"]
+        facts += [f"(= i{i} (info v{i}))" for i in range(len(query.variables))]
         if query.reached:
             facts.append(f"(= m (& (marks {query.reached}) {mark}))")
         for i, (pattern, table, operands) in enumerate(query.nodes):
