@@ -3,6 +3,7 @@
 `python docs/proofs.py [SECONDS [RULE ...]]` gives each rule so much CPU time.
 """
 
+import functools
 import hashlib
 import json
 import sys
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 from eqsat import rules
+from eqsat.rulecheck.verdicts import on_every_core
 
 PATH = Path(__file__).with_name("proofs.json")
 
@@ -44,21 +46,22 @@ def tally():
     return f"{sum(text.startswith('Proved') for text in said)} of {len(said)}"
 
 
-def main(seconds=300, *names):
+def _proved(seconds, name):
     from eqsat.prover import prove
 
+    forms, start = _by_name()[name], time.process_time()
+    proof = prove(forms, seconds, time.process_time)
+    found = {"proved": proof.holds, "text": proof.text, "source": _digest(forms)}
+    return found, time.process_time() - start
+
+
+def main(seconds=900, *names):
     known = _by_name()
-    for name in names or known:
-        start = time.process_time()
-        proof = prove(known[name], float(seconds), time.process_time)
-        found = {
-            "proved": proof.holds,
-            "text": proof.text,
-            "source": _digest(known[name]),
-        }
+    names = names or [*known]
+    outcomes = on_every_core(functools.partial(_proved, float(seconds)), names)
+    for name, (found, spent) in zip(names, outcomes, strict=True):
         kept = {n: x for n, x in (_kept() | {name: found}).items() if n in known}
         PATH.write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n", "utf-8")
-        spent = time.process_time() - start
         print(f"{name} ({spent:.1f} s): {sentence(name, known[name])}", flush=True)
     print(tally(), "are proved")
 

@@ -145,9 +145,10 @@ def padded_pool_first(
     _bounded(f, first, last)
     require(splat_of(value) == identity(maximum, x.element), "the padding may win")
     narrow = all(p < k for p, k in zip(before + after, window * 2, strict=True))
-    require(
-        narrow and set(dilations) == {1} and 0 not in x.shape,
-        "a window may hold only padding",
-    )
+    # A dynamic axis may be empty, and declines the comparison.
+    axes = zip(x.shape, before, after, window, strict=True)
+    filled = all(a + b < k or n > 0 for n, a, b, k in axes)
+    plain = set(dilations) == {1}
+    require(narrow and plain and filled, "a window may hold only padding")
     pooled = pool(pad(x, value, before, after), maximum, window, strides, dilations)  # type: ignore[arg-type]
     return f(*first, pooled, *last)

@@ -86,8 +86,10 @@ def attention_rules(
     the file and the docstring of the function `like`.
     """
 
-    def right(x: Value, y: Value, axis: int, axes: Shape = (), to: Shape = ()) -> Value:
-        require(axes in ((), (axis,)), "the check is along another axis")
+    def right(
+        x: Value, y: Value, axis: int, axes: Shape | None = None, to: Shape = ()
+    ) -> Value:
+        require(axes is None or axes == (axis,), "the check is along another axis")
         to = to or x.shape
         rows = axis == x.rank - 1 and to[-1] == x.shape[-1]
         rows = rows and product(to[:-1]) == product(x.shape[:-1])  # they may be empty

@@ -51,6 +51,7 @@ def centre_rows(x: Value, m: Value, s: Value, w: Value) -> Value:
 def balance_channels(x: Value, m: Value, s: Value, w: Value) -> Value:
     """`x @ W` is `(x * s) @ (W / s)`. The weights take a share of a channel's size."""
     require(splat_of(s) != 1, "the channels are even")
+    require(is_finite(1 / s), "a factor is 0")
     require(w.is_constant and is_finite(w), "the weights are no finite constant")
     return matmul(surveyed(x * s, m * s, full(s.shape, 1, s.element)), w / _turned(s))
 

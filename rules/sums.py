@@ -208,7 +208,8 @@ def _rows(biased: bool) -> Rule:
     ) -> Value:
         require_floats(x)
         require(x.rank == 2 < len(to), "the reshape does not split rows")
-        require(to[-1] == w.shape[1], "the reshape cuts the rows")
+        whole = to[-1] == w.shape[1] and product(to[:-1]) == x.shape[0]
+        require(whole, "the reshape cuts the rows")
         require(len(axes) > 0 and len(to) - 1 not in axes, "it does not sum rows")
         count = math.prod(static([to[a] for a in axes]))
         require(count > 1, "it sums no two rows")

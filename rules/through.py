@@ -175,7 +175,7 @@ def sink_take(
     """An op on repeated positions is the repetition of that op."""
     require(f.op is not take, "it is a take itself")
     # With a position left out, the op could meet a divisor of 0 that it never met.
-    repeats = len(indices) > len(set(indices)) == x.shape[axis]
+    repeats = len(indices) > x.shape[axis] == len(set(indices))
     require(repeats, "it does not repeat the whole axis")
     operands, at = [*before, take(x, axis, indices), *after], len(before)
     smaller = _on_less(f, operands, at, x)
@@ -259,7 +259,7 @@ def _in_parts(
 ) -> list[Values]:
     """For each part of the concat at `at`, the operands that go with it along `axes`."""
     lengths = [part.shape[axes[at]] for part in parts]
-    require(0 not in lengths, "a part is empty")
+    require(0 not in lengths and operands[at].shape[axes[at]] != 1, "a part is empty")
     return [
         [
             part

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from eqsat.egraph.query import _is, counts
+from eqsat.egraph.query import _is, counts, is_grown
 from eqsat.egraph.rule import ANY_FAMILY, Function
 from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
 
@@ -20,7 +20,9 @@ def in_family(op: Op[...], pattern: Pattern) -> bool:
     )
 
 
-def bindings(pattern: Any, found: Any, bound: Bound | None = None) -> Iterator[Bound]:
+def bindings(
+    pattern: Any, found: Any, bound: Bound | None = None, is_root: bool = True
+) -> Iterator[Bound]:
     """Each way to set the pattern's variables so that it stands for `found`."""
     bound = bound or {}
     if isinstance(pattern, Variable):
@@ -35,12 +37,12 @@ def bindings(pattern: Any, found: Any, bound: Bound | None = None) -> Iterator[B
         return
     elif isinstance(pattern.op, Variable):
         for more in bindings(pattern.op, Function(found.op, found.attrs), bound):
-            yield from _operands(pattern, found.args, more)
+            yield from _operands(pattern, found.args, more, is_root)
     elif found.op is pattern.op:
         swaps = Trait.COMMUTATIVE in found.op.traits
         for args in (found.args, found.args[::-1])[: 1 + swaps]:
             for more in _each(pattern.attrs, found.attrs, bound):
-                yield from _operands(pattern, args, more)
+                yield from _operands(pattern, args, more, is_root)
 
 
 def spreads(pattern: Pattern, total: int) -> Iterator[list[Any]]:
@@ -49,14 +51,19 @@ def spreads(pattern: Pattern, total: int) -> Iterator[list[Any]]:
         yield [a for a, n in zip(pattern.args, shares, strict=True) for _ in range(n)]
 
 
-def _operands(pattern: Pattern, args: Sequence[Value], bound: Bound) -> Iterator[Bound]:
+def _operands(
+    pattern: Pattern, args: Sequence[Value], bound: Bound, is_root: bool
+) -> Iterator[Bound]:
     lists = {a.name: [] for a in pattern.args if isinstance(a, Variable) and a.many}  # type: ignore[var-annotated]
     for wanted in spreads(pattern, len(args)):
-        yield from _each(wanted, args, bound | lists)
+        if is_root or not is_grown(pattern, wanted, [x.shape for x in args]):
+            yield from _each(wanted, args, bound | lists)
 
 
 def _each(wanted: Sequence[Any], found: Sequence[Any], bound: Bound) -> Iterator[Bound]:
     found_so_far = [bound]
     for part, item in zip(wanted, found, strict=True):
-        found_so_far = [b for some in found_so_far for b in bindings(part, item, some)]
+        found_so_far = [
+            b for some in found_so_far for b in bindings(part, item, some, False)
+        ]
     return iter(found_so_far)

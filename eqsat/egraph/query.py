@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import numbers
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,8 +14,10 @@ from eqsat.egraph.numerics import Numerics
 from eqsat.egraph.rule import ANY_FAMILY, Function, Rule
 from eqsat.egraph.symbols import RESULT, Head, Symbols, Table
 from eqsat.errors import require
+from eqsat.ir.sizes import Shape
 from eqsat.ir.value import Op, Pattern, Trait, Value, Variable
 from eqsat.ops.constants import splat_of
+from eqsat.ops.movement import broadcast_shape
 
 #: `*xs` stands for at most this many operands: egglog plans a join in cubic time.
 MAX_OPERANDS = 64
@@ -97,6 +100,15 @@ class Query:
                 bound[wanted[0]].append(operand)
             else:
                 require(_is(operand, wanted), f"an operand is not {wanted}")
+        for i, (pattern, _, names) in enumerate(self.nodes):
+            if i not in self.roots and any(map(is_number, pattern.args)):
+                xs: list[Head | Value] = [
+                    (heads if n[0] == "n" else operands)[int(n[1:])] for n in names
+                ]
+                grows = is_grown(
+                    pattern, [*_flat(pattern.args)], [x.type.shape for x in xs]
+                )
+                require(not grows, "a number broadcasts the other operands")
         for (pattern, _, _), head in zip(self.nodes, heads, strict=True):
             if isinstance(pattern.op, Variable):
                 pairs: Any = [("op", pattern.op, Function(head.op, head.attrs))]
@@ -121,6 +133,22 @@ class Query:
         elements = [*(h.type.element for h in heads), *(x.element for x in operands)]
         elements += (r.element for r in results)
         return results, numerics.admit(self.rule.error, elements, self.rule.approximate)
+
+
+def is_number(item: Any) -> bool:
+    return isinstance(item, numbers.Number)
+
+
+def is_grown(pattern: Pattern, wanted: Sequence[Any], shapes: Sequence[Shape]) -> bool:
+    """Whether an op on operands of these shapes is larger for its pattern's numbers.
+
+    A rule does not get those constants. Only its whole result can be broadcast for it.
+    """
+    pairs = zip(wanted, shapes, strict=True)
+    others = [shape for arg, shape in pairs if not is_number(arg)]
+    if pattern.family != "elementwise" or len(others) in (0, len(shapes)):
+        return False
+    return broadcast_shape(others) != broadcast_shape(shapes)
 
 
 def _is(operand: Value, wanted: Any) -> bool:

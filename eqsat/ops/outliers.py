@@ -20,6 +20,7 @@ _LEAST_BLOCK, _MOST_BLOCK = 16, 64
 @op
 def surveyed(x: Value, centre: Value, factors: Value) -> Type:
     """x, with what samples showed: its usual row, and factors that even out its channels."""
+    require(x.rank > 1 and x.element.is_float, "it has no rows of floats")
     row = x.type.with_shape((*x.shape[:-2], 1, x.shape[-1]))
     require(centre.type == factors.type == row, "they are no rows of x")
     require(centre.is_constant and factors.is_constant, "they are not constant")

@@ -24,6 +24,7 @@ from eqsat.prover.calls import Calls
 from eqsat.prover.cases import Cases
 from eqsat.prover.indices import Poly, equal, negation, some, within
 from eqsat.prover.left import ELEMENTS, Left
+from eqsat.prover.meanings.reductions import Fold, taken_in
 from eqsat.prover.paths import NoProof, Path
 from eqsat.prover.sums import are_equal
 from eqsat.prover.tensors import Tensor, World
@@ -166,12 +167,20 @@ def _compare(world: World, a: Tensor, b: Tensor, pattern: Pattern) -> None:
     # Where all is elementwise, one element of each operand stands for the rest.
     extents = a.extents if world.ranked else []
     index = [Poly.variable(path.name("i")) for _ in extents]
-    while not are_equal(
-        path,
-        a.read(index),
-        b.read(b.broadcast(index, extents) if repeats else index),
-        within(index, extents),
-    ):
+    inside = within(index, extents)
+    if isinstance(a, Fold) and not a.is_sum and world.is_real(a.of):
+        left, right = (taken_in(x, a).read(index) for x in (a, b))
+        if are_equal(path, left, right, inside):
+            return
+
+    def elements() -> tuple[Any, Any]:
+        world.laws.forget()
+        found = a.read(index), b.read(b.broadcast(index, extents) if repeats else index)
+        world.laws.state(index, extents)
+        world.bound_elements()
+        return found
+
+    while not are_equal(path, *elements(), inside):
         if not world.unsettled:
             raise NoProof("Z3 did not show that the elements are equal")
         world.computes = True

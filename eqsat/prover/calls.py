@@ -18,6 +18,7 @@ from eqsat.formats.mlir.linalg.form import Operand
 from eqsat.ir import roles
 from eqsat.ir.value import Op
 from eqsat.prover import comparisons, terms
+from eqsat.prover.any_op import Declared
 from eqsat.prover.cases import Varying
 from eqsat.prover.comparisons import Bag, are_open, is_plain
 from eqsat.prover.forms import AnyMap
@@ -91,7 +92,9 @@ class Calls(Hooks):
 
     def callee(self, function: Any) -> Any:
         world, owner = self._world, getattr(function, "__self__", None)
-        if isinstance(function, Unknown) or isinstance(owner, Unknown | AnyMap):
+        if isinstance(function, Unknown | Declared):
+            return function
+        if isinstance(owner, Unknown | AnyMap | Declared):
             return function
         if isinstance(function, Varying):
             return self._varying(function)

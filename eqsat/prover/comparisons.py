@@ -13,6 +13,7 @@ from eqsat.ir.types import Element
 from eqsat.ir.value import Op
 from eqsat.ops.arithmetic import Kind
 from eqsat.ops.winograd import Tile
+from eqsat.prover.any_op import Traits
 from eqsat.prover.cases import Cases, Varying
 from eqsat.prover.indices import every, negation, some
 from eqsat.prover.instrument import COMPARISONS
@@ -69,6 +70,8 @@ def _among(item: Any, items: Any) -> Any:
 def compare(cases: Cases, kind: str, a: Any, b: Any) -> Any:
     path, is_negated = cases.path, "Not" in kind
     a, b = (bool(x) if isinstance(x, Truth) else x for x in (a, b))
+    if isinstance(b, Traits) and "In" in kind:
+        return b.has(a) != is_negated
     if are_open([a, b]):
         return cases.map(COMPARISONS[kind], a, b)
     if isinstance(a, Table) and isinstance(b, Table) and kind == "Eq" and a.is_list:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,19 @@ import z3
 from eqsat.ir.types import INDEX
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import movement as mv
-from eqsat.prover.indices import Poly, at_least, equal, every, negation
+from eqsat.prover.indices import (
+    Poly,
+    at_least,
+    equal,
+    every,
+    implies,
+    negation,
+    same,
+    within,
+)
 from eqsat.prover.paths import NoProof
 from eqsat.prover.sums import choice
-from eqsat.prover.symbols import Count, Number, Symbolic, Unknown
+from eqsat.prover.symbols import Count, Number, Symbolic, Unknown, infinity
 from eqsat.prover.tables import Index, Table
 from eqsat.prover.tensors import Operand, Tensor, World
 
@@ -35,10 +44,15 @@ def holds_integer(world: World, number: Count, element: Any) -> Any:
     return every(at_least(number.value, -top), at_least(top, number.value + 1))
 
 
+def is_infinity(raw: Any) -> bool:
+    return any(raw.eq(infinity(sign)) for sign in (1, -1))
+
+
 def splat(world: World, dims: Sequence[Any], number: Any, element: Any) -> Tensor:
-    raw = world.literal(number, element)
+    raw = world.literal(number := world.cases.split(number), element)
     made = Tensor(world, ["splat", raw, dims, element], dims, element, lambda _: raw)
     made.fixed, made.in_range = True, _fits(world, number, element)
+    made.is_infinite = is_infinity(raw)
     if made.in_range and element is not INDEX:
         made.splat = Number(world.path, raw, element)
     return made
@@ -104,12 +118,22 @@ def _as_number(x: Tensor, raw: Any) -> None:
     x.path.assume(x.fixed, *(at_least(n, 1) for n in x.extents))
     x.splat = Number(x.path, raw, x.of)
 
+    def holds(index: Index, extents: Index) -> Any:
+        if len(index) != len(x.dims):
+            return True
+        at = x.broadcast(index, extents)
+        return implies(within(at, x.extents), same(x.term(at), raw))
+
+    if not isinstance(x, Operand):
+        x.world.laws.throughout.append(holds)
+
 
 def splat_of(x: Tensor) -> Any:
     world, x = x.world, _as_given(x)
     world.computes = True
     if x.splat is False and x.path.choose([True, False]):
-        element = x.of if world.is_real(x.of) else world.cases.split(x.of)
+        stays_open = world.is_real(x.of) or world.has_any_op
+        element = x.of if stays_open else world.cases.split(x.of)
         _as_number(x, world.function(["all", x], element, ()))
     elif x.splat is False:
         x.path.assume(negation(every(x.fixed, *(equal(n, 1) for n in x.extents))))
@@ -129,6 +153,30 @@ def is_zero(x: Tensor) -> bool:
         zero = number is not None and number == 0
         x.answers[is_zero] = bool(zero and not number.signbit())
     return x.answers[is_zero]
+
+
+def _admits(x: Tensor, admitted: Callable[[Any], Any]) -> Any:
+    """Go both ways. Where the answer is yes, an operand has only such elements."""
+    if not isinstance(x, Operand) or x.admitted or x.zero_point is not None:
+        return Unknown(x.path)
+    x.admitted = admitted if x.path.choose([True, False]) else None
+    return x.admitted is not None
+
+
+def is_finite(x: Tensor) -> Any:
+    """Among the reals, it only tells that no element of a divisor is 0."""
+    op, args, _ = x.made or (None, (), ())
+    divides = op is ew.div and x.world.is_real(x.of) and x.of.is_float
+    if divides and x.path.holds(every(*map(equal, x.extents, args[1].extents))):
+        return _admits(args[1], lambda n: z3.If(n == 0, 1, n))
+    return Unknown(x.path)
+
+
+def lacks_negative_zero(x: Tensor) -> Any:
+    def unsigned(n: Any) -> Any:
+        return z3.If(z3.fpIsZero(n), z3.fpAbs(n), n) if z3.is_fp(n) else n
+
+    return _admits(x, unsigned)
 
 
 def array_of(x: Any) -> Unknown:

@@ -194,6 +194,11 @@ def negation(condition: Any) -> Any:
     return z3.BoolRef(z3.Z3_mk_not(condition.ctx_ref(), condition.ast))
 
 
+def same(a: Any, b: Any) -> Any:
+    """Of two terms. Unlike `==` on floats, it tells zeros apart, and takes NaN for NaN."""
+    return z3.BoolRef(z3.Z3_mk_eq(a.ctx_ref(), a.ast, b.ast))
+
+
 def implies(a: Any, b: Any) -> Any:
     return some(negation(a), b)
 

@@ -9,8 +9,8 @@ from typing import Any
 import z3
 
 from eqsat.egraph.matching import spreads
-from eqsat.egraph.query import is_many
-from eqsat.egraph.rule import Function
+from eqsat.egraph.query import is_many, is_number
+from eqsat.egraph.rule import ANY_FAMILY, Function
 from eqsat.errors import require
 from eqsat.formats.mlir.linalg.form import structured
 from eqsat.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, Element, Type
@@ -20,8 +20,12 @@ from eqsat.ops import movement as mv
 from eqsat.ops import products as pr
 from eqsat.ops import reductions, resampling
 from eqsat.ops import winograd as wg
-from eqsat.prover import constants, forms
-from eqsat.prover.meanings import MEANINGS
+from eqsat.ops.containment import contained
+from eqsat.prover import any_op, constants, forms
+from eqsat.prover.cases import Varying
+from eqsat.prover.indices import at_least
+from eqsat.prover.meanings import MEANINGS, broadcast_shape
+from eqsat.prover.meanings.elementwise import fit
 from eqsat.prover.paths import NoProof
 from eqsat.prover.symbols import Number, Unknown, agree
 from eqsat.prover.tables import any_list
@@ -58,6 +62,7 @@ class Left:
     def __init__(self, world: World, rank: int) -> None:
         self._world, self._path, self._most = world, world.path, rank
         self._built: dict[Pattern, Tensor] = {}
+        self._depth = 0  #: of the pattern that is being built
         self.bound: dict[str, Any] = {}
         self.ranks: list[int] = []  #: those that were free
         self.forms: set[int] = set()  #: those of its terms
@@ -93,7 +98,9 @@ class Left:
         """`rank` and `element` are what the op above demands, if it does."""
         if isinstance(item, Pattern):
             if item.many or item not in self._built:
+                self._depth += 1
                 self._built[item] = self._term(item, rank, element)
+                self._depth -= 1
                 self.forms.add(self._built[item].form)
             return self._built[item]
         if isinstance(item, Value):
@@ -109,7 +116,8 @@ class Left:
             return made
         self._world.cases.require(self._world.cases.map(_holds, made.of, item))
         made.splat = Number(self._path, self._world.literal(item, made.of), made.of)
-        self._path.assume(made.fixed)
+        made.is_infinite = constants.is_infinity(made.splat.raw)
+        self._path.assume(made.fixed, *(at_least(n, 1) for n in made.extents))
         return made
 
     def _bind(self, variable: Variable, item: Any) -> Any:
@@ -143,7 +151,13 @@ class Left:
             if isinstance(arg, Variable) and arg.many:
                 self.bound.setdefault(arg.name, [])
         totals = range(1, 4)
-        if pattern.family != "elementwise":
+        if pattern.family == ANY_FAMILY:
+            most = any_op.MOST_OPERANDS
+            self._world.limits[f"for any op on up to {most} operands of its rank"] = (
+                None
+            )
+            totals = range(1, most + 1)
+        elif pattern.family != "elementwise":
             self._world.limits[f"up to {MOST_OPERANDS} operands"] = None
             totals = range(1 + (pattern.op is mv.concat), MOST_OPERANDS + 1)
         return self._path.choose([way for n in totals for way in spreads(pattern, n)])
@@ -155,13 +169,24 @@ class Left:
             self.bound[variable.name] = item
         return forms.structured(self._world, *given)
 
+    def _any_op(
+        self, f: Variable, args: Sequence[Any], rank: int | None, element: Any
+    ) -> Tensor:
+        rank = self.any_rank() if rank is None else rank
+        xs = [self.build(arg, rank) for arg in args]
+        require(all(len(x.dims) == rank for x in xs), "the ranks differ")
+        op = any_op.AnyOp(xs, self.any_element() if element is None else element)
+        return self._bind(f, any_op.AnyFunction(op))(*xs)  # type: ignore[no-any-return]
+
     def _term(self, pattern: Pattern, rank: int | None, element: Any) -> Tensor:
         op = pattern.op
         if op is structured:
             return self._structured(pattern)
         if isinstance(op, Variable):
+            if pattern.family == ANY_FAMILY and op.name not in self.bound:
+                return self._any_op(op, self._spread(pattern), rank, element)
             if pattern.family != "elementwise":
-                raise NoProof("it is for any op")
+                raise NoProof("it matches one op twice, which may be any")
             args = self._spread(pattern)
             if op.name not in self.bound:
                 self.bound[op.name] = self.any_function(len(args))
@@ -194,6 +219,10 @@ class Left:
             is_condition = op is ew.select and not xs
             xs.append(self.build(arg, rank, I1 if is_condition else element))
             rank, element = len(xs[0].dims), element if is_condition else xs[-1].of
+        others = [x.dims for x, a in zip(xs, args, strict=True) if not is_number(a)]
+        if others and self._depth > 1 and (isinstance(op, Varying) or op in ew.KINDS):
+            for x in (x for x, a in zip(xs, args, strict=True) if is_number(a)):
+                fit(x, broadcast_shape(self._path, others))
         return xs
 
     def _operands(
@@ -203,6 +232,9 @@ class Left:
             x = self.build(args[0], 4)
             w = self.build(args[1], 4 - (op is pr.depthwise_conv), x.of)
             return [x, w, self.build(args[2], 4, self._wider(x))]
+        if op is contained:
+            given = self._operands(pr.conv, args[1:], 4, element)
+            return [self.build(args[0], 4, given[2].of), *given]
         if op is pr.matmul:
             a = self.build(args[0], self._path.choose([2, 3]) if rank is None else rank)
             return [a, self.build(args[1], len(a.dims), a.of)]
@@ -247,14 +279,16 @@ class Left:
             return tuple(size(1, dynamic=False) for _ in axes)
         if name == "padding":
             return pair(None), pair(None)
-        if op not in MEANINGS and op not in ew.KINDS and op is not reductions.softmax:
+        if name == "axis":
+            return choose(axes)
+        if op not in MEANINGS and op not in ew.KINDS:
             raise NoProof(f"the {name} of {op} is not modelled")
-        if op in (mv.take, resampling.interpolate) and name != "axis":
+        if op in (mv.take, resampling.interpolate):
             return any_list(size(dynamic=False), xs[0].of if name == "weight" else None)
         if name == "perm":
             return choose(list(itertools.permutations(axes)))
-        if name == "axis":
-            return choose(axes)
+        if name == "bilinear":
+            return choose([False, True])
         if name == "axes":
             subsets = (itertools.combinations(axes, n) for n in range(len(axes) + 1))
             return choose([*itertools.chain(*subsets)])
@@ -276,7 +310,7 @@ class Left:
             return self._wider(xs[0]) if choose([False, True]) else None
         if name == "window" and op is pr.conv_transpose:
             return pr.Window(pair(1), (1, 1), (pair(None), pair(None)))
-        if name == "window" and op in _CONVOLUTIONS:
+        if name == "window" and op in (*_CONVOLUTIONS, contained):
             return pr.Window(pair(1), pair(1), (pair(0), pair(0)))
         if name == "zero_points":
             return self._zero_points(xs)
@@ -284,6 +318,6 @@ class Left:
             return resampling.Sampling(*pair(1), *pair(None))
         if name == "tiles":
             return choose(_TILES), choose(_TILES)
-        if op is pr.overlap_add:
+        if op is pr.overlap_add or name == "tile":
             return pair(1)
         raise NoProof(f"the {name} of {op} is not modelled")

@@ -43,6 +43,8 @@ class Path:
         #: What the right side needs to be defined, which nothing checks as it is built.
         self.needs: list[Any] = []
         self.on_left = True
+        #: How far each variable of a sum runs.
+        self.loops: dict[str, Poly] = {}
         self._names = itertools.count()
         self._solver: Any = None
         self._added = 0
@@ -171,9 +173,9 @@ class Path:
         """The one value that an integer can have here, if there is just one."""
 
         def found() -> list[Poly]:
-            if self.check() != z3.sat:
-                return [number]
-            value = self._model.eval(number.z3, model_completion=True).as_long()
+            value = 1  # the likeliest, where Z3 finds no example at a glance
+            if self.check() == z3.sat:
+                value = self._model.eval(number.z3, model_completion=True).as_long()
             only = self.check(negation(equal(number, value))) == z3.unsat
             return [Poly.of(value) if only else number]
 

@@ -27,8 +27,8 @@ Digits = list[tuple[Poly, Poly]]
 
 def loop(path: Path, extent: Poly) -> Poly:
     """The variable of a sum."""
-    made = Poly.variable(path.name("k"))
-    made.extent = extent
+    made = Poly.variable(name := path.name("k"))
+    made.extent = path.loops[name] = extent
     return made
 
 

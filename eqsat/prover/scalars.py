@@ -17,6 +17,7 @@ from eqsat.ir.walks import postorder
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import array_of, leaf, splat_of
 from eqsat.ops.movement import broadcast
+from eqsat.prover.indices import same
 
 #: Z3's own measure of work, so that the answer does not depend on the clock.
 EFFORT = 3_000_000
@@ -174,14 +175,7 @@ def refute(left: Sequence[Value], right: Sequence[Value]) -> dict[Value, Array] 
     sides = [
         (_encode(a, known), _encode(b, known)) for a, b in zip(left, right, strict=True)
     ]
-    solver.add(
-        z3.Or(
-            [
-                z3.Not(z3.BoolRef(z3.Z3_mk_eq(a.ctx_ref(), a.ast, b.ast)))
-                for a, b in sides
-            ]
-        )
-    )
+    solver.add(z3.Or([z3.Not(same(a, b)) for a, b in sides]))
     verdict = solver.check()
     if verdict == z3.unsat:
         return None

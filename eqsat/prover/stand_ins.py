@@ -34,6 +34,7 @@ from eqsat.prover.symbols import (
 )
 from eqsat.prover.tables import Table
 from eqsat.prover.tensors import World
+from eqsat.targets.numpy.ops import lacks_negative_zero
 
 
 def _require(world: World, condition: Any, reason: Any) -> None:
@@ -165,13 +166,13 @@ def stand_ins(world: World) -> dict[Any, Callable[..., Any]]:
         given.splat_of: constants.splat_of,
         given.is_zero: constants.is_zero,
         given.array_of: constants.array_of,
+        given.is_finite: constants.is_finite,
+        lacks_negative_zero: constants.lacks_negative_zero,
         given.constant: in_world(constants.constant),
         given.scalar: constants.scalar,
         expand: terms.expanded,
         operands_in: in_world(_operands_in),
         # Or else they decline.
         **dict.fromkeys((detours.near, detours.cheaper), lambda new, *_: new),
-        **dict.fromkeys(
-            (given.magnitude, given.is_finite, postorder, work.count), unknown
-        ),
+        **dict.fromkeys((given.magnitude, postorder, work.count), unknown),
     }

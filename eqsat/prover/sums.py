@@ -18,9 +18,19 @@ from typing import Any, NamedTuple
 
 import z3
 
-from eqsat.prover.indices import Poly, equal, every, negation, within
+from eqsat.prover.indices import (
+    ZERO,
+    Poly,
+    at_least,
+    equal,
+    every,
+    negation,
+    same,
+    within,
+)
 from eqsat.prover.paths import NoProof, Path
 from eqsat.prover.reshapes import joined
+from eqsat.prover.reshapes import loop as new_loop
 
 _LOOP = re.compile(r"\bk\d+\b")
 
@@ -138,6 +148,16 @@ class Sum(dict[Monomial, Fraction]):
             total = total._with(Monomial(loops=next(iter(loop.terms))))
         return total
 
+    def counted(self, loop: Poly, counts: bool) -> Sum:
+        """Summed over a loop. What does not vary is multiplied, if its number `counts`."""
+        assert loop.extent is not None
+        own = {*next(iter(loop.terms)), *_digits_of(loop)}
+        fixed = Sum({m: n for m, n in self.items() if not own & m.names})
+        if not counts and fixed == self:
+            return self.where(at_least(loop.extent, 1))
+        repeated = fixed.times(z3.ToReal(loop.extent.z3))
+        return self.plus(fixed, -1).over(loop).plus(repeated)
+
     @property
     def z3(self) -> Any:
         """As one term, which it is not if it has loops."""
@@ -183,6 +203,32 @@ def _solved(zeros: Sequence[Poly], loops: Sequence[str]) -> dict[str, Poly]:
                 if sign in (1, -1):
                     found[loop] = Poly.variable(loop) - zero * sign
     return found
+
+
+def _in_one_loop(path: Path, m: Monomial) -> Monomial:
+    """Two loops that only occur as `k * n + j`, where j runs up to n, are one."""
+    for j, k in itertools.permutations(m.loops, 2):
+        (inner, n), (outer, count) = ((Poly.variable(x), path.loops[x]) for x in (j, k))
+        ranges = {Term(within([inner], [n])), Term(within([outer], [count]))}
+        rest = m._replace(conditions=m.conditions - ranges)
+        places = [i for x in m.reads for i in x.at if i.with_values({j: ZERO}) != i]
+        if len(places) != 1 or not ranges <= m.conditions:
+            continue
+        [place], whole = places, new_loop(path, n * count)
+        base = place.with_values({j: ZERO, k: ZERO})
+        step = place.with_values({j: ZERO, k: Poly.of(1)}) - base
+        if place != base + outer * step + inner or not path.holds(equal(step, n)):
+            continue
+        reads = (
+            x._replace(at=tuple(base + whole if i is place else i for i in x.at))
+            for x in m.reads
+        )
+        rest = rest._replace(reads=tuple(reads))
+        if not {j, k} & rest.names:
+            rest = rest._replace(loops=tuple(x for x in m.loops if x not in (j, k)))
+            [found] = Sum({rest: Fraction(1)}).over(whole)
+            return _in_one_loop(path, found)
+    return m
 
 
 class _Share(NamedTuple):
@@ -262,8 +308,7 @@ def _cancels_by_element(path: Path, total: Sum, given: Any) -> bool:
 def are_equal(path: Path, left: Any, right: Any, given: Any) -> bool:
     """Whether two elements are shown to be equal, wherever `given` holds."""
     if not (isinstance(left, Sum) or isinstance(right, Sum)):
-        same = z3.BoolRef(z3.Z3_mk_eq(left.ctx_ref(), left.ast, right.ast))
-        differ = z3.simplify(z3.Not(same))
+        differ = z3.simplify(z3.Not(same(left, right)))
         is_bits = z3.is_bv(left) or z3.is_fp(left)
         if is_bits and path.rules_out_bits(_without_indices(differ)):
             return True
@@ -282,11 +327,20 @@ def are_equal(path: Path, left: Any, right: Any, given: Any) -> bool:
     )
     if is_blend and _cancels_by_element(path, difference, given):
         return True
-    # Most rules keep each factor as it is, and then Z3 needs no reals.
-    if all(
-        all(cancel(alike, False) for alike in _grouped(shares, "numbers"))
-        or cancel(shares, True)
-        for shares in _grouped(_shares(difference), "kind")
-    ):
+
+    def cancels(total: Sum) -> bool:
+        # Most rules keep each factor as it is, and then Z3 needs no reals.
+        return all(
+            all(cancel(alike, False) for alike in _grouped(shares, "numbers"))
+            or cancel(shares, True)
+            for shares in _grouped(_shares(total), "kind")
+        )
+
+    if cancels(difference):
         return True
-    return difference.z3 is not None and path.rules_out(given, difference.z3 != 0)
+    if difference.z3 is not None:
+        return path.rules_out(given, difference.z3 != 0)
+    parts = (
+        (n, Sum({_in_one_loop(path, m): Fraction(1)})) for m, n in difference.items()
+    )
+    return (joint := Sum.weighted(parts)) != difference and cancels(joint)

@@ -187,6 +187,16 @@ def agree(a: Count, b: Count) -> Any:
     return every(indices.equal(a.value, b.value), both)
 
 
+def identical(a: Count, b: Count) -> Any:
+    """The same for a type rule that compares them with `==`."""
+    return every(agree(a, b), a.equals(b), b.equals(a))
+
+
+def infinity(sign: float) -> Any:
+    """Among the reals, it can only be compared."""
+    return z3.Real("infinity" if sign > 0 else "-infinity")
+
+
 class Number(Symbolic):
     """What `splat_of` gives: a float or an integer as Python has it, or a real."""
 
@@ -216,7 +226,7 @@ class Number(Symbolic):
             fits = float(other) == other
             return (self.wide, z3.FPVal(float(other), z3.Float64())) if fits else None
         if not math.isfinite(other):
-            return None
+            return (self.raw, infinity(other)) if z3.is_real(self.raw) else None
         if z3.is_real(self.raw):
             return self.raw, z3.RealVal(Fraction(other))
         fits = other % 1 == 0 and abs(other) < 1 << _WIDE - 1
@@ -228,7 +238,10 @@ class Number(Symbolic):
         return self.path.decide_bits(formula)
 
     def compared(self, kind: str, other: Any) -> Any:
-        if other is None and kind in ("Eq", "NotEq"):
+        if hasattr(type(other), "settled"):
+            other = other.settled()
+        is_nan = isinstance(other, float) and math.isnan(other)
+        if is_nan or (other is None and kind in ("Eq", "NotEq")):
             return kind == "NotEq"
         if (pair := self._alike(other)) is None:
             return Unknown(self.path)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import z3
 
-from eqsat.ir.types import INDEX, Type
+from eqsat.ir.types import INDEX, Element, Type
 from eqsat.ir.value import Op
-from eqsat.ops import add, div, matmul, mul, negate, sub
+from eqsat.ops import add, clamp, div, matmul, maximum, minimum, mul, negate, pad, sub
 from eqsat.prover import scalars
 from eqsat.prover.cases import Cases, Varying
 from eqsat.prover.indices import (
@@ -24,6 +24,7 @@ from eqsat.prover.indices import (
     every,
     negation,
 )
+from eqsat.prover.laws import Laws
 from eqsat.prover.paths import NoProof, Path
 from eqsat.prover.sums import Read, Sum
 from eqsat.prover.symbols import (
@@ -34,6 +35,7 @@ from eqsat.prover.symbols import (
     Unknown,
     agree,
     count,
+    infinity,
 )
 from eqsat.prover.tables import Index
 
@@ -59,9 +61,38 @@ class World:
     limits: dict[str, None] = field(default_factory=dict)  #: for the proof to state
     #: What reads each operand of the structured op that is being read.
     scalars: dict[Any, Callable[[], Any]] = field(default_factory=dict)
+    has_any_op: bool = False
+    #: Whether an infinity is written out, and whether elements are more than ordered.
+    has_infinity: bool = False
+    has_arithmetic: bool = False
+    #: Each element of an operand that has been read as a real, and its type.
+    elements: list[tuple[Any, Any]] = field(default_factory=list)
     call: Any = None  #: builds an op on tensors
     look: Any = None  #: gives the op, the operands or an attribute of a tensor
     _forms: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.laws = Laws(self.cases)
+
+    def compute_with(self, *xs: Tensor) -> None:
+        if any(x.is_infinite for x in xs):
+            raise NoProof("an infinity is no real number")
+        self.has_arithmetic |= any(self.is_real(x.of) for x in xs if self.has_infinity)
+
+    def bound_elements(self) -> None:
+        """Operands lie between the infinities, and where those meet arithmetic, within."""
+        is_finite = self.has_infinity and self.has_arithmetic
+        self.limits |= {"for finite operands": None} if is_finite else {}
+        for found, element in self.elements if self.laws.bounds or is_finite else ():
+            term = found.z3 if isinstance(found, Sum) else found
+            low, high = infinity(-1), infinity(1)
+            ends = self.cases.map(_range_of, element)
+            # The range of integers matters only to a rule that has told their types apart.
+            if is_finite or not (element.is_float or isinstance(ends, Varying)):
+                ends = self.cases.split(ends)
+                self.path.assume(low < ends[0], ends[1] < high)
+                low, high = map(z3.RealVal, ends)
+            self.path.assume(low <= term, term <= high)
 
     def is_real(self, element: Any) -> bool:
         if element is INDEX or not (self.has_sums or self.relaxed):
@@ -113,7 +144,10 @@ class World:
             element = self.cases.split(element)
             return scalars.literal(held(number, element), element)
         if not math.isfinite(number):
-            raise NoProof("an infinity is no real number")
+            if math.isnan(number):
+                raise NoProof("NaN is no real number")
+            self.has_infinity = True
+            return infinity(number)
         # A float is the number that was written, however its type rounds that.
         value = self.cases.map(
             lambda e: str(
@@ -134,6 +168,12 @@ class World:
     def values(self, items: Sequence[Any]) -> list[Poly]:
         """For use in an index: each as a plain number, where it can only be one."""
         return [self.path.simple(n.value) for n in self.sizes(items)]
+
+
+def _range_of(element: Element) -> tuple[int, int]:
+    if element.is_float:
+        return int(float(element.limits.min)), int(float(element.limits.max))
+    return -1 << element.bits - 1, (1 << element.bits - 1) - 1
 
 
 def held(number: Any, element: Any) -> Any:
@@ -182,6 +222,8 @@ class Tensor(Symbolic):
         self._operands = [x for x in made_of if isinstance(x, Tensor)]
         #: Whether its integers are known not to have wrapped round.
         self.in_range: bool = moves and all(x.in_range for x in self._operands)
+        #: Whether an infinity that was written out may be among its elements.
+        self.is_infinite: bool = any(x.is_infinite for x in self._operands)
         #: Its op, operands and attributes, as it was built.
         self.made: tuple[Any, tuple[Tensor, ...], tuple[Any, ...]] | None = None
         self.is_plain = False  #: whether no simplifier would have built another term
@@ -212,11 +254,24 @@ class Tensor(Symbolic):
             return Sum.of(Read(f"t{self.form:04}", tuple(index)))
         return self.world.function(self, self.of, [i.z3 for i in index])
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the reals that stand for its elements are in the same order as they."""
+        if self.in_range or self.of.is_float:
+            return True
+        op, xs, _ = self.made or (None, (), ())
+        picks = self.world.cases.split(op) in (maximum, minimum, clamp, pad)
+        return picks and all(x.is_exact for x in xs)
+
+    def as_term(self, index: Index) -> Any:
+        """An element that is known only by its index."""
+        return found.z3 if isinstance(found := self.opaque(index), Sum) else found
+
     def term(self, index: Index) -> Any:
         """An element as one term of Z3, for an op that knows no sums."""
         if not isinstance(found := self.read(index), Sum):
             return found
-        return self.opaque(index).z3 if (term := found.z3) is None else term
+        return self.as_term(index) if (term := found.z3) is None else term
 
     def broadcast(self, index: Index, to: Sequence[Poly]) -> list[Poly]:
         """Its own index, for one in a tensor that it broadcasts to."""
@@ -281,6 +336,8 @@ class Operand(Tensor):
         self.splat = False
         #: Any integers are others plus a zero point, which a convolution then takes off.
         self.zero_point: Any = None
+        #: Makes any element one that a guard has let pass.
+        self.admitted: Callable[[Any], Any] | None = None
         self.same_as: Tensor | None = None  #: the term that it has turned out to be
         world.path.assume(*(negation(every(self.fixed, n.dynamic)) for n in dims))
 
@@ -299,12 +356,19 @@ class Operand(Tensor):
     @property
     def _is_free(self) -> bool:
         is_number = isinstance(self.splat, Number)
-        return not is_number and self.same_as is None and self.zero_point is None
+        limits = self.same_as, self.zero_point, self.admitted
+        return not is_number and all(each is None for each in limits)
 
     def _read(self, index: Index) -> Any:
         if isinstance(self.splat, Number):
-            return self.splat.raw
-        if self.same_as:
+            found = self.admitted(self.splat.raw) if self.admitted else self.splat.raw
+        elif self.same_as:
             return self.same_as.read(index)
-        found = self.opaque(index)
-        return found if self.zero_point is None else found.plus(self.zero_point)
+        elif self.admitted:
+            found = self.admitted(self.as_term(index))
+        else:
+            found = self.opaque(index)
+            found = found if self.zero_point is None else found.plus(self.zero_point)
+        if self.world.has_sums and self.world.is_real(self.of) and not self.is_infinite:
+            self.world.elements.append((found, self.of))
+        return found

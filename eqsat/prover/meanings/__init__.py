@@ -1,8 +1,10 @@
 """What ops mean on symbolic tensors. A meaning assumes only what the op's type rule checks."""
 
 from eqsat.prover.meanings import (  # noqa: F401
+    kernels,
     movement,
     products,
+    reductions,
     resampling,
     winograd,
 )

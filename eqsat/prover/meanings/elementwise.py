@@ -10,21 +10,21 @@ from typing import Any
 import z3
 
 from eqsat.errors import Declined, Unsupported, require
-from eqsat.ir.types import INDEX, Element, Type
+from eqsat.ir.types import I1, INDEX, Element, Type
 from eqsat.ir.value import Op, Trait
 from eqsat.ops import arithmetic as ew
 from eqsat.ops.constants import leaf
 from eqsat.prover import scalars
 from eqsat.prover.cases import Varying
 from eqsat.prover.indices import every, negation, some
-from eqsat.prover.meanings.registry import means
 from eqsat.prover.paths import NoProof, Path
 from eqsat.prover.sums import Sum
-from eqsat.prover.symbols import Count, agree, count
+from eqsat.prover.symbols import Count, agree, count, identical
 from eqsat.prover.tables import Index
 from eqsat.prover.tensors import Tensor, World
-from eqsat.targets.numpy import ops as kernels
 
+#: These take an infinity as they take any number.
+_ORDERING = ew.select, ew.maximum, ew.minimum, ew.equal, ew.greater, ew.greater_equal
 _SIGNS = {ew.add: (1, 1), ew.sub: (1, -1), ew.negate: (-1,)}
 
 
@@ -34,7 +34,7 @@ def broadcast_shape(path: Path, shapes: Sequence[Sequence[Any]]) -> tuple[Count,
     for axis in zip(*shapes, strict=True):
         a, *others = (count(path, n) for n in axis)
         for b in others:
-            one, other, same = a.equals(1), b.equals(1), agree(a, b)
+            one, other, same = a.equals(1), b.equals(1), identical(a, b)
             path.assume(some(one, other, same))
             if not path.holds(some(other, same)):
                 dynamic = some(every(one, b.dynamic), every(negation(one), a.dynamic))
@@ -67,6 +67,8 @@ def _result(op: Op[...], to: Element | None, *elements: Element) -> Element:
 
 
 def inverse(world: World, x: Any) -> Any:
+    if world.path.holds(x != 0):
+        return 1 / x
     found = z3.Function("1/", z3.RealSort(), z3.RealSort())(x)
     world.path.assume(z3.Or(x == 0, x * found == 1))
     return found
@@ -123,6 +125,8 @@ def _element(
     op: Any, xs: Sequence[Tensor], at: Sequence[Index], to: Any, attrs: Sequence[Any]
 ) -> Any:
     world, given = xs[0].world, xs[-1].of
+    if isinstance(op, Varying) or op not in _ORDERING:
+        world.compute_with(*xs)
     is_ring = not isinstance(op, Varying) and world.is_real(to) and world.is_real(given)
     if is_ring and world.has_sums and (op is ew.mul or op in _SIGNS):
         parts = [Sum.of(x.read(place)) for x, place in zip(xs, at, strict=True)]
@@ -143,10 +147,18 @@ def _element(
         given, to = map(world.cases.split, (given, to))
         if "complex" not in (given.kind, to.kind):
             return scalars.applied(op, found, given, to)
-    elif op is ew.select or (op in scalars.REALS and given.is_float):
+    elif (
+        op is ew.select
+        or (op in scalars.REALS and given.is_float)
+        or (op in (ew.maximum, ew.minimum) and all(x.is_exact for x in xs))
+    ):
         return scalars.REALS[op](*found)
     types = ["real" if world.is_real(e) and e.is_float else e for e in (given, to)]
     other = world.function([op, types], to, found)
+    if op.monotone and not found[1:] and z3.is_real(other) and to.is_float:
+        world.laws.rising.append((op, found[0], other))
+        if op is ew.exp:
+            world.path.assume(other > 0, z3.Implies(found[0] == 0, other == 1))
     for n in range(4) if op is ew.power and world.is_real(to) and to.is_float else ():
         other = z3.If(found[1] == n, math.prod([found[0]] * n, start=1), other)
     return other
@@ -178,15 +190,6 @@ def elementwise(op: Any, xs: Sequence[Tensor], attrs: Sequence[Any]) -> Tensor:
 
     made_of = [op, *xs, *[to] * bool(attrs)]
     made = Tensor(world, made_of, dims, to, read)
+    if world.cases.narrowed(to) is I1:
+        made.is_infinite = False
     return made
-
-
-@means(kernels.by_rows)
-def _(x: Tensor, y: Tensor, combine: Any) -> Tensor:
-    """Of two equals, NumPy's maximum and minimum give the second."""
-    combine = x.world.cases.split(combine)
-    if combine not in (ew.maximum, ew.minimum):
-        return elementwise(combine, [x, y], ())
-    wins = elementwise(ew.greater, [x, y] if combine is ew.maximum else [y, x], ())
-    stays = elementwise(ew.or_, [wins, elementwise(ew.isnan, [x], ())], ())
-    return elementwise(ew.select, [stays, x, y], ())

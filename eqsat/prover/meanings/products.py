@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and reductions, as sums."""
+"""Matrix products and convolutions, as sums."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from typing import Any
 
 from eqsat.errors import require
 from eqsat.ir.value import Op
-from eqsat.ops import arithmetic as ew
 from eqsat.ops import products as pr
-from eqsat.ops import reductions
 from eqsat.prover.indices import Poly, at_least, equal, every, within
 from eqsat.prover.meanings.elementwise import fit, keeps_values
 from eqsat.prover.meanings.registry import means
@@ -24,6 +22,7 @@ from eqsat.prover.tensors import Tensor, World
 
 def _factors(to: Any, *xs: Tensor) -> None:
     """Check that these enter a sum in this type as they are."""
+    xs[0].world.compute_with(*xs)
     if not all(x.world.has_sums and keeps_values(x, to) for x in xs):
         raise NoProof("the types of a product are not modelled")
 
@@ -49,7 +48,7 @@ def _less(x: Tensor, index: Index, zero_point: Any, to: Any) -> Sum:
     return Sum.of(x.read(index)).plus(x.world.literal(zero_point, to), -1)
 
 
-def _window_count(x: Tensor, size: Count, *window: Any) -> Count:
+def window_count(x: Tensor, size: Count, *window: Any) -> Count:
     taps, stride, gap = x.world.sizes(window)
     x.path.need(every(at_least(stride.value, 1), at_least(gap.value, 1)))
     found: Count = (size - (taps - 1) * gap - 1) // stride + 1
@@ -78,7 +77,7 @@ def _convolution(
     path.need(every(*(at_least(n.value, 0) for pair in sides for n in pair)))
     padded = (n + a + b for n, (a, b) in zip(x.dims[1:3], sides, strict=True))
     axes = zip(padded, w.dims[-3:-1], *window[:2], strict=True)
-    counts = [_window_count(x, *axis) for axis in axes]
+    counts = [window_count(x, *axis) for axis in axes]
     fit(bias, dims := [x.dims[0], *counts, w.dims[-1 if depthwise else 0]])
     *taps, channel = (loop(path, n) for n in w.extents[-3:])
 
@@ -144,7 +143,6 @@ def _(x: Tensor, strides: Any, padding: Any) -> Tensor:
 def _(x: Tensor, w: Tensor, bias: Tensor, window: Any, zero_points: Any) -> Tensor:
     require(x.rank == w.rank == 4, "wrong shapes")
     world, (strides, gaps, padding) = x.world, window
-    _factors(bias.of, x, w)
     x.path.assume(
         agree(x.dims[3], w.dims[3]), *(n.equals(1) for n in world.sizes(gaps))
     )
@@ -153,6 +151,7 @@ def _(x: Tensor, w: Tensor, bias: Tensor, window: Any, zero_points: Any) -> Tens
     *loops, c = (loop(x.path, n) for n in (*x.extents[1:3], *w.extents[1:]))
 
     def read(index: Index) -> Sum:
+        _factors(bias.of, x, w)
         n, *pixel, f = index
         a = _less(x, [n, *loops[:2], c], zero_points[0], bias.of)
         total = a.times(_less(w, [f, *loops[2:], c], zero_points[1], bias.of))
@@ -162,48 +161,3 @@ def _(x: Tensor, w: Tensor, bias: Tensor, window: Any, zero_points: Any) -> Tens
     made_of = ["transposed", x, w, bias, window, zero_points]
     made = Tensor(world, made_of, dims, bias.of, read)
     return made
-
-
-def _combines(x: Tensor, combine: Op[...]) -> bool:
-    """Check the type, and say whether the result is a sum."""
-    x.world.cases.require(x.world.cases.map(reductions.can_combine, combine, x.of))
-    return combine is ew.add and x.world.has_sums and x.world.is_real(x.of)
-
-
-@means(reductions.reduce)
-def _(x: Tensor, combine: Op[...], axes: Sequence[int]) -> Tensor:
-    require(list(axes) == sorted(set(axes) & set(range(x.rank))), "wrong axes")
-    dims = [1 if i in axes else n for i, n in enumerate(x.dims)]
-    if not _combines(x, combine):
-        # In any order and any grouping, the same elements give the same result.
-        while (
-            (inner := x.made)
-            and inner[0] is reductions.reduce
-            and inner[2][0] is combine
-        ):
-            x, axes = inner[1][0], sorted({*axes, *inner[2][1]})
-        return Tensor(x.world, [combine, "reduce", x, axes], dims, x.of)
-    loops = {i: loop(x.path, x.extents[i]) for i in axes}
-
-    def read(index: Index) -> Sum:
-        at = [loops.get(axis, i) for axis, i in enumerate(index)]
-        return Sum.of(x.read(at)).over(*loops.values())
-
-    return Tensor(x.world, ["sum", x, axes], dims, x.of, read)
-
-
-@means(reductions.pool)
-def _(x: Tensor, combine: Op[...], *window: Sequence[Any]) -> Tensor:
-    dims = [_window_count(x, *axis) for axis in zip(x.dims, *window, strict=True)]
-    if not _combines(x, combine):
-        # Nothing is known of it, but that the same pool gives the same elements.
-        return Tensor(x.world, ["pool", combine, x, window], dims, x.of)
-    sizes = [n.value for n in x.world.sizes(window[0])]
-    taps = [Poly.of(0) if n.constant == 1 else loop(x.path, n) for n in sizes]
-
-    def read(index: Index) -> Sum:
-        axes = zip(index, taps, *map(x.world.values, window[1:]), strict=True)
-        found = x.read([i * stride + k * gap for i, k, stride, gap in axes])
-        return Sum.of(found).over(*(k for k in taps if k.constant is None))
-
-    return Tensor(x.world, ["pool", x, window], dims, x.of, read)

@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from eqsat.errors import require
+from eqsat.ir.data import SMALL
 from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Op, P, Trait, Value
 from eqsat.ops import arithmetic as ew
 from eqsat.ops import products as pr
-from eqsat.ops.constants import dtype_source, is_zero
-from eqsat.ops.movement import reshape, transpose
+from eqsat.ops.constants import array_of, dtype_source, is_zero
+from eqsat.ops.movement import reshape, slice_, transpose
 from eqsat.ops.sampling import Arguments, Source
-from eqsat.ops.winograd import TILES, Tiles, by_tiles
+from eqsat.ops.winograd import TILES, Tiles, by_tiles, winograd_output
 
 #: Each op here, and whether its kernel takes `out=`. All give a new array.
 KERNELS: dict[Op[...], bool] = {}
@@ -137,3 +140,17 @@ def sample_winograd(s: Source, x: Value | None = None, *_: Value | None) -> Argu
     bias = s.operand((1, 1, 1, count * width), x.element)
     padding = s.pick([pr.NO_PADDING, ((2, 2), (2, 3)), ((0, 3), (1, 2))])
     return x, u, bias, (tile, tile), padding
+
+
+def lacks_negative_zero(v: Value, depth: int = 4) -> bool:
+    """A sum is -0 only where all its terms are."""
+    if v.is_constant:
+        small = v.type.size <= SMALL
+        return small and not np.signbit(array_of(v)[array_of(v) == 0]).any()
+    if Trait.PRODUCT in v.op.traits or v.op is winograd_conv:
+        terms = v.args[2:]  # the bias, if it has one
+    elif v.op is winograd_output:
+        terms = v.args[1:]
+    else:
+        terms = v.args if v.op in (ew.add, reshape, slice_) else ()
+    return depth > 0 and any(lacks_negative_zero(t, depth - 1) for t in terms)

@@ -12,7 +12,6 @@ import numpy as np
 
 from eqsat.egraph.rule import Function, rule, sampled_by, variables
 from eqsat.errors import require
-from eqsat.ir.data import SMALL
 from eqsat.ir.sizes import Shape, is_static, static
 from eqsat.ir.types import F32, F64
 from eqsat.ir.value import Trait, Value, expand
@@ -127,20 +126,6 @@ def sum_of_sides(x: Value, slope: Value) -> Value:
     return kernel.two_sided(x, slope)
 
 
-def _lacks_negative_zero(v: Value, depth: int = 4) -> bool:
-    """A sum is -0 only where all its terms are."""
-    if v.is_constant:
-        small = v.type.size <= SMALL
-        return small and not np.signbit(array_of(v)[array_of(v) == 0]).any()
-    if Trait.PRODUCT in v.op.traits or v.op is kernel.winograd_conv:
-        terms = v.args[2:]  # the bias, if it has one
-    elif v.op is winograd_output:
-        terms = v.args[1:]
-    else:
-        terms = v.args if v.op in (ew.add, reshape, slice_) else ()
-    return depth > 0 and any(_lacks_negative_zero(t, depth - 1) for t in terms)
-
-
 def _number(bound: Value) -> float:
     number = splat_of(bound) if bound.type.size == 1 else math.nan
     require(number is not None and number == number, "a bound is not one number")
@@ -149,7 +134,7 @@ def _number(bound: Value) -> float:
 
 def _require_no_tie(x: Value, low: Value) -> None:
     """NumPy may keep -0 where the lower bound is +0."""
-    unsigned = _number(low) or (is_zero(low) and _lacks_negative_zero(x))
+    unsigned = _number(low) or (is_zero(low) and kernel.lacks_negative_zero(x))
     require(unsigned, "the lower bound is a zero, and x may be -0")
 
 
