@@ -74,7 +74,7 @@ def _unmoved(term: Value) -> Value:
 
 def _has_like_terms(terms: Sequence[Value]) -> bool:
     """Whether the two sides of a sum may have a factor in common."""
-    factors: dict[Value, set[object]] = {}
+    factors: dict[Value, set[tuple[Op[...], object]]] = {}
     for term in (t for t in terms if t.op.linear or t.op is gather):
         xs = [*map(_unmoved, term.args)]
         inner = [factors.get(x, set()) for x in xs]
@@ -89,7 +89,12 @@ def _has_like_terms(terms: Sequence[Value]) -> bool:
             factors[term] = whole[0] if len(whole) == 1 else set()
         else:
             shared: Sequence[object] = xs[:2] if xs[1:] else [term.attrs]
-            factors[term] = {(term.op, x) for x in shared}.union(*inner)
+            factors[term] = {(term.op, x) for x in shared}
+            # Other factors come out through a scale, or by regrouping ops of one kind.
+            scales = sum(not x.is_constant and x.type.size != 1 for x in xs) < 2
+            for kind, x in set().union(*inner):
+                if kind is term.op or (scales and Trait.SUMS not in term.op.traits):
+                    factors[term].add((kind, x))
     return False
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import eqsat
+from eqsat import scratch
+from eqsat.formats.graph.parts import linked
 from eqsat.ir.graph import Graph
 from eqsat.targets import find_target
 from eqsat.targets.iree import backend as iree
@@ -148,3 +150,16 @@ def generic(maps, operands, body, kinds=None, extra=""):
   }} {result and f"-> {result}"}
   return {result and f"%r : {result}"}
 }}"""
+
+
+def runner_of(target, graph):
+    """A graph of a target's own ops, compiled as it is, with no search and no check."""
+    backend, document = target.backend, target.document_of(graph)
+    with scratch.workspace() as folder:
+        backend.build(document, path := folder / f"main{backend.suffixes[0]}")
+
+        def load(function):
+            return backend.load(path, function, 1)
+
+        plan = document.plan
+        return linked(plan, graph, load) if plan else load(graph.name)

@@ -39,6 +39,24 @@ class Proof(NamedTuple):
     text: str  #: what was proved, or why nothing was
 
 
+class _Claim(NamedTuple):
+    arithmetic: str  #: with the types
+    rank: float  #: the highest
+    limits: list[str]
+
+
+def _text_of(claims: Sequence[_Claim]) -> str:
+    """Of a rule's forms in one arithmetic, it says what holds of them all."""
+    texts = []
+    for arithmetic in dict.fromkeys(claim.arithmetic for claim in claims):
+        own = [claim for claim in claims if claim.arithmetic == arithmetic]
+        rank = min(claim.rank for claim in own)
+        limits = dict.fromkeys(limit for claim in own for limit in claim.limits)
+        ranks = [f"up to rank {rank}"] if rank < math.inf else []
+        texts.append(", ".join([arithmetic, *ranks, *limits]))
+    return "; or ".join(texts)
+
+
 def _parts(item: Any) -> Iterator[Pattern]:
     if isinstance(item, Pattern):
         yield from [item] * isinstance(item.op, Op)
@@ -69,7 +87,7 @@ class _Prover:
         self._types: set[Element] = set()  #: of the paths that were shown
         self._limits: dict[str, None] = {}
 
-    def proof(self) -> str:
+    def proof(self) -> _Claim:
         if self._rule.approximate:
             raise NoProof("it is an approximation")
         # Where nothing looks at a shape, one rank stands for all.
@@ -92,10 +110,10 @@ class _Prover:
             "in the reals" if reals else "bit for bit",
             "for all sizes and constants",
             f"on {types if self._typed else 'any type'}",
-            *["with factors of one type"] * _has(Trait.PRODUCT, self._rule),
-            *[f"up to rank {rank}"] * is_bounded,
         ]
-        return ", ".join([*words, *self._limits])
+        limits = ["with factors of one type"] if _has(Trait.PRODUCT, self._rule) else []
+        highest = rank if is_bounded else math.inf
+        return _Claim(", ".join(words), highest, [*limits, *self._limits])
 
     def _explore(self, rank: int) -> None:
         waiting: list[list[Any]] = [[]]
@@ -202,4 +220,4 @@ def prove(
         found = [_Prover(rule, lambda: clock() > until).proof() for rule in both_ways]
     except NoProof as reason:
         return Proof(False, str(reason))
-    return Proof(True, "; or ".join(dict.fromkeys(found)))
+    return Proof(True, _text_of(found))

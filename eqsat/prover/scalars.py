@@ -83,8 +83,6 @@ _FLOATS = _BOTH | {
     ew.max_number: _extreme(True, skips_nan=True),
     ew.min_number: _extreme(False, skips_nan=True),
 }
-#: What holds of these in the rationals holds of integers that wrap round.
-RING = (ew.add, ew.sub, ew.mul)
 REALS = {op: meaning for op, meaning in _BOTH.items() if op is not ew.div} | {
     ew.negate: operator.neg,
     **{op: _INTEGERS[op] for op in (ew.maximum, ew.minimum, ew.absolute, ew.equal)},

@@ -26,7 +26,7 @@ from eqsat.targets.profile import cache_folder
 A = TypeVar("A")
 B = TypeVar("B")
 #: The default limits. Some built-in rules have many forms, each with many paths.
-_SECONDS, _BUILT_IN_SECONDS = 60, 300
+_SECONDS, _BUILT_IN_SECONDS = 60, 900
 #: For fewer rules, starting a process on each core takes longer than it saves.
 _FEW = 3
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from eqsat import scratch
 from eqsat.extract.costs import Pricing
 from eqsat.extract.work import Model
 from eqsat.files import PathLike
 from eqsat.formats import Document, Keeps
 from eqsat.formats.graph.document import GraphDocument
-from eqsat.formats.graph.parts import linked
 from eqsat.ir.exclusive import exclusive
 from eqsat.ir.graph import Graph
 from eqsat.ir.value import Value
-from eqsat.targets.backend import Backend, Runner
+from eqsat.targets.backend import Backend
 from eqsat.targets.narrowing import Narrowing
 from eqsat.targets.profile import Rates
 
@@ -72,16 +70,3 @@ class Target(Pricing):
         assert self.dialect
         source = GraphDocument(graph, f"<{graph.name}>", self.dialect)
         return self.written(source, {source.function: graph})
-
-    def runner(self, graph: Graph, threads: int = 1) -> Runner:
-        """Such a graph as it is, compiled and loaded. Nothing has checked its results."""
-        backend, document = self.backend, self.document_of(graph)
-        assert backend
-        with scratch.workspace() as folder:
-            backend.build(document, path := folder / f"main{backend.suffixes[0]}")
-
-            def load(function: str) -> Runner:
-                return backend.load(path, function, threads)
-
-            plan = document.plan
-            return linked(plan, graph, load) if plan else load(graph.name)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import graph_of, with_kernels
+from helpers import graph_of, runner_of, with_kernels
 
 import eqsat
 from eqsat import ops, rules
@@ -261,7 +261,9 @@ def test_ordinary_data_is_not_summed_directly(own_dispatches):
     fast = rule.function(x, w, bias, PADDED, (0, 0))
     # The direct sum is given negated filters, so that it shows where it was taken.
     told = contained(fast, x, -w, bias, ops.conv, PADDED, (4, 4))
-    run = find_target("cpu" if own_dispatches else "iree").runner(graph_of([x], [told]))
+    run = runner_of(
+        find_target("cpu" if own_dispatches else "iree"), graph_of([x], [told])
+    )
 
     def share_taken(image):
         wanted = evaluate([direct := ops.conv(x, w, bias, PADDED)], {x: image})[direct]

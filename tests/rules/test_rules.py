@@ -247,3 +247,16 @@ def test_iree_gets_no_form_that_it_leaves_scalar():
     text = optimized(b.build(y), target="iree", rules="fuse-transposes")
     assert "strides = dense<2>" not in text and "dimensions = [1, 2]" not in text
     assert_close(run(text, x), convolved(x, w, (2, 2)).sum((1, 2), keepdims=True))
+
+
+def test_a_pool_over_nothing_but_padding_gets_no_bound():
+    def build(x):
+        least = ops.constant(-np.inf, x.element)
+        padded = ops.pad(ops.maximum(x, 0), least, (1,), (1,))
+        return ops.pool(padded, ops.maximum, (2,), (1,), (1,))
+
+    result = eqsat.optimize(
+        function(build, (None,)), apply="pool-first", validate=False
+    )
+    found = run(str(result.module), np.zeros(0, np.float32))
+    assert found.tolist() == [-np.inf]

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import command
+from helpers import command, run
 
 import eqsat
 from eqsat import ops, require, rule, rules, variables, viewed
@@ -148,3 +148,22 @@ def test_expected_failures_and_numerics_in_the_harness(tmp_path):
     line = [sys.executable, "-m", "pytest", "--eqsat", "--eqsat-numerics", "exact"]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed, 1 passed, 1 xfailed" in done.stdout
+
+
+@pytest.mark.parametrize(("rows", "fires"), [(1, True), (5, False)])
+def test_a_number_within_a_pattern_broadcasts_nothing(rows, fires):
+    """The rule does not get the constant, so it could not count the rows."""
+
+    @rule(ops.reduce(x + 2, ops.add, (0,)), error=1)
+    def shifted(x):
+        return ops.reduce(x, ops.add, (0,)) + 2 * x.shape[0]
+
+    twos = np.full((rows, 3), 2, np.float32)
+    module = program(
+        lambda t: ops.reduce(t + ops.constant(twos, t.element), ops.add, (0,)), (1, 3)
+    )
+    result = eqsat.optimize(module, apply=[shifted], validate=False)
+    given = np.array([[1, 2, 3]], np.float32)
+    found = run(str(result.module), given)
+    assert np.array_equal(found, (given + twos).sum(0, keepdims=True))
+    assert ("rewrites: none" not in str(result)) == fires

@@ -10,7 +10,7 @@ import platform
 
 import numpy as np
 import pytest
-from helpers import graph_of
+from helpers import graph_of, runner_of
 
 import eqsat
 from eqsat.extract.work import Stepped, assuming
@@ -137,7 +137,7 @@ def test_each_format_on_any_rows(machine):
     forms, graph = products(machine, [None, len(w)], w)
     cpu = find_target("cpu")
     assert "linalg" not in str(cpu.document_of(graph))
-    run = cpu.runner(graph)
+    run = runner_of(cpu, graph)
     x = rng.standard_normal((211, len(w))).astype(np.float32)
     x[1], x[2], x[3], x[4] = 7, -7, x[3] * 1e30, x[4] * 1e-30
     odd = x.copy()
@@ -160,7 +160,7 @@ def test_each_format_one_row_at_a_time():
     w, rng = weights_of(1096, 53), np.random.default_rng(1)
     forms, graph = products(host(), [None, len(w)], w)
     with assuming(lambda _: Stepped(64)):
-        run = find_target("cpu").runner(graph)
+        run = runner_of(find_target("cpu"), graph)
     for height in (1, 2, 3, 9):
         x = rng.standard_normal((height, len(w))).astype(np.float32)
         for form, found in zip(forms, run([x]), strict=True):
@@ -179,7 +179,9 @@ def test_each_format_on_a_batch_of_matrices():
     w, rng = weights_of(3, 70, 131), np.random.default_rng(1)
     x = rng.standard_normal((3, 13, 70)).astype(np.float32)
     forms, graph = products(host(), x.shape, w)
-    for form, found in zip(forms, find_target("cpu").runner(graph)([x]), strict=True):
+    for form, found in zip(
+        forms, runner_of(find_target("cpu"), graph)([x]), strict=True
+    ):
         assert errors(found, x.astype(np.float64) @ w).max() < ERRORS[form], form
 
 
@@ -193,7 +195,7 @@ def test_a_rotation_is_part_of_preparing_a_row(block):
     signs = [[(-1) ** (i & j).bit_count() for j in range(block)] for i in range(block)]
     rows = np.random.default_rng(1).standard_normal((9, 192)).astype(np.float32)
     wanted = 2 * rows @ np.kron(np.eye(192 // block), signs) @ w
-    assert errors(cpu.runner(graph)([rows])[0], wanted).max() < 0.015
+    assert errors(runner_of(cpu, graph)([rows])[0], wanted).max() < 0.015
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="it names Linux's triples")

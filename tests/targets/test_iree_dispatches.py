@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import graph_of, with_kernels
+from helpers import graph_of, runner_of, with_kernels
 
 import eqsat
 from eqsat.ops import arithmetic as ew
@@ -247,7 +247,7 @@ def in_a_dispatch(op, values):
     x, cpu = eqsat.Builder().input(values.shape), find_target("cpu")
     graph = graph_of([x], [op(x)])
     assert "linalg" not in str(cpu.document_of(graph))
-    return cpu.runner(graph)([values])[0]
+    return runner_of(cpu, graph)([values])[0]
 
 
 def test_exp_is_accurate_and_keeps_special_values():
