@@ -97,7 +97,8 @@ class Discovery:
             _log.info(
                 "enumerating terms of %d ops; %d rules so far", count, len(self._found)
             )
-            equations = [*filter(wanted, enumeration.grown())]
+            grown = enumeration.grown()
+            equations = [x for x in grown if not self._is_late() and wanted(x)]
             for first in range(0, len(equations), _BATCH):
                 _log.info(
                     "%d ops: equation %d of %d; %d rules so far",

@@ -6,6 +6,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
+from eqsat import ops
 from eqsat.discovery.trees import Equation, Letter, built, leaves_of, letters_of
 from eqsat.egraph.matching import bindings
 from eqsat.egraph.rule import variables
@@ -43,7 +44,10 @@ class Costly:
             for x in near:
                 weights[x.op] += self._costs.total(near)
         found = []
-        for op in sorted(weights, key=weights.__getitem__, reverse=True):
+        neutral = [getattr(ops, name) for name in ops.__all__]
+        # A rule file can name the neutral ops and the user's, but not a target's own.
+        named = (x for x in weights if x.kernel or x in neutral)
+        for op in sorted(named, key=weights.__getitem__, reverse=True):
             with contextlib.suppress(Error):
                 found.append(letters_of(op))
         return [letter for each in found[:_MOST_OPS] for letter in each]

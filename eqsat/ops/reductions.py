@@ -88,6 +88,7 @@ def _(v: Value, x: str) -> str:
 @op
 def argmax(x: Value, axis: int) -> Type:
     """The position of the first NaN or else the first maximum. The axis stays."""
+    require(0 <= axis < x.rank, f"there is no axis {axis}")
     return Type(tuple(1 if i == axis else n for i, n in enumerate(x.shape)), INDEX)
 
 
@@ -162,6 +163,7 @@ def _(v: Value, x: str) -> str:
 def softmax(x: Value, axis: int) -> Type:
     """`exp(x - max) / sum` along an axis."""
     require(x.element.is_float, "softmax takes floats")
+    require(0 <= axis < x.rank, f"there is no axis {axis}")
     return x.type
 
 

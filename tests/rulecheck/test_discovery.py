@@ -7,6 +7,7 @@ from helpers import assert_close, random
 import eqsat
 from eqsat import ops, rules
 from eqsat.cli import main
+from eqsat.targets.iree.ops import cleared_softmax
 
 OWN = """
 import numpy as np
@@ -71,3 +72,14 @@ def test_bad_input_gets_one_line(tmp_path, capsys, arguments, cause):
     assert main(["rules", "discover", *arguments, "-o", str(path)]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line and path.read_text() == "before"
+
+
+def test_a_model_is_not_searched_over_its_targets_own_ops(tmp_path):
+    builder = eqsat.Builder()
+    scores, values = (builder.input([4, 64, 64]) for _ in range(2))
+    model = tmp_path / "attention.mlir"
+    model.write_text(str(builder.build(cleared_softmax(scores, 2) @ values + values)))
+    path = tmp_path / "found.py"
+    options = "--size", "2", "--time-limit", "10", "-o", str(path)
+    assert main(["rules", "discover", str(model), *options]) == 0
+    assert "found over add, of up to 2 ops" in path.read_text()
