@@ -149,11 +149,15 @@ class Result:
         counts = Counter(name for rewrite in self.rewrites for name in rewrite.rules)
         chosen = ", ".join(f"{name} x{n}" for name, n in counts.most_common())
         lines = [str(self._measured)] if self._measured else []
+        unpriced = self._unpriced()
+        cost = f"{duration(before)} -> {duration(after)}{gain}, estimated"
+        if unpriced and not before:
+            cost = "not estimated, since no rule sees into its layers"
         lines += [
-            f"cost for {self.target}: {duration(before)} -> {duration(after)}{gain}, estimated",
+            f"cost for {self.target}: {cost}",
             f"rewrites: {chosen or self._without_rules()}",
         ]
-        if unpriced := self._unpriced():
+        if unpriced and before:
             lines.append(
                 f"the cost leaves out {unpriced} of the matmuls and convolutions,"
                 " which stay as they are"
