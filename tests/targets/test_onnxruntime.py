@@ -288,7 +288,7 @@ def test_the_summary_says_which_products_have_no_cost():
     attention = module_of(model_of(text, wq=(16, 16), wk=(16, 16)))
     assert "onnxruntime: not estimated" in str(eqsat.optimize(attention))
     text = text.replace(
-        "y = MatMul (shares, x)", "z = MatMul (shares, x)\ny = Tanh (z)"
+        "y = MatMul (shares, x)", "z = MatMul (shares, x)\ny = Relu (z)"
     )
     attention = module_of(model_of(text, wq=(16, 16), wk=(16, 16)))
     assert "the cost leaves out 4 of the matmuls" in str(eqsat.optimize(attention))
