@@ -129,6 +129,9 @@ def divided_last(x: Value, y: Value, to: Shape, safe: bool) -> Value:
     """A softmax's division comes after its product with the values."""
     require_room(x)
     powers, total = _powers(x, x.rank - 1, safe)
+    # The product with an empty row is 0, and must not be divided by its sum of 0.
+    if not (safe or (isinstance(length := x.shape[-1], int) and length > 0)):
+        total = maximum(total, 1)
     return mul(matmul(reshape(powers, to), y), reshape(div(1, total), (*to[:-1], 1)))
 
 

@@ -260,3 +260,12 @@ def test_a_pool_over_nothing_but_padding_gets_no_bound():
     )
     found = run(str(result.module), np.zeros(0, np.float32))
     assert found.tolist() == [-np.inf]
+
+
+def test_attention_over_no_keys_gives_zeros():
+    def build(x):
+        return ops.softmax(x, 2) @ ops.transpose(x, (0, 2, 1))
+
+    after = optimized(function(build, (2, 3, None)), apply="divide-last")
+    found = run(after, np.zeros((2, 3, 0), np.float32))
+    assert np.array_equal(found, np.zeros((2, 3, 3)))
