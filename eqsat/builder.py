@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +36,11 @@ class Builder:
 
     def input(self, shape: Sequence[Dim | None], dtype: str = "f32") -> Value:
         """The next argument. None is a new dynamic size; another's size may be used."""
+        for n in shape:
+            if not (
+                n is None or isinstance(n, Size) or (isinstance(n, Integral) and n >= 0)
+            ):
+                raise Error(f"{n!r} is no size; a dynamic one is None")
         number = len(self._inputs)
         sizes = (
             Size.of(Symbol(number, i)) if n is None else n for i, n in enumerate(shape)

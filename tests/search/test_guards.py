@@ -208,3 +208,9 @@ def test_a_true_infinity_reaches_a_minimum_that_ignores_nan(options):
     inputs = np.full((64, 8), -np.inf, np.float32), np.tile(ones, (1, 8))
     [found] = eqsat.optimize(module, validate=False, **options).module.run(*inputs)
     np.testing.assert_array_equal(found, np.full((64, 1), -np.inf))
+
+
+@pytest.mark.parametrize("size", ["n", -1, 2.5])
+def test_a_builder_refuses_what_is_no_size(size):
+    with pytest.raises(eqsat.Error, match="is no size; a dynamic one is None"):
+        eqsat.Builder().input([2, size])

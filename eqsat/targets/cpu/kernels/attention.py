@@ -337,6 +337,9 @@ class _Block:
         for row in code.range(self._count()):
             total = code.across(code.load(self._total, row * code.lanes), "add")
             total = self._cleared(row, total) if self._clears else total
+            if not (safe or (isinstance(self.length, int) and self.length)):
+                has_keys = code.first(code.size(self.length) * code.lanes)
+                total = code.select(has_keys, total, 1)
             # Every row with a key that is not masked holds exp(0).
             factor = code.splat(1) / (code.at_least(total, 1) if safe else total)
             for panel in code.range(int(self._panels.count)):
