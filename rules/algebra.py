@@ -203,6 +203,14 @@ def multiplied(a: Value, b: Value) -> Value:
     return total
 
 
+def _require_no_nan(first: Op[...], a: Value, b: Value) -> None:
+    """Decline where `first(x, a)` may overflow and b is 0, which makes a NaN that must stay."""
+    if a.element.is_float:
+        most = first(scalar(float(a.element.limits.max), a), ew.absolute(a))
+        erased = np.any(np.isinf(unrepeated(most)) & (unrepeated(b) == 0))
+        require(not erased, "0 times an overflow is NaN")
+
+
 @rule(add(add(x, a), b), name="merge-constants", late=True, error=2)
 def merge_addends(x: Value, a: Value, b: Value) -> Value:
     """Constants that are added or multiplied in turn become one scale and one shift."""
@@ -213,7 +221,9 @@ def merge_addends(x: Value, a: Value, b: Value) -> Value:
 @rule(mul(mul(x, a), b), name="merge-constants", late=True, error=2)
 def merge_factors(x: Value, a: Value, b: Value) -> Value:
     require(1 not in (splat_of(a), splat_of(b)), "a constant is 1")
-    return mul(x, multiplied(a, b))
+    factor = multiplied(a, b)
+    _require_no_nan(mul, a, b)
+    return mul(x, factor)
 
 
 @rule(add(mul(add(x, a), b), y), name="merge-constants", late=True, error=4)
@@ -221,4 +231,5 @@ def merge_shifts(x: Value, a: Value, b: Value, y: Value) -> Value:
     require(x.element.is_float, "the product may overflow where the input's does not")
     shift = multiplied(a, b)
     require_small(shift)
+    _require_no_nan(add, a, b)
     return add(mul(x, b), summed(shift, y))

@@ -9,15 +9,25 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from eqsat.egraph.rule import Rule, as_written, only_if, rule, sampled_by, variables
 from eqsat.errors import require
 from eqsat.extract.detours import cheaper
 from eqsat.ir.sizes import static
 from eqsat.ir.types import F32, F64
 from eqsat.ir.value import LINEAR, Op, Trait, Value, Variable
-from eqsat.ops.arithmetic import add, mul, sub
+from eqsat.ops.arithmetic import add, div, mul, sub
 from eqsat.ops.constants import is_finite
-from eqsat.ops.movement import broadcast, concat, gather, replaced, reshape, take
+from eqsat.ops.movement import (
+    broadcast,
+    concat,
+    gather,
+    replaced,
+    reshape,
+    take,
+    unrepeated,
+)
 from eqsat.ops.products import Window, conv, matmul
 from eqsat.ops.sampling import Source, sample
 from eqsat.rules.algebra import require_range, require_room
@@ -104,6 +114,15 @@ def _joined(combine: Op[...], x: Value, y: Value) -> Value:
     return both
 
 
+def _require_no_cancelling(combine: Op[...], x: Value, y: Value) -> None:
+    """Opposite terms that overflow give NaN, which a factor of 0 would erase."""
+    if x.is_constant and y.is_constant:
+        cancel = np.any((unrepeated(combine(x, y)) == 0) & (unrepeated(x) != 0))
+    else:
+        cancel = combine is sub and x == y
+    require(not cancel, "the factors cancel")
+
+
 def _factor(
     op: Op[...], group: Group, combine: Op[...], between: tuple[Between, Between]
 ) -> Rule:
@@ -136,6 +155,8 @@ def _factor(
                 small = bound[name].shape != applied(op, xs, bound).shape
                 require(small or bound[name].is_constant, "the addend is no bias")
                 biases.append(bound[name])
+        if op in (mul, div):
+            _require_no_cancelling(combine, sides[0][main], sides[1][main])
         xs = [
             _joined(combine, x, y) if i in group else x
             for i, (x, y) in enumerate(zip(*sides, strict=True))

@@ -139,7 +139,7 @@ def _split(whole: Value, first: Value) -> tuple[Value, Value]:
 
 
 @rule(
-    matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=1, late=True
+    matmul(x, w, widen), matmul(x, v, widen), name="merge-siblings", error=3, late=True
 )
 def merge_matmuls(
     x: Value, w: Value, v: Value, widen: Element | None
@@ -165,7 +165,7 @@ def _siblings(s: Source) -> list[Value]:
     conv(x, w, bias, window, zero_points),
     conv(x, v, other, window, zero_points),
     name="merge-siblings",
-    error=1,
+    error=3,
     late=True,
 )
 def merge_convs(

@@ -14,7 +14,7 @@ from eqsat.ops.constants import scalar, splat_of
 from eqsat.ops.reductions import reduce, softmax
 from eqsat.ops.sampling import Source
 
-x, y, axis, axes, scale, share, to = variables("x y axis axes scale share to")
+x, axis, axes, scale, share, to = variables("x axis axes scale share to")
 
 _POWERS = exp(sub(x, reduce(x, maximum, axes)))
 
@@ -31,14 +31,16 @@ def expand_softmax(x: Value, axis: int) -> Value | None:
     return expand(softmax(x, axis))
 
 
-@rule(mul(x, div(1, y)), name="share-reciprocal", error=1)
-def reciprocal_as_division(x: Value, y: Value) -> Value:
-    """Dividing by a softmax's sum is multiplying by its reciprocal, which is taken once."""
-    require(x.element.is_float, "it is not on floats")
-    return div(x, y)
-
-
 # A softmax's sum is at least 1. Any other may be so small that its reciprocal overflows.
+@rule(
+    mul(_POWERS, div(1, reduce(_POWERS, add, axes))), name="share-reciprocal", error=1
+)
+def reciprocal_as_division(x: Value, axes: tuple[int, ...]) -> Value:
+    """Dividing by a softmax's sum is multiplying by its reciprocal, which is taken once."""
+    powers = exp(sub(x, reduce(x, maximum, axes)))
+    return div(powers, reduce(powers, add, axes))
+
+
 @rule(div(_POWERS, reduce(_POWERS, add, axes)), name="share-reciprocal", error=1)
 def division_as_reciprocal(x: Value, axes: tuple[int, ...]) -> Value:
     require(x.element in (F32, F64), "a reciprocal may be denormal")

@@ -38,9 +38,10 @@ def _turned(matrix: Value) -> Value:
 
 
 @sampled_by(_sample)
-@rule(_PRODUCT, error=16)
+@rule(_PRODUCT, error=64)
 def centre_rows(x: Value, m: Value, s: Value, w: Value) -> Value:
     """`x @ W` is `(x - m) @ W + m @ W`. What all rows share then costs them no bits."""
+    # The rounding goes by `m @ W`, even for a row that is far smaller than the mean.
     require(not is_float_zero(m), "the rows are centred")
     require(w.is_constant and is_finite(w), "the weights are no finite constant")
     return matmul(surveyed(x - m, full(m.shape, 0, m.element), s), w) + matmul(m, w)

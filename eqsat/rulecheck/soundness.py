@@ -227,7 +227,12 @@ class _Tester:
         rule = self._rule
         try:
             for case in cases:
-                if failure := self.failure(case, judgement.tested):
+                try:
+                    failure = self.failure(case, judgement.tested)
+                except Error as error:
+                    at = "".join(f", for {n} = {k}" for n, k in case.sizes.items())
+                    raise Crash(f"{error}{at}", case.left) from error
+                if failure:
                     judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
                     return
                 if rule.approximate:

@@ -269,3 +269,20 @@ def test_attention_over_no_keys_gives_zeros():
     after = optimized(function(build, (2, 3, None)), apply="divide-last")
     found = run(after, np.zeros((2, 3, 0), np.float32))
     assert np.array_equal(found, np.zeros((2, 3, 3)))
+
+
+@pytest.mark.filterwarnings("ignore:.*encount")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x * 1e30 * 0.0,
+        lambda x: (x + 1e38) * 0.0 + 1,
+        lambda x: x * 4 + x * -4,
+        lambda x: 2 / x - 2 / x,
+        lambda x: x * x * (1 / x),
+    ],
+)
+def test_a_nan_from_an_overflow_stays(build):
+    x = np.array([3e38, 1e-45, 1], np.float32)
+    result = eqsat.optimize(function(build, (3,)), validate=False)
+    assert np.array_equal(run(str(result.module), x), build(x), equal_nan=True)

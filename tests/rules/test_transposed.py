@@ -96,3 +96,14 @@ def test_it_is_not_where_the_zeros_matter():
     testing.assert_not_reached(stuffed(w, fill=1), "conv_transpose")
     w[0, 0, 0, 0] = np.inf
     testing.assert_not_reached(stuffed(w), "conv_transpose")
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_crop_of_more_than_a_dynamic_image_has(name):
+    b, x, w = eqsat.Builder(), random((1, 2, 1, 2)), random((2, 1, 1, 2), seed=1)
+    window = ops.Window((1, 3), padding=((0, 0), (3, -2)))
+    y = ops.conv_transpose(
+        b.input([1, 2, None, 2]), b.constant(w), b.constant([[[[5]]]]), window
+    )
+    found = run(optimized(b.build(y, dialect="linalg"), apply=name), x)
+    assert np.array_equal(found, np.full((1, 2, 2, 2), 5))

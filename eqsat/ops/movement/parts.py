@@ -199,7 +199,11 @@ def pad_or_crop(
     sizes = [n - a + min(0, b) for n, a, b in zip(x.shape, starts, high, strict=True)]
     grown = [[max(0, p) for p in side] for side in (low, high)]
     value = constant(number, x.element)
-    if any(is_static([n]) and n < 1 for n in sizes):
+    # A crop may reach into the other side's padding.
+    if any(
+        n < 1 if is_static([n]) else a * b < 0
+        for n, a, b in zip(sizes, low, high, strict=True)
+    ):
         sizes = [n + a + b for n, a, b in zip(sizes, *grown, strict=True)]
         return slice_(pad(x, value, *grown), starts, sizes)
     return pad(slice_(x, starts, sizes), value, *grown)
