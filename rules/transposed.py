@@ -14,6 +14,7 @@ from eqsat.ops.movement import full, pad, reshape, reverse, transpose
 from eqsat.ops.products import (
     Pair,
     Window,
+    adder,
     conv,
     conv_transpose,
     depth_to_space,
@@ -73,7 +74,7 @@ def transpose_conv_to_conv(
     sums = conv(image, filters, full([1] * 4, 0, bias.element), Window(), zero_points)
     whole = depth_to_space(reshape(sums, (*sums.shape[:3], sh, sw, f)))
     sides = (top, bottom + kh - h * sh), (left, right + kw - v * sw)
-    return ew.cast(ew.add(pad_image(whole, sides), bias), element)
+    return ew.cast(adder(element)(pad_image(whole, sides), bias), element)
 
 
 @rule(_TRANSPOSED, error=2, late=True)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat.errors import require
-from eqsat.ir.sizes import product, static
+from eqsat.ir.sizes import is_static, product, static
 from eqsat.ir.types import F32, Type
 from eqsat.ir.value import Op, Trait, Value, op
 from eqsat.ir.walks import substitute
@@ -48,6 +48,7 @@ def contained(
     The outputs of one `tile` are made from the same products.
     """
     require(kind(x, w, bias, window).type == fast.type, "the forms differ")
+    require(tile == NO_TILE or is_static(w.shape[1:]), "a filter has a dynamic size")
     return fast.type
 
 

@@ -69,6 +69,11 @@ def roomy(element: Element) -> Element:
     return F32 if element.is_float and float(element.limits.max) < 1e30 else element
 
 
+def adder(element: Element) -> Op[...]:
+    """What sums products. Bits are summed by or."""
+    return ew.or_ if element.kind == "bool" else ew.add
+
+
 def widened(x: Value, zero_point: int, to: Element) -> Value:
     """An operand as it enters the products."""
     x = ew.cast(x, to)
@@ -262,14 +267,12 @@ def _(columns: Value, strides: Pair, padding: Padding) -> Value:
     high = (0, bh - 1, bw - 1, bh * sh - kh, bw * sw - kw, 0)
     padded = pad(columns, zero, (0, bh - 1, bw - 1, 0, 0, 0), high)
     block = (n, h + bh - 1, w + bw - 1, sh, sw, f)
-    total, *rest = (
+    parts = (
         slice_(padded, (0, bh - 1 - i, bw - 1 - j, i * sh, j * sw, 0), block)
         for i in range(bh)
         for j in range(bw)
     )
-    for part in rest:
-        total = ew.add(total, part)
-    image = depth_to_space(total)
+    image = depth_to_space(functools.reduce(adder(columns.element), parts))
     (top, bottom), (left, right) = padding
     return pad_image(
         image, ((top, bottom + kh - bh * sh), (left, right + kw - bw * sw))
@@ -380,7 +383,7 @@ for _kind in (*CONVOLUTIONS, conv_transpose):
 
 def plus_bias(total: Value, bias: Value) -> Value:
     """`total + bias`, for a sum that began at +0 and so gains nothing from a zero."""
-    return total if is_zero(bias) else ew.add(total, bias)
+    return total if is_zero(bias) else adder(bias.element)(total, bias)
 
 
 def by_matmul(

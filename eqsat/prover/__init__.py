@@ -6,6 +6,7 @@ have one shape, and the same element at any index. Whatever is not modelled is n
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
@@ -80,8 +81,10 @@ def _by_width(name: str) -> tuple[bool, int]:
 
 
 class _Prover:
-    def __init__(self, rule: Rule, is_late: Callable[[], bool]) -> None:
+    def __init__(self, rule: Rule, is_late: Callable[[], bool], seed: int = 0) -> None:
         self._rule, self._is_late, self._sums = rule, is_late, _sums(rule)
+        self._seed = seed
+        self.was_unlucky = False  #: whether Z3 gave up on the way that failed
         self._paths = self._shown = 0
         self._typed = self._ranked = self._free_rank = False
         self._types: set[Element] = set()  #: of the paths that were shown
@@ -120,7 +123,7 @@ class _Prover:
         while waiting:
             if self._paths > _MAX_PATHS:
                 raise NoProof("it has too many cases")
-            path = Path(waiting.pop(), self._is_late)
+            path = Path(waiting.pop(), self._is_late, self._seed)
             path.require_time()
             world = World(path, Cases(path), self._rule.error is not None, self._sums)
             try:
@@ -130,6 +133,7 @@ class _Prover:
             except (NoProof, Exception) as error:
                 if not path.rules_out():
                     own = isinstance(error, NoProof)
+                    self.was_unlucky = own and path.gave_up
                     raise NoProof(
                         str(error) if own else "its Python is not modelled"
                     ) from error
@@ -206,6 +210,18 @@ def _compare(world: World, a: Tensor, b: Tensor, pattern: Pattern) -> None:
             world.unsettled.pop().settled()
 
 
+def _claim(rule: Rule, is_late: Callable[[], bool]) -> _Claim:
+    """What Z3 finds within its effort depends on all that it did before. So it gets two tries."""
+    first = _Prover(rule, is_late)
+    try:
+        return first.proof()
+    except NoProof:
+        if first.was_unlucky:
+            with contextlib.suppress(NoProof):
+                return _Prover(rule, is_late, seed=1).proof()
+        raise
+
+
 def prove(
     forms: Sequence[Rule],
     seconds: float = math.inf,
@@ -217,7 +233,7 @@ def prove(
         [*forms, *(r.reverse for r in forms if r.reverse)],
     )
     try:
-        found = [_Prover(rule, lambda: clock() > until).proof() for rule in both_ways]
+        found = [_claim(rule, lambda: clock() > until) for rule in both_ways]
     except NoProof as reason:
         return Proof(False, str(reason))
     return Proof(True, _text_of(found))

@@ -33,8 +33,11 @@ def _limited(solver: Any, effort: int, seed: int = 0) -> Any:
 class Path:
     """Replays the `given` steps, and notes in `others` each way that it did not go."""
 
-    def __init__(self, given: Sequence[Any], is_late: Callable[[], bool]) -> None:
-        self._is_late = is_late
+    def __init__(
+        self, given: Sequence[Any], is_late: Callable[[], bool], seed: int = 0
+    ) -> None:
+        self._is_late, self._seed = is_late, seed
+        self.gave_up = False  #: whether Z3 left a question open
         self._given, self._taken = given, list[Any]()
         self.others: list[list[Any]] = []
         self.facts: list[Any] = []
@@ -79,7 +82,7 @@ class Path:
     def check(self, *more: Any) -> Any:
         """Z3's answer at a glance, from a solver that keeps what it has learnt."""
         self.require_time()
-        self._solver = self._solver or _limited(z3.SimpleSolver(), GLANCE)
+        self._solver = self._solver or _limited(z3.SimpleSolver(), GLANCE, self._seed)
         if self.facts[self._added :]:
             self._solver.add(every(*self.facts[self._added :]))
             self._added = len(self.facts)
@@ -88,6 +91,7 @@ class Path:
         found = self._solver.check()
         self._model = self._solver.model() if found == z3.sat and not more else None
         self._solver.pop()
+        self.gave_up |= found == z3.unknown
         return found
 
     def rules_out(self, *more: Any) -> bool:
@@ -95,7 +99,7 @@ class Path:
         found = self.check(*more)
         found = z3.unknown if found == z3.sat and self._bits else found
         # A search on products of symbols is quick or hopeless, by the luck of its start.
-        for seed, share in enumerate([64, 64, 64, 16, 16, 1]):
+        for seed, share in enumerate([64, 64, 64, 16, 16, 1], 6 * self._seed):
             if found == z3.unknown:
                 solver = z3.SimpleSolver() if seed % 2 == 0 else z3.Solver()
                 _limited(solver, EFFORT // share, seed).add(

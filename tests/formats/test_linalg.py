@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, assert_close, on_iree, optimized, random, tensor
 
 import eqsat
+from eqsat import ops
 
 pytestmark = pytest.mark.needs("llvm")
 TARGETS = ["portable", "linalg", "numpy", "iree"]
@@ -357,3 +358,11 @@ def test_iree_compiles_a_lone_window_with_pixels_left_over_and_f64_weights():
     expected = oracle.run_llvm(f.text(), "main", f.inputs)
     for actual, wanted in zip(found, expected, strict=True):
         assert_close(np.asarray(actual), wanted)
+
+
+def test_products_of_bits_are_written_as_sums_by_or():
+    b, ones = eqsat.Builder(), np.ones((2, 2, 2, 2), bool)
+    x, m = b.input(ones.shape, "i1"), b.input((2, 2), "i1")
+    y = ops.conv(x, x, b.constant([[[[False]]]], "i1"), ops.Window())
+    found = b.build(y, ops.matmul(m, m)).run(ones, ones[0, 0])
+    assert [each.all() for each in found] == [True, True]

@@ -107,3 +107,13 @@ def test_a_crop_of_more_than_a_dynamic_image_has(name):
     )
     found = run(optimized(b.build(y, dialect="linalg"), apply=name), x)
     assert np.array_equal(found, np.full((1, 2, 2, 2), 5))
+
+
+@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("bias", [False, True])
+def test_bits_are_summed_by_or(name, bias):
+    b, x, w = eqsat.Builder(), np.ones((1, 2, 2, 1), bool), np.ones((1, 3, 3, 1))
+    constants = b.constant(w, "i1"), b.constant([[[[bias]]]], "i1")
+    y = ops.conv_transpose(b.input(x.shape, "i1"), *constants, ops.Window((2, 2)))
+    found = run(optimized(b.build(y, dialect="linalg"), apply=name), x)
+    assert np.array_equal(found, np.ones((1, 5, 5, 1), bool))

@@ -235,7 +235,7 @@ def gathered_overlap_add(
             *(_taps(*axis) for axis in axes)
         )
     ]
-    return g.fill(functools.reduce(ew.add, terms), v.shape)
+    return g.fill(functools.reduce(pr.adder(v.element), terms), v.shape)
 
 
 def _mix(matrix: Array, parts: Sequence[Value], axis: int) -> Value:

@@ -279,7 +279,8 @@ def product(
     g, wide = Generic(factors[0][1].rank), _sum_type(v.element)
     a, b = (pr.widened(g.read(x, m), zero, wide) for x, m, zero in factors)
     init = spread(ew.cast(bias, wide), v.shape)
-    return ew.cast(g.accumulate(ew.add, ew.mul(a, b), init, range(v.rank)), v.element)
+    total = g.accumulate(pr.adder(wide), ew.mul(a, b), init, range(v.rank))
+    return ew.cast(total, v.element)
 
 
 @lowers(pr.matmul)
