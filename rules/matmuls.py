@@ -145,6 +145,8 @@ def merge_matmuls(
     x: Value, w: Value, v: Value, widen: Element | None
 ) -> tuple[Value, Value]:
     """Matmuls or convolutions of one input are slices of one with wider weights."""
+    # Libraries take a dot product in many partial sums, which round less than a matmul's.
+    require(1 not in (w.shape[-1], v.shape[-1]), "one is a product with a vector")
     return _split(matmul(x, _merged(w, v, w.rank - 1), widen), w)
 
 
