@@ -118,9 +118,9 @@ def _require_no_cancelling(combine: Op[...], x: Value, y: Value) -> None:
     """Opposite terms that overflow give NaN, which a factor of 0 would erase."""
     if x.is_constant and y.is_constant:
         cancel = np.any((unrepeated(combine(x, y)) == 0) & (unrepeated(x) != 0))
+        require(not cancel, "the factors cancel")
     else:
-        cancel = combine is sub and x == y
-    require(not cancel, "the factors cancel")
+        require(not (combine is sub and x == y), "the factors cancel")
 
 
 def _factor(

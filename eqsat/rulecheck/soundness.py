@@ -229,9 +229,9 @@ class _Tester:
             for case in cases:
                 try:
                     failure = self.failure(case, judgement.tested)
-                except Error as error:
+                except Error as cause:
                     at = "".join(f", for {n} = {k}" for n, k in case.sizes.items())
-                    raise Crash(f"{error}{at}", case.left) from error
+                    raise Crash(f"{cause}{at}", case.left) from cause
                 if failure:
                     judgement.failure, judgement.fault = _shrunk(rule, failure), DIFFER
                     return
