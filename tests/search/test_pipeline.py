@@ -316,7 +316,7 @@ def test_large_constants_that_cancel_are_not_merged_for_ever(op):
 @pytest.mark.needs("llvm")
 def test_a_new_factor_of_zero_keeps_a_nan_on_llvm():
     b, ops, x = eqsat.Builder(), eqsat.ops, np.float32([1, np.nan, np.inf])
-    y = ops.mul(ops.mul(b.input([3]), 3), 0)
+    y = ops.mul(ops.mul(b.input([3]), 0.5), 0)
     after = optimized(b.build(y, dialect="tosa"))
     assert op_counts(after)["tosa.mul"] == 1 and optimized(after) == after
     [actual] = oracle.run_llvm(after, "main", [x])
