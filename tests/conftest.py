@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -19,6 +20,8 @@ def pytest_configure(config):
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # By default, Python's collector spends much of the run walking through PyTorch.
+    gc.set_threshold(50_000)
     config.addinivalue_line(
         "markers",
         "needs(*tools): skip without llvm, tosa, chromium, torch, iree or onnx",

@@ -312,7 +312,12 @@ def test_made_up_inputs_keep_the_order_of_the_example():
 
 
 @pytest.mark.parametrize(
-    "name", ["remainder", "index_fill", "nn.functional.avg_pool2d"]
+    "name",
+    [
+        pytest.param("remainder", marks=pytest.mark.long),
+        "index_fill",
+        "nn.functional.avg_pool2d",
+    ],
 )
 def test_a_sample_of_the_sweep(torch, name):
     from sweeping.cases import operators

@@ -26,7 +26,11 @@ def test_a_planted_fault_gets_a_counterexample(file):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(PLANTED.glob("sound/*.py")), ids=lambda p: p.stem
+    "file",
+    [
+        pytest.param(p, id=p.stem, marks=[pytest.mark.long] * (p.stem == "wide"))
+        for p in sorted(PLANTED.glob("sound/*.py"))
+    ],
 )
 def test_a_narrow_guard_is_reached(file):
     verdict = check(rules.select(file)[0], examples=2, rare=False)
